@@ -1,0 +1,121 @@
+"""Checks on what users pass in. Each error names the value and the mend. Nothing here needs torch."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+#: Amounts of money within this relative distance are equal, so that 0.1 + 0.2 meets 0.3.
+TIE = 1e-9
+MAX_PRICES = 2000
+
+
+def as_array(values: Any, name: str) -> Array:
+    """A float64 copy of a list, array, Series or tensor."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().numpy()
+    try:
+        return np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers, in rows of equal length ({error}).") from None
+
+
+def as_amounts(values: Any, name: str) -> Array:
+    """Finite numbers that are zero or more."""
+    array = as_array(values, name)
+    bad = ~(np.isfinite(array) & (array >= 0))
+    if bad.any():
+        where = np.argwhere(np.atleast_1d(bad))[0]
+        raise ValueError(
+            f"{name} holds {np.atleast_1d(array)[tuple(where)]:g} at position {', '.join(map(str, where))}; "
+            "every value must be a finite number, zero or more."
+        )
+    return array
+
+
+def as_prices(values: Any, name: str = "prices") -> Array:
+    """A list of distinct prices, in the order given."""
+    prices = as_amounts(values, name)
+    if prices.ndim != 1 or not prices.size:
+        raise ValueError(f"{name} must be a flat list of at least one number, not of shape {prices.shape}.")
+    if prices.size > MAX_PRICES:
+        raise ValueError(f"{prices.size:,} {name} exceed the limit of {MAX_PRICES:,}; use a coarser grid.")
+    ranked = np.sort(prices)
+    repeated = ranked[1:][np.diff(ranked) <= TIE * ranked[1:]]
+    if repeated.size:
+        raise ValueError(f"{name} holds the duplicate {repeated[0]:g}; list each value once.")
+    return prices
+
+
+def as_margin(prices: Array, cost: float = 0.0, margin: Any = None) -> Array:
+    """Profit per sale at each price: ``margin`` if given, otherwise price − cost."""
+    if margin is None:
+        return prices - as_number(cost, "cost", low=0)
+    if cost:
+        raise ValueError(f"Both cost={cost} and margin= were given; a margin already includes the cost.")
+    margins = as_array(margin, "margin")
+    if margins.shape != prices.shape or not np.isfinite(margins).all():
+        raise ValueError(f"margin must be {prices.size} finite numbers, one per price, not {margins}.")
+    return margins
+
+
+def as_counts(visitors: Any, sales: Any, prices: Array) -> tuple[Array, Array]:
+    """Visitors and sales, each of shape ``(..., prices)``."""
+    shown, sold = as_amounts(visitors, "visitors"), as_amounts(sales, "sales")
+    if shown.shape != sold.shape or shown.shape[-1:] != prices.shape:
+        raise ValueError(
+            f"visitors has shape {shown.shape} and sales {sold.shape}; "
+            f"give each one count for each of the {prices.size} prices."
+        )
+    if (sold > shown).any():
+        where = tuple(np.argwhere(sold > shown)[0])
+        raise ValueError(
+            f"At price {prices[where[-1]]:g}, sales ({sold[where]:g}) exceed visitors ({shown[where]:g}); "
+            "count every buyer as a visitor too."
+        )
+    return shown, sold
+
+
+def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """One finite number in ``[low, high]``."""
+    if not isinstance(value, numbers.Real) or not (math.isfinite(value) and low <= float(value) <= high):
+        raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def as_positive(value: Any, name: str) -> float:
+    """One finite number above zero."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
+    return float(value)
+
+
+def as_count(value: Any, name: str, low: int = 1) -> int:
+    """One whole number, ``low`` or more. 1e6 counts as whole."""
+    if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < low:
+        raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")
+    return math.floor(value)
+
+
+def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.intp]:
+    """Where each wanted price stands in ``prices``."""
+    values = as_array(wanted, name)
+    nearest = np.abs(values[..., None] - prices).argmin(-1)
+    missing = ~np.isclose(values, prices[nearest], rtol=TIE, atol=0)
+    if missing.any():
+        raise ValueError(f"{name} {values[missing].flat[0]:g} is not on the list; use one of {prices.tolist()}.")
+    return nearest
+
+
+def unknown(kind: str, name: Any, known: Iterable[Any]) -> ValueError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = [str(each) for each in known]
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")

@@ -1,0 +1,23 @@
+"""Markets draw outcomes and know the truth, which is used for scoring only."""
+
+from priceprobe.envs.auction import SecondPriceAuction
+from priceprobe.envs.base import Market, Served, Traffic, Truth
+from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs, clusters, ebay_mixture, top_two, trim_and_scale
+from priceprobe.envs.posted import PostedPrice
+
+__all__ = [
+    "Bidders",
+    "Bids",
+    "Market",
+    "Mixture",
+    "Pairs",
+    "PostedPrice",
+    "SecondPriceAuction",
+    "Served",
+    "Traffic",
+    "Truth",
+    "clusters",
+    "ebay_mixture",
+    "top_two",
+    "trim_and_scale",
+]

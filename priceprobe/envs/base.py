@@ -1,0 +1,118 @@
+"""What `simulate` needs of a market."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from priceprobe.checks import Array
+
+#: Customers drawn at a time. It is fixed, so the customers do not depend on how they are batched or scored.
+TAPE = 1024
+
+
+@dataclass(slots=True)
+class Served:
+    """What became of ``(runs, n)`` customers. Policies are shown only sales (posted) or revenue (auction)."""
+
+    sold: Tensor
+    revenue: Tensor
+    expected: Tensor  # true expected profit of the price offered
+    worth: Tensor  # the top bid, or the mean valuation
+    lag: Tensor | None = None  # batches until a sale is reported
+
+
+@dataclass
+class Truth:
+    """Expected profit per customer while demand stands still."""
+
+    profit: Array  # (runs or 1, prices)
+    optimum: Array  # (runs or 1,) at the best price on or off the grid
+
+
+class Traffic(ABC):
+    """The stream of customers for a batch of runs, and the running yardsticks that score a policy on it.
+
+    A subclass implements `enter`, `draw` and `respond`.
+    """
+
+    def __init__(self, runs: int, period: int | None, rng: np.random.Generator, device: torch.device) -> None:
+        self.runs, self.period, self.rng, self.device = runs, period, rng, device
+        self.served = 0
+        self._tape = torch.empty(0, runs, 0)
+        self._cursor = 0
+        self._scored = 0
+        self._totals = np.zeros((2, runs))
+        self._rates = np.zeros((2, runs))
+
+    @abstractmethod
+    def enter(self, phase: int) -> Truth:
+        """Move to the ``phase``-th period."""
+
+    @abstractmethod
+    def draw(self, n: int) -> NDArray[np.float64]:
+        """``(fields, runs, n)`` private traits of the next customers."""
+
+    @abstractmethod
+    def respond(self, customers: Tensor, arm: Tensor) -> Served:
+        """Offer ``(fields, runs, n)`` customers the prices at positions ``arm``."""
+
+    def tensor(self, array: NDArray[np.float64]) -> Tensor:
+        return torch.tensor(array, dtype=torch.float64, device=self.device)
+
+    def available(self) -> int:
+        """How many customers `take` can give at once."""
+        if self._cursor == self._tape.shape[-1]:
+            phase, into = divmod(self.served, self.period) if self.period else (0, self.served)
+            if not into:
+                self._settle()
+                truth = self.enter(phase)
+                best = truth.profit.max(-1)
+                self._rates[0], self._rates[1] = best, np.maximum(best, truth.optimum)
+                self.profit = self.tensor(truth.profit).expand(self.runs, -1)
+            self._tape = self.tensor(self.draw(min(TAPE, self.period - into) if self.period else TAPE))
+            self._cursor = 0
+        return self._tape.shape[-1] - self._cursor
+
+    def take(self, n: int) -> Tensor:
+        """The next ``n`` customers, at most `available`."""
+        self._cursor += n
+        self.served += n
+        return self._tape[..., self._cursor - n : self._cursor]
+
+    def yardsticks(self) -> Array:
+        """``(2, runs)`` expected profit so far at the best grid price, and at the best price of all."""
+        self._settle()
+        return self._totals.copy()
+
+    def restart_yardsticks(self) -> None:
+        """End the warm start."""
+        self._settle()
+        self._totals[:] = 0
+
+    def _settle(self) -> None:
+        self._totals += (self.served - self._scored) * self._rates
+        self._scored = self.served
+
+
+class Market(ABC):
+    """A market draws outcomes, and knows the true expected profit for scoring."""
+
+    kind: Literal["posted", "auction"]
+    prices: Array
+    margin: Array
+    #: What the seller gets for an unsold item.
+    unsold: float = 0.0
+    #: The chance that a sale is reported 0, 1, 2 … batches late.
+    delay: Array = np.ones(1)
+
+    @abstractmethod
+    def open(self, runs: int, rng: np.random.Generator, device: torch.device) -> Traffic:
+        """Start ``runs`` independent streams of customers."""
+
+    def require(self, customers: int) -> None:  # noqa: B027
+        """Refuse a study that needs more customers than the market has."""

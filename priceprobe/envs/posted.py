@@ -1,0 +1,131 @@
+"""A posted price: each visitor buys or leaves."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from priceprobe.checks import Array, as_amounts, as_count, as_margin, as_number, as_prices
+from priceprobe.envs.base import Market, Served, Traffic, Truth
+from priceprobe.envs.valuations import as_valuations, with_left_digit_bias
+
+MAX_DELAY = 200
+
+
+class PostedPrice(Market):
+    """A market for one product at a list of prices. Give ``wtp``, ``demand`` or ``scenarios``.
+
+    Args:
+        prices: In any currency and order.
+        wtp: Valuations, as a ``scipy.stats`` distribution or a sample.
+        demand: The purchase probability at each price, or with ``period`` a row of them per period. After the
+            last row comes the first again.
+        scenarios: Rows of purchase probabilities, of which each run draws one and keeps it.
+        cost: Unit cost. Or give ``margin``, the profit per sale at each price.
+        period: Customers between changes of demand (Q).
+        season: Each period, every valuation moves by one draw from U[−season, season] (ρ).
+        left_digit: Demand drops ζ times further than usual where the price's first digit changes.
+        delay: The chance that a sale is reported 0, 1, 2 … batches late.
+    """
+
+    kind = "posted"
+
+    def __init__(
+        self,
+        prices: Any,
+        wtp: Any = None,
+        *,
+        demand: Any = None,
+        scenarios: Any = None,
+        cost: float = 0.0,
+        margin: Any = None,
+        period: int | None = None,
+        season: float | None = None,
+        left_digit: float | None = None,
+        delay: Any = None,
+    ) -> None:
+        self.prices = as_prices(prices)
+        self.margin = as_margin(self.prices, cost, margin)
+        # With a margin per price, nothing says what an unlisted price would earn.
+        self.cost = cost if margin is None else None
+        self.period = None if period is None else as_count(period, "period")
+        self.season = 0.0 if season is None else as_number(season, "season", low=0)
+        if sum(each is not None for each in (wtp, demand, scenarios)) != 1:
+            raise ValueError("Give exactly one of wtp= (valuations), demand= (purchase probabilities), scenarios=.")
+        if wtp is None and (season is not None or left_digit is not None):
+            raise ValueError("season= and left_digit= act on valuations; give wtp= with them.")
+        self.valuations = None if wtp is None else as_valuations(wtp)
+        self._per_run = scenarios is not None
+        if self.valuations is None:
+            self.demand = self._probabilities(scenarios if self._per_run else demand)
+        else:
+            if left_digit is not None:
+                top = 10.0 ** math.ceil(math.log10(self.prices.max() or 1))
+                self.valuations = with_left_digit_bias(self.valuations, left_digit, top)
+            self.demand = self.valuations.demand(self.prices)[None]
+        moves = season is not None or (len(self.demand) > 1 and not self._per_run)
+        if moves != (period is not None):
+            raise ValueError(
+                f"period={period} does not fit: give it exactly when there is a season= or several rows of demand=."
+            )
+        if delay is not None:
+            self.delay = as_amounts(delay, "delay")
+            if self.delay.ndim != 1 or len(self.delay) > MAX_DELAY or abs(self.delay.sum() - 1) > 1e-6:
+                raise ValueError(
+                    f"delay has {self.delay.size} values that sum to {self.delay.sum():g}; "
+                    f"give at most {MAX_DELAY} that sum to 1."
+                )
+
+    def _probabilities(self, demand: Any) -> Array:
+        rows = np.atleast_2d(as_amounts(demand, "demand"))
+        if rows.ndim != 2 or rows.shape[1] != len(self.prices):
+            raise ValueError(f"demand has shape {np.shape(demand)}; give one value per price ({len(self.prices)}).")
+        if rows.max() > 1:
+            raise ValueError(f"demand holds {rows.max():g}; give probabilities, so 0.05 for 5%.")
+        return rows
+
+    def open(self, runs: int, rng: np.random.Generator, device: torch.device) -> Traffic:
+        return _Visitors(self, runs, rng, device)
+
+    def truth(self, phase: int, runs: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Demand ``(runs or 1, prices)`` in one period, with the off-grid optimum and the mean valuation."""
+        unknown = np.array([-np.inf])
+        if self.valuations is not None:
+            shift = rng.uniform(-self.season, self.season, runs) if self.season else np.zeros(1)
+            optimum = unknown if self.cost is None else self.valuations.optimum(shift, self.cost)
+            return self.valuations.demand(self.prices - shift[:, None]), optimum, self.valuations.worth(shift)
+        rows = rng.integers(len(self.demand), size=runs) if self._per_run else [phase % len(self.demand)]
+        # A customer is taken to be worth the highest listed price that they would pay.
+        falling = np.argsort(-self.prices)
+        reached = np.maximum.accumulate(self.demand[rows][:, falling], axis=1)
+        return self.demand[rows], unknown, np.diff(reached, prepend=0) @ self.prices[falling]
+
+    def __repr__(self) -> str:
+        return f"PostedPrice({len(self.prices)} prices from {self.prices.min():g} to {self.prices.max():g})"
+
+
+class _Visitors(Traffic):
+    """A visitor is a uniform rank, and buys wherever demand exceeds it. So all policies meet the same people."""
+
+    def __init__(self, market: PostedPrice, runs: int, rng: np.random.Generator, device: torch.device) -> None:
+        super().__init__(runs, market.period, rng, device)
+        self.market, self.prices = market, self.tensor(market.prices)
+
+    def enter(self, phase: int) -> Truth:
+        demand, optimum, worth = self.market.truth(phase, self.runs, self.rng)
+        self.demand, self.worth = self.tensor(demand).expand(self.runs, -1), self.tensor(worth[:, None])
+        return Truth(demand * self.market.margin, optimum)
+
+    def draw(self, n: int) -> Array:
+        rank = self.rng.random((1, self.runs, n))
+        delay = self.market.delay
+        if len(delay) == 1:
+            return rank
+        return np.concatenate([rank, self.rng.choice(len(delay), rank.shape, p=delay / delay.sum())])
+
+    def respond(self, customers: Tensor, arm: Tensor) -> Served:
+        sold = (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
+        lag = customers[1].long() if len(customers) > 1 else None
+        return Served(sold, sold * self.prices[arm], self.profit.gather(1, arm), self.worth.expand_as(sold), lag)

@@ -1,0 +1,22 @@
+"""Models take outcomes and give posteriors. They know nothing of policies."""
+
+from priceprobe.models.adapters import BoTorchModel, PyroModel
+from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
+from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.models.covariance import nearest_covariance
+from priceprobe.models.gp import DemandGP
+from priceprobe.models.monotone import MonotoneGP
+
+__all__ = [
+    "Belief",
+    "BetaBernoulli",
+    "BoTorchModel",
+    "DemandGP",
+    "Draws",
+    "MonotoneGP",
+    "NormalRevenue",
+    "NumericalWarning",
+    "PriceModel",
+    "PyroModel",
+    "nearest_covariance",
+]

@@ -1,0 +1,55 @@
+"""Independent conjugate posteriors per price. Each states itself as a Pyro model and solves it in closed form."""
+
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+from torch import Tensor
+
+from priceprobe.checks import as_positive
+from priceprobe.models.base import PriceModel
+
+
+class BetaBernoulli(PriceModel):
+    """The chance of a sale at each price, with a Beta(``a``, ``b``) prior and nothing shared between prices."""
+
+    def __init__(self, prices: Any, a: float = 1.0, b: float = 1.0) -> None:
+        super().__init__(prices)
+        self.a, self.b = as_positive(a, "a"), as_positive(b, "b")
+
+    def program(self, prices: Tensor, visitors: Tensor, sales: Tensor) -> Tensor:
+        """The generative model of one run, in the form `PyroModel` takes."""
+        with pyro.plate("prices", len(prices)):
+            demand = pyro.sample("demand", dist.Beta(prices.new_tensor(self.a), prices.new_tensor(self.b)))
+            pyro.sample("sales", dist.Binomial(visitors, demand), obs=sales)
+        return demand
+
+    def belief(self) -> dist.Beta:
+        return dist.Beta(self.a + self.sales, self.b + self.visitors - self.sales, validate_args=False)
+
+
+class NormalRevenue(PriceModel):
+    """Mean revenue given a sale at each reserve, as a fraction of the largest reserve.
+
+    Here ``visitors`` counts the revenues seen and ``sales`` is their sum. A revenue is Normal around the mean
+    with sd ``noise_sd``. The prior is Normal around the reserve with sd ``prior_sd``; the default is so vague
+    that the mean is the reserve until there is data and the sample mean afterwards, as in BMAB-SPAR.
+    """
+
+    def __init__(self, prices: Any, prior_sd: float = 1e3, noise_sd: float = 1.0) -> None:
+        super().__init__(prices)
+        self.prior_sd, self.noise_sd = as_positive(prior_sd, "prior_sd"), as_positive(noise_sd, "noise_sd")
+
+    def program(self, prices: Tensor, count: Tensor, total: Tensor) -> Tensor:
+        """The generative model of one run, in the form `PyroModel` takes."""
+        seen = count.clamp(min=1e-12)
+        with pyro.plate("prices", len(prices)):
+            mean = pyro.sample("revenue", dist.Normal(prices, self.prior_sd))
+            pyro.sample("average", dist.Normal(mean, self.noise_sd / seen.sqrt()).mask(count > 0), obs=total / seen)
+        return mean
+
+    def belief(self) -> dist.Normal:
+        prior_count = (self.noise_sd / self.prior_sd) ** 2
+        count = self.visitors + prior_count
+        mean = (self.sales + prior_count * self.scaled(self.prices)) / count
+        return dist.Normal(mean, self.noise_sd * count.rsqrt(), validate_args=False)

@@ -1,0 +1,32 @@
+"""Repair and factoring of covariance matrices that rounding has left indefinite."""
+
+import torch
+from torch import Tensor
+
+
+def covariance_root(matrix: Tensor) -> Tensor:
+    """``F`` of shape ``(..., d, d)`` with ``F Fᵀ`` = `nearest_covariance` of the symmetric ``matrix``.
+
+    Rebonato and Jäckel's spectral method: set the negative eigenvalues of the correlation matrix to zero, then
+    rescale each row so that the variances are unchanged.
+    """
+    if not matrix.isfinite().all():
+        raise ValueError("The covariance matrix holds NaN or infinity; check the kernel and its parameters.")
+    sd = matrix.diagonal(dim1=-2, dim2=-1).clamp(min=0).sqrt()[..., None]
+    unit = torch.where(sd > 0, sd, 1.0)
+    values, vectors = torch.linalg.eigh(matrix / unit / unit.mT)
+    root = vectors * values.clamp(min=0).sqrt()[..., None, :]
+    return sd * root / root.norm(dim=-1, keepdim=True).clamp(min=1e-300)
+
+
+def nearest_covariance(matrix: Tensor) -> Tensor:
+    """A positive semi-definite ``(..., d, d)`` matrix near ``matrix``, with the same variances."""
+    root = covariance_root((matrix + matrix.mT) / 2)
+    return root @ root.mT
+
+
+def principal_root(matrix: Tensor, tolerance: float = 1e-13) -> Tensor:
+    """``(d, rank)`` root of one covariance, leaving out directions under ``tolerance`` of the largest variance."""
+    vectors, sds, _ = torch.linalg.svd(covariance_root(matrix))
+    keep = sds.square() >= tolerance * sds[0].square()
+    return vectors[:, keep] * sds[keep]

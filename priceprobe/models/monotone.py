@@ -1,0 +1,84 @@
+"""The monotone GP of Weaver, Kumar and Jain (section EC.3)."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from botorch.posteriors import Posterior
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from priceprobe.checks import as_count, as_prices
+from priceprobe.models.base import Belief, Draws, PriceModel
+from priceprobe.models.basis import integrated_hats
+from priceprobe.models.gp import DemandGP, Gaussian
+from priceprobe.models.kernels import joint_covariance, require_differentiable
+from priceprobe.models.truncated import TruncatedGaussian
+
+MAX_KNOTS = 201
+_CHAINS = 32  # draws behind a policy's mean and variance
+_HIGHEST_INTERCEPT = 2.0
+
+
+class MonotoneGP(DemandGP):
+    """A `DemandGP` whose curves fall: D(p) = D(0) + Σ D′(uⱼ)·∫hⱼ, with D′(uⱼ) ≤ 0 at every knot and D(0) ≤ 2.
+
+    Args:
+        prices: In any currency and order.
+        kernel: As for `DemandGP`. It must be differentiable.
+        knots: How many to space evenly from 0 to the largest price, or their locations in the prices' currency.
+        options: ``lengthscale``, ``signal_sd``, ``mean``, ``noise`` and ``anchor``, as for `DemandGP`.
+    """
+
+    knots: Tensor
+
+    def __init__(self, prices: Any, kernel: str | Kernel = "rbf", *, knots: Any = 11, **options: Any) -> None:
+        super().__init__(prices, kernel, **options)
+        require_differentiable(self._kernel_at(0))
+        if isinstance(knots, numbers.Real):
+            places = np.linspace(0, self.scale, as_count(knots, "knots", low=2))
+        else:
+            places = np.sort(as_prices(knots, "knots"))
+        if len(places) > MAX_KNOTS:
+            raise ValueError(f"{len(places)} knots exceed the limit of {MAX_KNOTS}; use fewer.")
+        self.register_buffer("knots", self.scaled(torch.from_numpy(places)))
+
+    def joint(self) -> Gaussian:
+        """The unconstrained posterior of [D(0), D′(knots)], with slopes per unit of scaled price."""
+        weights, grid = self._weights(), self._grid()
+        length, sd = weights.cell[:, 0], grid.signal_sds[weights.cell[:, 1], None, None]
+        linked = torch.cat([grid.features[length, :1], grid.linked[length]], 1) * sd
+        free = torch.nn.functional.pad(grid.free[length], (0, 0, 1, 0)) * sd
+        slope = (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
+        prior = torch.cat([self._prior_mean(self.knots.new_zeros(1)), slope])
+        return Gaussian(prior + (linked @ weights.mean)[..., 0], torch.cat([linked @ weights.root, free], -1))
+
+    def belief(self) -> Belief:
+        return Draws(self._next_curves, _CHAINS)
+
+    def curves(self, n: int, prices: Tensor) -> Tensor:
+        return self._integrate(self._truncated().sample(n), prices)
+
+    def _next_curves(self, n: int) -> Tensor:
+        """Draws that carry on the chains of the last call, which is far cheaper than starting new ones."""
+        target, key = self._truncated(), f"chains-{n}"
+        draws = target.resume(*self.warm[key]) if key in self.warm else target.sample(n)
+        self.warm[key] = draws, target.mean
+        return self._integrate(draws, self.prices)
+
+    def _integrate(self, draws: Tensor, prices: Tensor) -> Tensor:
+        return draws[..., :1] + draws[..., 1:] @ integrated_hats(self.scaled(prices), self.knots).T
+
+    def _truncated(self) -> TruncatedGaussian:
+        if "truncated" not in self.cache:
+            joint = self.joint()
+            upper = torch.nn.functional.pad(0 * self.knots, (1, 0), value=_HIGHEST_INTERCEPT)
+            self.cache["truncated"] = TruncatedGaussian(joint.mean, joint.root, upper)
+        return self.cache["truncated"]
+
+    def _prior_covariance(self, kernel: Kernel) -> Tensor:
+        return joint_covariance(kernel, self._inputs(), self.knots)
+
+    def _posterior(self, prices: Tensor) -> Posterior:
+        return PriceModel._posterior(self, prices)

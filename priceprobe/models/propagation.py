@@ -1,0 +1,139 @@
+"""Expectation propagation for a Gaussian seen through one-dimensional factors.
+
+The latent ``z`` is standard normal, and factor ``i`` looks at ``offset[i] + design[i] @ z``. Each factor is
+replaced by a Gaussian site (a fixed-noise pseudo-observation) that matches its effect on mean and variance.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+#: Log normaliser, mean and variance of (cavity × factor), each ``(lanes, factors)``.
+Moments = tuple[Tensor, Tensor, Tensor]
+#: Takes the lanes still at work, the cavity's mean and variance, and the current posterior mean.
+Tilt = Callable[[Tensor, Tensor, Tensor, Tensor], Moments]
+
+_NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(7))
+_LOG_WEIGHTS = (_WEIGHTS / _WEIGHTS.sum()).log() + _NODES.square() / 2
+
+
+@dataclass
+class Approximation:
+    """A Gaussian fit per lane: ``z ≈ center + root @ ε``, and the sites that give it."""
+
+    center: Tensor  # (lanes, d)
+    root: Tensor  # (lanes, d, d)
+    precision: Tensor  # (lanes, factors)
+    shift: Tensor  # (lanes, factors): precision × pseudo-observation
+    evidence: Tensor  # (lanes,) log marginal likelihood
+    error: Tensor  # (lanes,) largest mismatch left, in posterior sds
+
+
+def propagate(
+    design: Tensor,
+    offset: Tensor,
+    tilt: Tilt,
+    sites: tuple[Tensor, Tensor] | None = None,
+    tolerance: float = 0.02,
+    sweeps: int = 200,
+) -> Approximation:
+    """Damped parallel sweeps until each lane meets ``tolerance``. Finished lanes leave the batch.
+
+    Args:
+        design: ``(lanes, factors, d)``.
+        offset: ``(lanes, factors)``.
+        sites: Precision and shift to start from.
+    """
+    precision, shift = sites if sites is not None else (torch.zeros_like(offset), torch.zeros_like(offset))
+    lanes = torch.arange(len(design), device=design.device)
+    eye = torch.eye(design.shape[-1], dtype=design.dtype, device=design.device)
+    result = None
+    for sweep in range(sweeps):
+        factor = torch.linalg.cholesky(torch.baddbmm(eye, design.mT * precision[:, None], design))
+        root = torch.linalg.solve_triangular(factor, eye, upper=False).mT
+        spread = design @ root
+        pull = (shift - precision * offset)[:, None] @ spread
+        center = (pull @ root.mT)[:, 0]
+        mean = offset + (pull @ spread.mT)[:, 0]
+        variance = torch.linalg.vector_norm(spread, dim=-1).square().clamp(min=1e-200)
+
+        kept = (1 - precision * variance).clamp(min=1e-12)
+        cavity_variance = variance / kept
+        cavity_mean = mean + cavity_variance * (precision * mean - shift)
+        log_z, new_mean, new_variance = tilt(lanes, cavity_mean, cavity_variance, mean)
+        # A negative site precision could make the posterior improper, so such a site matches the mean alone.
+        new_variance = torch.minimum(new_variance, cavity_variance)
+        error = ((new_mean - mean).abs() * variance.rsqrt() + (new_variance / variance).log().abs() / 2).amax(-1)
+        evidence = (
+            (log_z - kept.log() / 2 + (mean - cavity_mean).square() / (2 * cavity_variance)).sum(-1)
+            - factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+            - center.square().sum(-1) / 2
+        )
+        current = Approximation(center, root, precision, shift, evidence, error)
+        if result is None:
+            result = Approximation(center, root, precision.clone(), shift.clone(), evidence, error)
+        else:
+            for field in fields(result):
+                getattr(result, field.name)[lanes] = getattr(current, field.name)
+
+        working = (error > tolerance).nonzero()[:, 0]
+        if not len(working):
+            break
+        # Factors that say the same thing overshoot when updated together; slow lanes get smaller steps.
+        step = max(0.9 * 0.85**sweep, 0.25 if sweep < 40 else 0.1)
+        precision = precision.lerp(1 / new_variance - 1 / cavity_variance, step)
+        shift = shift.lerp(new_mean / new_variance - cavity_mean / cavity_variance, step)
+        if len(working) < len(lanes):
+            lanes, design, offset, precision, shift = (
+                each[working] for each in (lanes, design, offset, precision, shift)
+            )
+    assert result is not None
+    if not result.evidence.isfinite().all():
+        raise FloatingPointError("Expectation propagation gave NaN; check the kernel and the size of the counts.")
+    return result
+
+
+def positive_moments(mean: Tensor, variance: Tensor) -> Moments:
+    """Moments of a normal cut off below 0."""
+    sd = variance.sqrt()
+    z = mean / sd
+    hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
+    # Far in the tail the exact formulas cancel to noise, and the cut normal is nearly exponential.
+    far, tail = z < -100, z.square().reciprocal()
+    gap = torch.where(far, (2 * tail - 1) / z, z + hazard)
+    shrink = torch.where(far, tail * (1 - 6 * tail), 1 - hazard * gap)
+    return torch.special.log_ndtr(z), sd * gap, variance * shrink
+
+
+def binomial_moments(mean: Tensor, variance: Tensor, start: Tensor, trials: Tensor, successes: Tensor) -> Moments:
+    """Moments of a normal logit after binomial data, by Gauss–Hermite quadrature around the mode."""
+    # The mode lies between the cavity's mean and the data's own logit. Newton's method is held inside.
+    low = torch.maximum(mean - variance * (trials - successes), mean.clamp(max=-25) - 5)
+    high = torch.minimum(mean + variance * successes, mean.clamp(min=25) + 5)
+    mode = start.clamp(low, high)
+    for _ in range(60):
+        rate = mode.sigmoid()
+        curvature = 1 / variance + trials * rate * (1 - rate)
+        step = (successes - trials * rate - (mode - mean) / variance) / curvature
+        if (step.square() * curvature).max() < 0.01:
+            mode = mode + step
+            break
+        low, high = torch.where(step > 0, mode, low), torch.where(step < 0, mode, high)
+        moved = mode + step
+        mode = torch.where((moved >= low) & (moved <= high) & (step.abs() < 4), moved, (low + high) / 2)
+    sd = curvature.rsqrt()
+    nodes, log_weights = (each.to(mean).reshape(-1, *[1] * mean.ndim) for each in (_NODES, _LOG_WEIGHTS))
+    logit = torch.addcmul(mode, sd, nodes)
+    log_density = successes * logit - trials * softplus(logit, threshold=40)
+    log_density += log_weights - (logit - mean).square() / (2 * variance)
+    top = log_density.amax(0)
+    weight = (log_density - top).exp_()
+    total = weight.sum(0)
+    first = (weight * nodes).sum(0) / total
+    second = ((weight * nodes.square()).sum(0) / total - first.square()).clamp(min=0.05)
+    return top + (total * sd * variance.rsqrt()).log(), mode + sd * first, second / curvature

@@ -1,0 +1,78 @@
+"""The one record that markets and logs hand to policies and models."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+#: How many of the latest labelled blocks can still be revised.
+REVISABLE = 256
+
+
+@dataclass(slots=True)
+class Outcomes:
+    """What one block of traffic (a batch, a day, a village) showed.
+
+    Attributes:
+        visitors: ``(runs, prices)`` customers offered each price.
+        sales: ``(runs, prices)`` sales reported so far.
+        block: A label. Sending it again revises the earlier record. ``None`` is a block that is never revised.
+        age: Blocks that have passed since this one, while sales may still come. ``None`` means complete.
+        arm: Auctions only. ``(runs, rounds)`` position of each round's reserve in the list of reserves.
+        revenue: Auctions only. ``(runs, rounds)`` what each round paid.
+    """
+
+    visitors: Tensor
+    sales: Tensor
+    block: Hashable | None = None
+    age: int | None = None
+    arm: Tensor | None = None
+    revenue: Tensor | None = None
+
+    @classmethod
+    def of_auctions(cls, reserves: Tensor, arm: Tensor, revenue: Tensor) -> "Outcomes":
+        """The record of some auctions, from reserve and revenue alone.
+
+        Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
+        """
+        empty = revenue.new_zeros(len(arm), len(reserves))
+        visitors = empty.scatter_add(1, arm, torch.ones_like(revenue))
+        sold = (revenue > 0) | (reserves[arm] == 0)
+        return cls(visitors, empty.scatter_add_(1, arm, sold.to(revenue.dtype)), arm=arm, revenue=revenue)
+
+    def rounds(self) -> tuple[Tensor, Tensor]:
+        """``arm`` and ``revenue``, for code that cannot work without them."""
+        if self.arm is None or self.revenue is None:
+            raise ValueError("These outcomes have no auction rounds; build them with Outcomes.of_auctions.")
+        return self.arm, self.revenue
+
+
+class Ledger:
+    """Turns revised blocks into increments, for whatever keeps running totals."""
+
+    def __init__(self) -> None:
+        self.open: dict[Hashable, Outcomes] = {}
+        self._closed: set[Hashable] = set()
+
+    def increment(self, outcomes: Outcomes) -> Outcomes:
+        """What ``outcomes`` adds to all that came before. A refund makes it negative."""
+        block = outcomes.block
+        if block is None:
+            return outcomes
+        if block in self._closed:
+            raise ValueError(
+                f"Block {block!r} is older than the latest {REVISABLE} and can no longer be revised; "
+                "reset and replay the blocks with the corrected counts."
+            )
+        earlier = self.open.get(block)
+        self.open[block] = outcomes
+        if len(self.open) > REVISABLE:
+            oldest = next(iter(self.open))
+            del self.open[oldest]
+            self._closed.add(oldest)
+        if earlier is None:
+            return outcomes
+        return replace(
+            outcomes, visitors=outcomes.visitors - earlier.visitors, sales=outcomes.sales - earlier.sales
+        )

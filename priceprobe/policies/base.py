@@ -1,0 +1,103 @@
+"""The protocol between a driver and a policy."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import Array
+from priceprobe.outcomes import Outcomes
+
+#: Draws behind shares that are estimated by sampling.
+SPLIT_DRAWS = 256
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a policy is told about its market.
+
+    Attributes:
+        kind: ``"posted"`` or ``"auction"``.
+        prices: ``(prices,)`` prices or reserves, in the user's currency and order.
+        margin: ``(prices,)`` profit per sale. In an auction, the reserves.
+        runs: Independent runs to advance at once.
+        horizon: Customers in all, if known.
+        unsold: The worth of an unsold item.
+    """
+
+    kind: str
+    prices: Tensor
+    margin: Tensor
+    runs: int = 1
+    horizon: int | None = None
+    unsold: float = 0.0
+
+    @cached_property
+    def scale(self) -> float:
+        """The largest price."""
+        return float(self.prices.max()) or 1.0
+
+    @cached_property
+    def ascending(self) -> Tensor:
+        """Positions of the prices from lowest to highest."""
+        return self.prices.argsort()
+
+    def scaled(self, money: Tensor, scale: float | None = None) -> Tensor:
+        """Money over the largest price, rounded so that cents and dollars give the very same numbers."""
+        return (money / (scale or self.scale)).round(decimals=12)
+
+    def zeros(self) -> Tensor:
+        """``(runs, prices)``"""
+        return self.prices.new_zeros(self.runs, len(self.prices))
+
+    def only(self, arm: Tensor) -> Tensor:
+        """Shares that put all of each run's traffic on the price at position ``arm``, ``(runs or 1,)``."""
+        return self.zeros().scatter_(1, arm.expand(self.runs)[:, None], 1.0)
+
+    def known_horizon(self, who: str) -> int:
+        if self.horizon is None:
+            raise ValueError(f"{who} is tuned to the number of customers in all; give horizon=.")
+        return self.horizon
+
+
+class BasePolicy(ABC):
+    """Chooses how to share traffic among prices. A subclass implements `shares` and `observe`."""
+
+    #: The markets it can run in.
+    kinds: tuple[str, ...] = ("posted", "auction")
+
+    def start(self, setting: Setting) -> None:
+        """Prepare for new runs. A subclass extends this to set up its state."""
+        if setting.kind not in self.kinds:
+            raise ValueError(f"{type(self).__name__} cannot run in a {setting.kind} market, only in: {self.kinds}.")
+        self.setting = setting
+
+    @abstractmethod
+    def shares(self, seen: int, batch: int) -> Tensor:
+        """``(runs, prices)`` probabilities for the next ``batch`` customers, after ``seen`` earlier ones."""
+
+    @abstractmethod
+    def observe(self, outcomes: Outcomes) -> None:
+        """Learn from a block, or from a revision of an earlier one."""
+
+    def extras(self) -> dict[str, Array]:
+        """Figures of the policy's own for a `Study` to keep, each with a row per run."""
+        return {}
+
+    def __repr__(self) -> str:
+        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str) and k[0] != "_"}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
+
+
+def winners(scores: Tensor) -> Tensor:
+    """``(runs, prices)`` share of the ``(draws, runs, prices)`` scores in which each price comes first."""
+    best = scores.argmax(-1).T
+    return torch.zeros_like(scores[0]).scatter_add_(1, best, scores.new_ones(best.shape)) / len(scores)
+
+
+def pick(shares: Tensor) -> Tensor:
+    """``(runs,)`` one price per run, drawn from ``shares``."""
+    total = shares.cumsum(-1)
+    return torch.searchsorted(total, torch.rand_like(total[:, -1:]) * total[:, -1:], right=True)[:, 0]

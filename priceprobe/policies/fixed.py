@@ -1,0 +1,34 @@
+"""Policies that do not learn."""
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import positions
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.base import BasePolicy, Setting
+
+
+class Uniform(BasePolicy):
+    """An even split across all prices: the classic A/B test."""
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return self.setting.zeros() + 1 / len(self.setting.prices)
+
+    def observe(self, outcomes: Outcomes) -> None:
+        """There is nothing to learn."""
+
+
+class Fixed(Uniform):
+    """One price for everyone. Without a ``price``, the lowest: the zero reserve (RPZB) of the auction paper."""
+
+    def __init__(self, price: float | None = None) -> None:
+        self.price = price
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        prices = setting.prices.cpu().numpy()
+        arm = prices.argmin() if self.price is None else positions(self.price, prices, "The fixed price")
+        self._shares = setting.only(torch.tensor([arm], device=setting.prices.device))
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return self._shares

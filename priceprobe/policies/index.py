@@ -1,0 +1,183 @@
+"""Stationary bandits that play the arm with the highest index. Formulas are in docs/auctions.md."""
+
+import math
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import as_positive
+from priceprobe.outcomes import Ledger, Outcomes
+from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, winners
+from priceprobe.policies.rewards import RewardPolicy, Rewards
+
+
+class IndexPolicy(RewardPolicy):
+    """Plays every arm once and then the highest `index`. Ties go to the lowest price."""
+
+    bounded = False
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.pulls, self.total = setting.zeros(), setting.zeros()
+        self._sorted = bool((setting.prices.diff() > 0).all())
+
+    @abstractmethod
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        """``(runs, arms)`` from each arm's mean reward and pulls, after ``t`` rounds."""
+
+    def best(self, seen: int) -> Tensor:
+        """``(runs,)`` arms to play."""
+        # An arm with no pulls has mean 0/0, and NaN ranks above every number.
+        index = self.index(self.total / self.pulls, self.pulls, max(seen, 1))
+        if self._sorted:
+            return index.argmax(-1)
+        return self.setting.ascending[index[:, self.setting.ascending].argmax(-1)]
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return self.setting.only(self.best(seen))
+
+    def learn(self, rewards: Rewards) -> None:
+        self.pulls += rewards.outcomes.visitors
+        self.total += rewards.total()
+
+
+class UCB1(IndexPolicy):
+    """Auer, Cesa-Bianchi and Fischer (2002)."""
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        return mean.add(n.rsqrt(), alpha=math.sqrt(2 * math.log(t)))
+
+
+class MOSSA(IndexPolicy):
+    """Anytime MOSS (Degenne and Perchet, 2016)."""
+
+    def __init__(self, alpha: float = 0.1, scale: float | None = None) -> None:
+        super().__init__(scale)
+        self.alpha = as_positive(alpha, "alpha")
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        return mean + ((1 + self.alpha) / 2 * (t / (n.shape[-1] * n)).log().clamp(min=0) / n).sqrt()
+
+
+class OCUCB(IndexPolicy):
+    """Optimally confident UCB (Lattimore, 2015). It needs the horizon."""
+
+    def __init__(self, alpha: float = 3.0, psi: float = 2.0, scale: float | None = None) -> None:
+        super().__init__(scale)
+        self.alpha, self.psi = as_positive(alpha, "alpha"), as_positive(psi, "psi")
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        room = max(0.0, math.log(self.psi * self.setting.known_horizon("OCUCB") / t))
+        return mean + (self.alpha * room / n).sqrt()
+
+
+class UCBV(IndexPolicy):
+    """UCB with empirical variance (Audibert, Munos and Szepesvári, 2009)."""
+
+    bounded = True
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.squares = setting.zeros()
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        variance = (self.squares / n - mean.square()).clamp(min=0)
+        return mean + (2 * variance * math.log(t) / n).sqrt() + 3 * math.log(t) / n
+
+    def learn(self, rewards: Rewards) -> None:
+        super().learn(rewards)
+        self.squares += rewards.total(2)
+
+
+class KLUCB(IndexPolicy):
+    """The largest q with n·kl(mean, q) ≤ ln t (Garivier and Cappé, 2011)."""
+
+    bounded = True
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        # In u = −ln(1 − q) the divergence is convex and nearly linear, so Newton's method falls fast from above.
+        x, room = mean.clamp(1e-12, 1 - 1e-12), max(math.log(t), 1e-12) / n
+        rest = 1 - x
+        target = room - x * x.log() - rest * rest.log()
+        bound = (x + room + (room * (room + 2 * x * rest)).sqrt()).clamp(max=1)
+        u = torch.minimum(target / rest, -(1 - bound).log())
+        for _ in range(4):
+            q = 1 - (-u).exp()
+            u = u - (rest * u - x * q.log() - target) / (1 - x / q).clamp(min=1e-300)
+        return 1 - (-u).exp()
+
+
+class UCB2(IndexPolicy):
+    """Plays the chosen arm for an epoch that grows by the factor 1 + α (Auer, Cesa-Bianchi and Fischer, 2002)."""
+
+    def __init__(self, alpha: float = 0.001, scale: float | None = None) -> None:
+        super().__init__(scale)
+        self.alpha = as_positive(alpha, "alpha")
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self._arm = setting.zeros()[:, :1].long()
+        self._until = setting.zeros()[:, :1]
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        # Between its epochs an arm has had exactly τ pulls.
+        return mean + ((1 + self.alpha) * (math.e * t / n).log() / (2 * n)).sqrt()
+
+    def best(self, seen: int) -> Tensor:
+        free = self.pulls.gather(1, self._arm) >= self._until
+        self._arm = torch.where(free, super().best(seen)[:, None], self._arm)
+        # Epochs of no rounds change no index, so go straight to the first τ = ⌈(1 + α)ᵏ⌉ above the pulls so far.
+        rate = math.log1p(self.alpha)
+        epoch = (self.pulls.gather(1, self._arm).log() / rate + 1e-9).floor() + 1
+        self._until = torch.where(free, ((epoch * rate).exp() - 1e-9).ceil(), self._until)
+        return self._arm[:, 0]
+
+
+class CoinThompson(IndexPolicy):
+    """Beta Thompson sampling that turns each reward into a coin flip (Agrawal and Goyal, 2012)."""
+
+    kinds = ("auction",)
+    bounded = True
+
+    def __init__(self, split: bool = False, scale: float | None = None) -> None:
+        super().__init__(scale)
+        self.split = split
+
+    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
+        return self._draws(1)[0]
+
+    def _draws(self, count: int) -> Tensor:
+        heads = 1 + self.total
+        return torch.distributions.Beta(heads, 2 + self.pulls - heads, validate_args=False).sample((count,))
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return winners(self._draws(min(batch, SPLIT_DRAWS))) if self.split else super().shares(seen, batch)
+
+    def learn(self, rewards: Rewards) -> None:
+        super().learn(Rewards(rewards.outcomes, rewards.values.bernoulli()))
+
+
+class PostedUCB(BasePolicy):
+    """The monotone GP paper's baseline: UCB-Tuned on each price's purchase rate, times its margin."""
+
+    kinds = ("posted",)
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.visitors, self.sales, self._ledger = setting.zeros(), setting.zeros(), Ledger()
+
+    def index(self, t: int) -> Tensor:
+        margin, untried = self.setting.scaled(self.setting.margin), self.visitors == 0
+        n = self.visitors + untried
+        rate, room = (self.sales + untried) / n, math.log(t) / n
+        variance = margin.square() * rate * (1 - rate) + (2 * room).sqrt()
+        return margin * (rate + (room * variance.clamp(max=0.25)).sqrt())
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return winners(self.index(max(seen, 1))[None])
+
+    def observe(self, outcomes: Outcomes) -> None:
+        new = self._ledger.increment(outcomes)
+        self.visitors += new.visitors
+        self.sales += new.sales

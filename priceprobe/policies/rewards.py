@@ -1,0 +1,64 @@
+"""What the generic bandits share: each round's profit as a reward in [0, 1]."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import as_positive
+from priceprobe.outcomes import Ledger, Outcomes
+from priceprobe.policies.base import BasePolicy, Setting
+
+
+@dataclass(slots=True)
+class Rewards:
+    """A block's rewards: ``values`` holds one per auction round, or the reward for a sale at each posted price."""
+
+    outcomes: Outcomes
+    values: Tensor
+
+    def total(self, power: int = 1) -> Tensor:
+        """``(runs, prices)`` sum of the rewards, or of a power of them."""
+        values = self.values if power == 1 else self.values**power
+        if self.outcomes.arm is None:
+            return values * self.outcomes.sales
+        return torch.zeros_like(self.outcomes.sales).scatter_add_(1, self.outcomes.arm, values)
+
+
+class RewardPolicy(BasePolicy):
+    """A bandit that sees only a reward per round, and so runs in either market.
+
+    Args:
+        scale: Profit is divided by this; by default the top reserve, or the top margin. In an auction that pays
+            more, rules that need a bound clip the reward at 1.
+    """
+
+    #: Whether the rule needs rewards of at most 1.
+    bounded = True
+
+    def __init__(self, scale: float | None = None) -> None:
+        self.scale = None if scale is None else as_positive(scale, "scale")
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self._scale = self.scale or max(float(setting.margin.abs().max()), setting.unsold) or 1.0
+        self._ledger = Ledger()
+
+    def _reward(self, profit: Tensor) -> Tensor:
+        reward = self.setting.scaled(profit, self._scale)
+        return reward.clamp_(0, 1) if self.bounded else reward
+
+    def observe(self, outcomes: Outcomes) -> None:
+        new = self._ledger.increment(outcomes)
+        if self.setting.kind == "posted":
+            self.learn(Rewards(new, self._reward(self.setting.margin).expand_as(new.sales)))
+            return
+        arm, profit = new.rounds()
+        if self.setting.unsold:
+            profit = torch.where((profit > 0) | (self.setting.prices[arm] == 0), profit, self.setting.unsold)
+        self.learn(Rewards(new, self._reward(profit)))
+
+    @abstractmethod
+    def learn(self, rewards: Rewards) -> None:
+        """Take in the rewards of one block."""

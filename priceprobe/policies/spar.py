@@ -1,0 +1,143 @@
+"""BMAB-SPAR (Rhuggenaath, Akcay, Zhang and Kaymak).
+
+The selection rules are the supplement's. The updates and the drifting variant are reconstructions.
+"""
+
+import math
+from collections import deque
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import TIE, as_count, as_number, unknown
+from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, pick, winners
+from priceprobe.policies.policy import ModelSource, started_model
+
+
+class SPAR(BasePolicy):
+    """Plays the reserve with the highest (chance of a sale) × (revenue given a sale).
+
+    No sale is a failure for every reserve at or above the one set. A sale for y is a success for every reserve
+    up to y, and y counts as a revenue for those from the one set up to y.
+
+    Args:
+        rule: ``"index"`` takes the posterior mean plus variance of the chance; ``"alt1"`` samples the chance;
+            ``"alt2"`` also samples the revenue, with variance 1 / times selected.
+        sale_model: The posterior of a sale. A model on the reserves, or a function that makes one.
+        revenue_model: The posterior of revenue given a sale, likewise.
+        split: Spread a batch over many samples of the rule.
+    """
+
+    kinds = ("auction",)
+
+    def __init__(
+        self,
+        rule: str = "index",
+        sale_model: ModelSource = BetaBernoulli,
+        revenue_model: ModelSource = NormalRevenue,
+        split: bool = False,
+    ) -> None:
+        if rule not in ("index", "alt1", "alt2"):
+            raise unknown("rule", rule, ["index", "alt1", "alt2"])
+        if split and rule == "index":
+            raise ValueError("The 'index' rule has one best reserve and cannot split; use 'alt1' or 'alt2'.")
+        self.rule, self.split, self._sources = rule, split, (sale_model, revenue_model)
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.sale, self.revenue = (started_model(source, setting) for source in self._sources)
+        for model in (self.sale, self.revenue):
+            if not torch.allclose(model.prices, setting.prices, rtol=TIE, atol=0):
+                raise ValueError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
+        self.selected = setting.zeros()
+        self._batches = 0
+        self._floors = setting.prices * (1 - TIE)
+
+    def scores(self, draws: int = 1) -> Tensor:
+        """``(draws, runs, reserves)`` values of the rule, as a fraction of the top reserve."""
+        sale, revenue = self.sale.belief(), self.revenue.belief().mean
+        chance = (sale.mean + sale.variance)[None] if self.rule == "index" else sale.sample((draws,))
+        if self.rule == "alt2":
+            revenue = revenue + torch.randn_like(chance) * self.selected.clamp(min=1).rsqrt()
+        return chance * (revenue - self.setting.unsold / self.setting.scale)
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        self._batches += 1
+        if self._batches <= len(self.setting.prices):
+            return self.setting.only(self.setting.ascending[self._batches - 1])
+        return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
+
+    def observe(self, outcomes: Outcomes) -> None:
+        reserves = self.setting.prices
+        self.selected += outcomes.visitors
+        for arm, paid in zip(*(each[..., None].split(256, dim=1) for each in outcomes.rounds()), strict=True):
+            reserve = reserves[arm]
+            sold, covered, above = (paid > 0) | (reserve == 0), self._floors <= paid, reserves >= reserve
+            success = covered & sold
+            counted = (success & above).to(paid.dtype)
+            trials = (success | (above & ~sold)).sum(1, dtype=paid.dtype)
+            self.sale.observe(Outcomes(trials, success.sum(1, dtype=paid.dtype)))
+            self.revenue.observe(Outcomes(counted.sum(1), (counted * self.setting.scaled(paid)).sum(1)))
+
+
+class NonStationarySPAR(SPAR):
+    """BMAB-SPAR-NS. The five values are published; what each one does is our reading of its name.
+
+    Args:
+        explore: The chance of a uniformly random reserve (p_ex).
+        threshold: A change is declared when mean revenue, as a fraction of the top reserve, differs by more than
+            this between the last two blocks (τ).
+        block: Rounds per block (q).
+        window: Evidence from this many latest rounds is never discounted (w), rounded up to whole blocks.
+        discount: On a change, older evidence is multiplied by this once for each round of the block (κ).
+        options: As for `SPAR`.
+    """
+
+    def __init__(
+        self,
+        explore: float = 0.015,
+        threshold: float = 0.003,
+        block: int = 500,
+        window: int = 1000,
+        discount: float = 0.99,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.explore, self.discount = as_number(explore, "explore", 0, 1), as_number(discount, "discount", 0, 1)
+        self.threshold = as_number(threshold, "threshold", low=0)
+        self.block, self.window = as_count(block, "block"), as_count(window, "window")
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        # The models' totals at the start of each block in the window.
+        self._marks = deque([self._totals()], maxlen=math.ceil(self.window / self.block))
+        self._earned, self._rounds = setting.zeros()[:, 0], 0
+        self._last_mean: Tensor | None = None
+
+    def _totals(self) -> Tensor:
+        return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        shares = super().shares(seen, batch) * (1 - self.explore) + self.explore / len(self.setting.prices)
+        return shares if self.split or batch == 1 else self.setting.only(pick(shares))
+
+    def observe(self, outcomes: Outcomes) -> None:
+        super().observe(outcomes)
+        paid = outcomes.rounds()[1]
+        self._earned += self.setting.scaled(paid).sum(1)
+        self._rounds += paid.shape[1]
+        if self._rounds < self.block:
+            return
+        mean = self._earned / self._rounds
+        if self._last_mean is not None:
+            changed = ((mean - self._last_mean).abs() > self.threshold)[:, None]
+            lost = self._marks[0] * changed * (1 - self.discount**self._rounds)
+            self.sale.observe(Outcomes(-lost[0], -lost[1]))
+            self.revenue.observe(Outcomes(-lost[2], -lost[3]))
+            for mark in self._marks:
+                mark -= lost
+        self._marks.append(self._totals())
+        self._last_mean, self._earned, self._rounds = mean, torch.zeros_like(mean), 0

@@ -1,0 +1,32 @@
+"""Seeds. Pyro and BoTorch draw from torch's global generator, so seeded work borrows it and hands it back."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+# The generator is shared by all threads, and a Dask worker or a web server has several.
+_BORROWED = threading.RLock()
+
+
+def derive(*parts: object) -> int:
+    """A seed that depends on ``parts`` alone, in any process."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device | str = "cpu") -> Iterator[None]:
+    """Draw from ``seed`` inside the block and restore the generator after it. ``None`` changes nothing."""
+    if seed is None:
+        yield
+        return
+    device = torch.device(device)
+    gpus = [device] if device.type == "cuda" else []
+    with _BORROWED, torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(int(seed))
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(int(seed))
+        yield

@@ -1,0 +1,1 @@
+"""Studies: policies against markets, many runs at once."""

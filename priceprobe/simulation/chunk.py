@@ -1,0 +1,174 @@
+"""One policy against one chunk of runs: the loop that both markets share."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from priceprobe.checks import Array
+from priceprobe.envs.base import Market, Served, Traffic
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.base import BasePolicy, Setting
+from priceprobe.seeding import derive, seeded
+
+#: Runs per chunk. Changing it changes the results for a seed.
+CHUNK = 250
+#: The running totals kept at each checkpoint.
+TOTALS = ("expected", "revenue", "worth", "best", "optimum")
+
+Result = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides a chunk's result. A ``policy`` of ``None`` is the best fixed price in hindsight."""
+
+    market: Market
+    policy: BasePolicy | None
+    label: str
+    chunk: int
+    runs: int
+    batch_size: int
+    warm_start: int
+    checkpoints: tuple[int, ...]
+    seed: int
+    device: str
+
+    @property
+    def customers(self) -> int:
+        return self.warm_start + self.checkpoints[-1]
+
+
+def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
+    """`TOTALS`, each ``(runs, checkpoints)``, and ``plays``, ``(runs, prices)``. ``tick`` hears of progress."""
+    with seeded(derive(job.seed, job.chunk, job.label), job.device), _one_thread(), torch.no_grad():
+        rng = np.random.default_rng(derive(job.seed, job.chunk))
+        traffic = job.market.open(job.runs, rng, torch.device(job.device))
+        score = _Score(job, traffic, tick)
+        if job.policy is None:
+            _hindsight(job, traffic, score)
+            return score.result()
+        policy = copy.deepcopy(job.policy)
+        _play(job, policy, traffic, score)
+        return score.result() | policy.extras()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Small tensors gain nothing from threads, and sums must not depend on how many there are."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class _Score:
+    def __init__(self, job: Job, traffic: Traffic, tick: Callable[[int], object] | None) -> None:
+        self.job, self.traffic, self.tick = job, traffic, tick
+        self.totals = traffic.tensor(np.zeros((3, job.runs)))
+        self.plays = traffic.tensor(np.zeros((job.runs, len(job.market.prices))))
+        self.rows: list[Array] = []
+        self._stops = deque(job.warm_start + each for each in (0, *job.checkpoints) if job.warm_start + each)
+        self._ticked = 0
+
+    def pieces(self, customers: int) -> Iterator[Tensor]:
+        """The next customers, cut wherever a checkpoint falls or the traffic needs it."""
+        while customers:
+            size = min(customers, self.traffic.available(), self._stops[0] - self.traffic.served)
+            customers -= size
+            yield self.traffic.take(size)
+            if self.traffic.served == self._stops[0]:
+                self._stop()
+
+    def add(self, served: Served, visitors: Tensor) -> None:
+        self.totals += torch.stack([served.expected, served.revenue, served.worth]).sum(-1)
+        self.plays += visitors
+
+    def _stop(self) -> None:
+        now = self._stops.popleft()
+        if now == self.job.warm_start:
+            self.totals.zero_()
+            self.plays.zero_()
+            self.traffic.restart_yardsticks()
+        else:
+            self.rows.append(np.concatenate([self.totals.cpu().numpy(), self.traffic.yardsticks()]))
+        if self.tick:
+            self.tick((now - self._ticked) * self.job.runs)
+        self._ticked = now
+
+    def result(self) -> Result:
+        return dict(zip(TOTALS, np.stack(self.rows, -1), strict=True)) | {"plays": self.plays.cpu().numpy()}
+
+
+def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None:
+    market = job.market
+    prices, margin = traffic.tensor(market.prices), traffic.tensor(market.margin)
+    setting = Setting(market.kind, prices, margin, job.runs, job.customers, market.unsold)
+    policy.start(setting)
+    assigner = np.random.default_rng(derive(job.seed, job.chunk, job.label, "visitors"))
+    lags = len(market.delay)
+    recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=lags)
+    for block, seen in enumerate(range(0, job.customers, job.batch_size)):
+        batch = min(job.batch_size, job.customers - seen)
+        bounds = _cumulative(policy.shares(seen, batch), setting, job.label)
+        visitors, sales = setting.zeros(), prices.new_zeros(job.runs, lags * len(prices))
+        rounds = []
+        for customers in score.pieces(batch):
+            ranks = torch.from_numpy(assigner.random((customers.shape[-1], job.runs)).T.copy()).to(prices.device)
+            arm = torch.searchsorted(bounds, ranks * bounds[:, -1:], right=True)
+            served = traffic.respond(customers, arm)
+            shown = setting.zeros().scatter_add_(1, arm, torch.ones_like(ranks))
+            score.add(served, shown)
+            if market.kind == "auction":
+                rounds.append((arm, served.revenue))
+            else:
+                visitors += shown
+                sales.scatter_add_(1, arm if served.lag is None else served.lag * len(prices) + arm, served.sold)
+        if rounds:
+            arm, paid = rounds[0] if len(rounds) == 1 else (torch.cat(each, 1) for each in zip(*rounds, strict=True))
+            policy.observe(Outcomes.of_auctions(prices, arm, paid))
+        elif lags == 1:
+            policy.observe(Outcomes(visitors, sales))
+        else:
+            recent.append((block, visitors, sales.unflatten(1, (lags, -1)).cumsum(1)))
+            for label, shown, reported in recent:
+                policy.observe(Outcomes(shown, reported[:, block - label], label, block - label))
+
+
+def _cumulative(shares: Tensor, setting: Setting, label: str) -> Tensor:
+    if not isinstance(shares, Tensor) or shares.shape != (setting.runs, len(setting.prices)):
+        raise ValueError(
+            f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = "
+            f"{(setting.runs, len(setting.prices))}, not {getattr(shares, 'shape', type(shares))}."
+        )
+    bounds = shares.cumsum(-1, dtype=torch.float64)
+    least, most = torch.aminmax(bounds[:, -1])
+    if not (float(shares.min()) >= 0 and float(least) > 1 - 1e-5 and float(most) < 1 + 1e-5):
+        raise ValueError(
+            f"Policy {label!r} gave shares as low as {shares.min():g} that sum to {least:g} to {most:g}; "
+            "each run's must be 0 or more and sum to 1."
+        )
+    return bounds
+
+
+def _hindsight(job: Job, traffic: Traffic, score: _Score) -> None:
+    """BFPH: at each checkpoint, the fixed reserve that would have earned each run the most on its own bids."""
+    totals = traffic.tensor(np.zeros((4, *score.plays.shape)))
+    for customers in score.pieces(job.customers):
+        scored = traffic.served - job.warm_start
+        if scored <= 0:
+            continue
+        for index in range(totals.shape[-1]):
+            served = traffic.respond(customers, torch.full_like(customers[0], index, dtype=torch.long))
+            profit = served.revenue + job.market.unsold * (1 - served.sold)
+            totals[..., index] += torch.stack([served.expected, served.revenue, served.worth, profit]).sum(-1)
+        best = totals[3].argmax(-1, keepdim=True)
+        score.totals = totals[:3].gather(2, best.expand(3, -1, -1))[..., 0]
+        score.plays.zero_().scatter_(1, best, scored)

@@ -1,0 +1,106 @@
+"""`simulate`: check the request, cut it into chunks, and gather a `Study`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from priceprobe.checks import as_count
+from priceprobe.envs.base import Market
+from priceprobe.policies.base import BasePolicy
+from priceprobe.policies.registry import as_policy
+from priceprobe.progress import progress_bar
+from priceprobe.simulation.chunk import CHUNK, Job, Result
+from priceprobe.simulation.resume import ChunkStore
+from priceprobe.simulation.study import Study
+from priceprobe.simulation.workers import execute
+
+Named = BasePolicy | str
+_CHECKPOINTS = 200
+
+
+def simulate(
+    market: Market,
+    policies: Named | Iterable[Named] | Mapping[str, Named] = "auto",
+    horizon: int = 2500,
+    batch_size: int = 1,
+    runs: int = 100,
+    seed: int = 0,
+    *,
+    horizons: Iterable[int] = (),
+    warm_start: int = 0,
+    workers: int | None = None,
+    scheduler: Any = None,
+    device: str = "cpu",
+    resume: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Study:
+    """Run each policy against the same customers, ``runs`` times over.
+
+    Args:
+        market: From `priceprobe.envs`.
+        policies: Names or policy objects, or a mapping from labels to them. The objects are left as they are.
+        horizon: Customers, or auctions, per run.
+        batch_size: Customers between a policy's updates.
+        runs: Independent repeats.
+        seed: A policy's results depend on this and on its label, not on the other policies or the workers.
+        horizons: Customer counts to score at, besides 200 evenly spaced ones.
+        warm_start: Customers served first and not scored.
+        workers: Local processes. By default all cores on a large study, and one otherwise.
+        scheduler: A Dask scheduler's address, cluster or client to run on instead.
+        device: ``"cpu"`` or ``"cuda"``.
+        resume: A folder that keeps finished chunks, from which an interrupted study carries on.
+        progress: Show a bar on long work.
+    """
+    if not isinstance(market, Market):
+        raise ValueError(f"market must be an envs.PostedPrice or envs.SecondPriceAuction, not {type(market)}.")
+    horizon, runs, seed = as_count(horizon, "horizon"), as_count(runs, "runs"), as_count(seed, "seed", low=0)
+    batch_size, warm_start = as_count(batch_size, "batch_size"), as_count(warm_start, "warm_start", low=0)
+    workers = None if workers is None else as_count(workers, "workers")
+    asked = sorted({as_count(each, "horizons") for each in horizons})
+    if asked and asked[-1] > horizon:
+        raise ValueError(f"horizons holds {asked[-1]}, beyond horizon={horizon}; raise the horizon or drop it.")
+    if str(device).startswith("cuda") and scheduler is None and not torch.cuda.is_available():
+        raise ValueError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
+    market.require(warm_start + horizon)
+    labelled = _labelled(policies, market.kind)
+
+    even = np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int)
+    checkpoints = tuple(sorted({*even.tolist(), *asked}))
+    sizes = [min(CHUNK, runs - start) for start in range(0, runs, CHUNK)]
+    jobs = [
+        Job(market, policy, label, chunk, size, batch_size, warm_start, checkpoints, seed, str(device))
+        for label, policy in labelled.items()
+        for chunk, size in enumerate(sizes)
+    ]
+    store = None if resume is None else ChunkStore(resume)
+    paths = {(job.label, job.chunk): store.path(job) for job in jobs} if store else {}
+    done: dict[tuple[str, int], Result] = {key: ChunkStore.load(p) for key, p in paths.items() if p.exists()}
+    jobs = [job for job in jobs if (job.label, job.chunk) not in done]
+    with progress_bar(sum(job.runs * job.customers for job in jobs), " customers", progress) as bar:
+        for job, result in execute(jobs, workers, scheduler, bar.update):
+            done[job.label, job.chunk] = result
+            if store:
+                store.save(paths[job.label, job.chunk], result)
+    results = {
+        label: {name: np.concatenate([done[label, i][name] for i in range(len(sizes))]) for name in done[label, 0]}
+        for label in labelled
+    }
+    return Study(market.kind, market.prices, np.array(checkpoints), results, asked)
+
+
+def _labelled(policies: Any, kind: str) -> dict[str, BasePolicy | None]:
+    if isinstance(policies, Mapping):
+        pairs = [(str(label), policy) for label, policy in policies.items()]
+    else:
+        listed = list(policies) if isinstance(policies, Iterable) and not isinstance(policies, str) else [policies]
+        pairs = [(each if isinstance(each, str) else type(each).__name__, each) for each in listed]
+    labels = [label for label, _ in pairs]
+    if not labels or len(set(labels)) < len(labels):
+        raise ValueError(f"The policies are {labels}; give at least one, and a dict of labels if any repeat.")
+    return {
+        label: None if kind == "auction" and str(policy).lower() == "bfph" else as_policy(policy, kind)
+        for label, policy in pairs
+    }

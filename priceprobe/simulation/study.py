@@ -1,0 +1,157 @@
+"""The results of `simulate`."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from priceprobe.checks import Array, unknown
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FORMAT = 1
+METRICS = ("pct_optimal", "pct_best_arm", "mean_revenue", "revenue_rate")
+
+
+class Study:
+    """Every run's running totals at each checkpoint, and its plays per price.
+
+    The metrics are cumulative from the first scored customer:
+
+    - ``pct_best_arm``: expected profit of the prices played, as % of the best listed price's.
+    - ``pct_optimal``: the same against the best price on or off the list, where the market knows it.
+    - ``mean_revenue``: realised revenue per customer (the auction paper's average cumulative return).
+    - ``revenue_rate``: revenue over the sum of top bids, or of valuations.
+    """
+
+    def __init__(
+        self, kind: str, prices: Array, checkpoints: Any, results: dict[str, dict[str, Array]], horizons: list[int]
+    ) -> None:
+        self.kind, self.prices, self.checkpoints = kind, prices, checkpoints
+        self.horizon = int(checkpoints[-1])
+        self.horizons = sorted({*horizons, self.horizon})
+        self._results = results
+
+    @property
+    def policies(self) -> list[str]:
+        return list(self._results)
+
+    def raw(self, policy: str) -> dict[str, Array]:
+        """The arrays behind the metrics, each with a row per run."""
+        if policy not in self._results:
+            raise unknown("policy", policy, self._results)
+        return self._results[policy]
+
+    def plays(self, policy: str) -> Any:
+        """``(runs, prices)`` customers offered each price."""
+        return self.raw(policy)["plays"].astype(np.int64)
+
+    def metric(self, policy: str, name: str = "pct_best_arm") -> Array:
+        """``(runs, checkpoints)`` values of one metric."""
+        totals = self.raw(policy)
+        if name == "mean_revenue":
+            return totals["revenue"] / self.checkpoints
+        if name == "revenue_rate":
+            return totals["revenue"] / np.where(totals["worth"] > 0, totals["worth"], np.inf)
+        if name not in METRICS:
+            raise unknown("metric", name, METRICS)
+        return percent(totals["expected"], totals["best" if name == "pct_best_arm" else "optimum"])
+
+    def over_time(self) -> pd.DataFrame:
+        """A row per policy and checkpoint: each metric's mean over runs, and its standard error in ``*_se``."""
+        frames = []
+        for policy in self.policies:
+            columns: dict[str, Any] = {"policy": policy, "customers": self.checkpoints}
+            for name in METRICS:
+                runs = pd.DataFrame(self.metric(policy, name))
+                columns |= {name: runs.mean(skipna=False), f"{name}_se": runs.sem(skipna=False)}
+            frames.append(pd.DataFrame(columns))
+        return pd.concat(frames, ignore_index=True)
+
+    def summary(self, at: int | None = None) -> pd.DataFrame:
+        """The metrics by policy, at the horizon or after ``at`` customers."""
+        rows = self.over_time()
+        rows = rows[rows["customers"] == self.checkpoints[self._place(self.horizon if at is None else at)]]
+        return rows.drop(columns="customers").set_index("policy")
+
+    def table(self, horizons: Iterable[int] | None = None) -> pd.DataFrame:
+        """Average cumulative return (ACR) and revenue rate (RR), laid out like the auction paper's tables."""
+        horizons = self.horizons if horizons is None else list(horizons)
+        places = [self._place(each) for each in horizons]
+        columns = pd.MultiIndex.from_product([["ACR", "RR"], horizons], names=["metric", "horizon"])
+        blocks = {
+            policy: pd.DataFrame(
+                np.hstack([self.metric(policy, name)[:, places] for name in ("mean_revenue", "revenue_rate")]),
+                columns=columns,
+            ).agg(["mean", "std"])
+            for policy in self.policies
+        }
+        return pd.concat(blocks, names=["policy", "statistic"])
+
+    def plot(self, metric: str = "pct_optimal", ax: "Axes | None" = None) -> "Axes":
+        """A metric over time, with 95% bands and the ceiling that the price list allows."""
+        from priceprobe.simulation.plots import plot_over_time
+
+        return plot_over_time(self, metric, ax)
+
+    def plot_plays(self, ax: "Axes | None" = None) -> "Axes":
+        """The share of customers that each policy offered each price."""
+        from priceprobe.simulation.plots import plot_plays
+
+        return plot_plays(self, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NumPy ``.npz`` archive, with no pickle in it."""
+        names = {policy: list(totals) for policy, totals in self._results.items()}
+        header = {"priceprobe_study": FORMAT, "kind": self.kind, "horizons": self.horizons, "policies": names}
+        arrays: dict[str, Any] = {
+            f"{index}/{name}": values
+            for index, totals in enumerate(self._results.values())
+            for name, values in totals.items()
+        }
+        with open(path, "wb") as file:
+            np.savez_compressed(
+                file, header=json.dumps(header), prices=self.prices, checkpoints=self.checkpoints, **arrays
+            )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Study":
+        """Read what `save` wrote."""
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            header = json.loads(str(arrays["header"]))
+            version = header["priceprobe_study"]
+        except (OSError, KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise ValueError(f"{path} is not a study saved by Study.save ({type(error).__name__}).") from None
+        if version > FORMAT:
+            raise ValueError(f"{path} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
+        results = {
+            policy: {name: arrays[f"{index}/{name}"] for name in names}
+            for index, (policy, names) in enumerate(header["policies"].items())
+        }
+        return cls(header["kind"], arrays["prices"], arrays["checkpoints"], results, header["horizons"])
+
+    def _place(self, customers: int) -> int:
+        found = np.flatnonzero(self.checkpoints == customers)
+        if not found.size:
+            raise ValueError(f"The study was not scored at {customers}; pass horizons=[{customers}] to simulate.")
+        return int(found[0])
+
+    def __repr__(self) -> str:
+        runs = len(self.plays(self.policies[0]))
+        return f"Study of {runs:,} runs of {self.horizon:,} customers\n{self.summary().round(3).to_string()}"
+
+    def _repr_html_(self) -> str:
+        return self.summary().round(3).to_html()
+
+
+def percent(earned: Array, possible: Array) -> Array:
+    """Where no profit was possible, a policy that lost nothing scores 100 and one that did has no percentage."""
+    spare = np.where(np.isclose(earned, possible, rtol=1e-9, atol=0), 100.0, np.nan)
+    return np.divide(100 * earned, possible, out=spare, where=possible > 0)

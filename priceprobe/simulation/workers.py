@@ -1,0 +1,47 @@
+"""Where chunks run: in this process, on all local cores, or on a Dask cluster. The results are the same."""
+
+from collections.abc import Callable, Iterator
+
+import joblib
+
+from priceprobe.simulation.chunk import Job, Result, run
+
+Finished = Iterator[tuple[Job, Result]]
+
+#: Batches × runs below which starting worker processes costs more than it saves.
+_LARGE = 1_000_000
+
+
+def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Callable[[int], object]) -> Finished:
+    """Each job with its result, in the order they finish."""
+    if workers is None:
+        large = sum(job.runs * job.customers / job.batch_size for job in jobs) >= _LARGE
+        workers = joblib.cpu_count() if large and all(job.device == "cpu" for job in jobs) else 1
+    if scheduler is None and min(workers, len(jobs)) <= 1:
+        yield from ((job, run(job, tick)) for job in jobs)
+        return
+    for index, result in _on_cores(jobs, workers) if scheduler is None else _on_dask(jobs, scheduler):
+        tick(jobs[index].runs * jobs[index].customers)
+        yield jobs[index], result
+
+
+def _numbered(index: int, job: Job) -> tuple[int, Result]:
+    return index, run(job)
+
+
+def _on_cores(jobs: list[Job], workers: int) -> Iterator[tuple[int, Result]]:
+    pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    return pool(joblib.delayed(_numbered)(index, job) for index, job in enumerate(jobs))
+
+
+def _on_dask(jobs: list[Job], scheduler: object) -> Iterator[tuple[int, Result]]:
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise ValueError("scheduler= needs Dask; install priceprobe with its 'dask' extra.") from None
+    # Dask itself runs a lost worker's chunks again.
+    address = scheduler.scheduler.address if isinstance(scheduler, Client) else scheduler
+    with Client(address, set_as_default=False) as client:
+        futures = [client.submit(_numbered, index, job, pure=False) for index, job in enumerate(jobs)]
+        for future in as_completed(futures, loop=client.loop):
+            yield future.result()
