@@ -36,10 +36,9 @@ class Outcomes:
 
         Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
         """
-        empty = revenue.new_zeros(len(arm), len(reserves))
-        visitors = empty.scatter_add(1, arm, torch.ones_like(revenue))
-        sold = (revenue > 0) | (reserves[arm] == 0)
-        return cls(visitors, empty.scatter_add_(1, arm, sold.to(revenue.dtype)), arm=arm, revenue=revenue)
+        empty = revenue.new_zeros(arm.shape[0], reserves.shape[0])
+        sold = (revenue >= reserves.take(arm) * 0.5).to(revenue.dtype)
+        return cls(empty.scatter_add(1, arm, torch.ones_like(sold)), empty.scatter_add_(1, arm, sold), arm=arm, revenue=revenue)
 
     def rounds(self) -> tuple[Tensor, Tensor]:
         """``arm`` and ``revenue``, for code that cannot work without them."""

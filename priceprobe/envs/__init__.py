@@ -1,8 +1,9 @@
 """Markets draw outcomes and know the truth, which is used for scoring only."""
 
 from priceprobe.envs.auction import SecondPriceAuction
-from priceprobe.envs.base import Market, Served, Traffic, Truth
+from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs, clusters, ebay_mixture, top_two, trim_and_scale
+from priceprobe.envs.generated import random_market
 from priceprobe.envs.posted import PostedPrice
 
 __all__ = [
@@ -13,11 +14,11 @@ __all__ = [
     "Pairs",
     "PostedPrice",
     "SecondPriceAuction",
-    "Served",
     "Traffic",
     "Truth",
     "clusters",
     "ebay_mixture",
+    "random_market",
     "top_two",
     "trim_and_scale",
 ]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from priceprobe.checks import Array, as_count, as_number, as_prices, unknown
-from priceprobe.envs.base import Market, Served, Traffic, Truth
-from priceprobe.envs.bids import Bids, Pairs, sells
+from priceprobe.envs.base import Market, Traffic, Truth
+from priceprobe.envs.bids import Bids, Pairs, lowest_winning_bid
 
 
 class SecondPriceAuction(Market):
@@ -61,6 +61,7 @@ class _Auctions(Traffic):
     def __init__(self, market: SecondPriceAuction, runs: int, rng: np.random.Generator, device: torch.device):
         super().__init__(runs, market.period, rng, device)
         self.market, self.reserves = market, self.tensor(market.reserves)
+        self.floors = self.tensor(lowest_winning_bid(market.reserves))
         self.regimes = [regime.for_runs(runs, rng) for regime in market.regimes]
         self._truths: dict[int, Truth] = {}
 
@@ -75,11 +76,14 @@ class _Auctions(Traffic):
     def draw(self, n: int) -> Array:
         return self.bids.draw(self.runs, n, self.rng)
 
-    def respond(self, customers: Tensor, arm: Tensor) -> Served:
-        top, second = customers
-        reserve = self.reserves[arm]
-        sold = sells(top, reserve).to(top.dtype)
-        return Served(sold, sold * torch.maximum(reserve, second), self.profit.gather(1, arm), top)
+    def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
+        top, second = customers.unbind()
+        return torch.maximum(self.reserves.take(arm), second).mul_(top >= self.floors.take(arm))
+
+    def score(self, customers: Tensor, arm: Tensor) -> Tensor:
+        revenue = self.respond(customers, arm)
+        profit = torch.where(customers[0] >= self.floors[arm], revenue, self.market.unsold)
+        return torch.stack([self.profit.gather(1, arm), revenue, customers[0], profit])
 
 
 class _Replay(_Auctions):
@@ -94,10 +98,8 @@ class _Replay(_Auctions):
     def draw(self, n: int) -> Array:
         return self.pairs[self.served : self.served + n].T[:, None].repeat(self.runs, axis=1)
 
-    def respond(self, customers: Tensor, arm: Tensor) -> Served:
-        served = super().respond(customers, arm)
-        served.expected = served.revenue + self.market.unsold * (1 - served.sold)
-        return served
+    def score(self, customers: Tensor, arm: Tensor) -> Tensor:
+        return super().score(customers, arm)[[3, 1, 2, 3]]
 
     def restart_yardsticks(self) -> None:
         super().restart_yardsticks()

@@ -15,17 +15,6 @@ from priceprobe.checks import Array
 TAPE = 1024
 
 
-@dataclass(slots=True)
-class Served:
-    """What became of ``(runs, n)`` customers. Policies are shown only sales (posted) or revenue (auction)."""
-
-    sold: Tensor
-    revenue: Tensor
-    expected: Tensor  # true expected profit of the price offered
-    worth: Tensor  # the top bid, or the mean valuation
-    lag: Tensor | None = None  # batches until a sale is reported
-
-
 @dataclass
 class Truth:
     """Expected profit per customer while demand stands still."""
@@ -37,7 +26,7 @@ class Truth:
 class Traffic(ABC):
     """The stream of customers for a batch of runs, and the running yardsticks that score a policy on it.
 
-    A subclass implements `enter`, `draw` and `respond`.
+    A subclass implements `enter`, `draw`, `respond` and `score`.
     """
 
     def __init__(self, runs: int, period: int | None, rng: np.random.Generator, device: torch.device) -> None:
@@ -58,8 +47,19 @@ class Traffic(ABC):
         """``(fields, runs, n)`` private traits of the next customers."""
 
     @abstractmethod
-    def respond(self, customers: Tensor, arm: Tensor) -> Served:
-        """Offer ``(fields, runs, n)`` customers the prices at positions ``arm``."""
+    def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
+        """``(runs, n)`` what the seller sees when ``(fields, runs, n)`` customers get the prices at ``arm``.
+
+        That is 1 or 0 for a sale at a posted price, and the revenue in an auction.
+        """
+
+    @abstractmethod
+    def score(self, customers: Tensor, arm: Tensor) -> Tensor:
+        """``(4, runs, n)`` expected profit, revenue, top bid (or mean valuation) and realised profit."""
+
+    def lag(self, customers: Tensor) -> Tensor:
+        """``(runs, n)`` batches until each customer's sale is reported, in a market with a delay."""
+        raise NotImplementedError
 
     def tensor(self, array: NDArray[np.float64]) -> Tensor:
         return torch.tensor(array, dtype=torch.float64, device=self.device)
@@ -82,7 +82,7 @@ class Traffic(ABC):
         """The next ``n`` customers, at most `available`."""
         self._cursor += n
         self.served += n
-        return self._tape[..., self._cursor - n : self._cursor]
+        return self._tape.narrow(2, self._cursor - n, n)
 
     def yardsticks(self) -> Array:
         """``(2, runs)`` expected profit so far at the best grid price, and at the best price of all."""

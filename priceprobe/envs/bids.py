@@ -14,9 +14,9 @@ from priceprobe.envs.valuations import Empirical, as_valuations
 EBAY_CLUSTERS = {"ebay-5": range(6), "ebay-6": (0, 1), "ebay-7": (4, 5), "ebay-8": (2, 3)}
 
 
-def sells(top: Any, reserve: Any) -> Any:
-    """Whether the top bid meets the reserve. A top bid of 0 stands for no bidders."""
-    return (top >= reserve * (1 - TIE)) & (top > 0)
+def lowest_winning_bid(reserves: Array) -> Array:
+    """The top bid at which each reserve sells. A top bid of 0 stands for no bidders, and never does."""
+    return np.maximum(reserves * (1 - TIE), 1e-200)
 
 
 class Bids(ABC):
@@ -64,7 +64,7 @@ class Pairs(Bids):
 
     def profit(self, reserves: Array, unsold: float = 0.0) -> Array:
         top, second = np.sort(self.pairs, axis=0).T
-        sold = len(top) - np.searchsorted(top, np.maximum(reserves * (1 - TIE), 1e-300))
+        sold = len(top) - np.searchsorted(top, lowest_winning_bid(reserves))
         below = np.searchsorted(second, reserves)
         premium = np.append(second[::-1].cumsum()[::-1], 0)[below] - reserves * (len(top) - below)
         return (reserves * sold + premium + unsold * (len(top) - sold))[None] / len(top)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.checks import Array, as_amounts, as_count, as_margin, as_number, as_prices
-from priceprobe.envs.base import Market, Served, Traffic, Truth
+from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.valuations import as_valuations, with_left_digit_bias
 
 MAX_DELAY = 200
@@ -111,7 +111,7 @@ class _Visitors(Traffic):
 
     def __init__(self, market: PostedPrice, runs: int, rng: np.random.Generator, device: torch.device) -> None:
         super().__init__(runs, market.period, rng, device)
-        self.market, self.prices = market, self.tensor(market.prices)
+        self.market, self.prices, self.margin = market, self.tensor(market.prices), self.tensor(market.margin)
 
     def enter(self, phase: int) -> Truth:
         demand, optimum, worth = self.market.truth(phase, self.runs, self.rng)
@@ -125,7 +125,12 @@ class _Visitors(Traffic):
             return rank
         return np.concatenate([rank, self.rng.choice(len(delay), rank.shape, p=delay / delay.sum())])
 
-    def respond(self, customers: Tensor, arm: Tensor) -> Served:
-        sold = (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
-        lag = customers[1].long() if len(customers) > 1 else None
-        return Served(sold, sold * self.prices[arm], self.profit.gather(1, arm), self.worth.expand_as(sold), lag)
+    def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
+        return (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
+
+    def score(self, customers: Tensor, arm: Tensor) -> Tensor:
+        sold, expected = self.respond(customers, arm), self.profit.gather(1, arm)
+        return torch.stack([expected, sold * self.prices[arm], self.worth.expand_as(sold), sold * self.margin[arm]])
+
+    def lag(self, customers: Tensor) -> Tensor:
+        return customers[1].long()

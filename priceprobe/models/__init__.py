@@ -5,14 +5,18 @@ from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
 from priceprobe.models.covariance import nearest_covariance
 from priceprobe.models.gp import DemandGP
+from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
+from priceprobe.models.prior import Component
 
 __all__ = [
     "Belief",
     "BetaBernoulli",
     "BoTorchModel",
+    "Component",
     "DemandGP",
     "Draws",
+    "LogitGP",
     "MonotoneGP",
     "NormalRevenue",
     "NumericalWarning",

@@ -58,7 +58,7 @@ class BoTorchModel(_Refitted):
         seen = visitors > 0
         if not seen.any():
             return None
-        columns = self.scaled(self.prices), sales / visitors, 0.25 / visitors
+        columns = self.x, sales / visitors, 0.25 / visitors
         model = self.build(*(each[seen, None] for each in columns))
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         return model
@@ -94,7 +94,7 @@ class PyroModel(_Refitted):
         self.program, self.draws, self.warmup = program, as_count(draws, "draws", 2), as_count(warmup, "warmup")
 
     def _fit_run(self, visitors: Tensor, sales: Tensor) -> Tensor:
-        data = self.scaled(self.prices), visitors, sales
+        data = self.x, visitors, sales
         chain = MCMC(NUTS(self.program, max_tree_depth=7), self.draws, self.warmup, disable_progbar=True)
         chain.run(*data)
         sites = chain.get_samples()

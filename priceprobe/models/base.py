@@ -74,6 +74,8 @@ class PriceModel(Model):
     """
 
     prices: Tensor
+    #: The scaled prices.
+    x: Tensor
     visitors: Tensor
     sales: Tensor
 
@@ -83,6 +85,7 @@ class PriceModel(Model):
         #: The largest price. Kernels and priors see prices divided by it.
         self.scale = float(listed.max()) or 1.0
         self.register_buffer("prices", torch.from_numpy(listed))
+        self.register_buffer("x", self.scaled(self.prices))
         self.register_buffer("visitors", torch.zeros(1, len(listed), dtype=torch.float64))
         self.register_buffer("sales", torch.zeros(1, len(listed), dtype=torch.float64))
         self.cache: dict[str, Any] = {}

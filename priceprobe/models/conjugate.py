@@ -24,8 +24,12 @@ class BetaBernoulli(PriceModel):
             pyro.sample("sales", dist.Binomial(visitors, demand), obs=sales)
         return demand
 
-    def belief(self) -> dist.Beta:
-        return dist.Beta(self.a + self.sales, self.b + self.visitors - self.sales, validate_args=False)
+    def belief(self) -> "_Beta":
+        return _Beta(self.sales + self.a, self.visitors + (self.a + self.b))
+
+    def distribution(self) -> dist.Beta:
+        """The posterior as a Pyro distribution of shape ``(runs, prices)``."""
+        return self.belief().distribution()
 
 
 class NormalRevenue(PriceModel):
@@ -48,8 +52,42 @@ class NormalRevenue(PriceModel):
             pyro.sample("average", dist.Normal(mean, self.noise_sd / seen.sqrt()).mask(count > 0), obs=total / seen)
         return mean
 
-    def belief(self) -> dist.Normal:
+    def belief(self) -> "_Normal":
         prior_count = (self.noise_sd / self.prior_sd) ** 2
         count = self.visitors + prior_count
-        mean = (self.sales + prior_count * self.scaled(self.prices)) / count
-        return dist.Normal(mean, self.noise_sd * count.rsqrt(), validate_args=False)
+        return _Normal(self.sales.add(self.x, alpha=prior_count) / count, count, self.noise_sd)
+
+    def distribution(self) -> dist.Normal:
+        """The posterior as a Pyro distribution of shape ``(runs, reserves)``."""
+        return self.belief().distribution()
+
+
+# Building a Pyro distribution takes longer than a whole round of an index rule, so these wait until a draw.
+class _Beta:
+    def __init__(self, successes: Tensor, trials: Tensor) -> None:
+        self.successes, self.trials, self.mean = successes, trials, successes / trials
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean.addcmul(self.mean, self.mean, value=-1).div_(self.trials + 1)
+
+    def distribution(self) -> dist.Beta:
+        return dist.Beta(self.successes, self.trials - self.successes, validate_args=False)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.distribution().sample(sample_shape)
+
+
+class _Normal:
+    def __init__(self, mean: Tensor, count: Tensor, noise_sd: float) -> None:
+        self.mean, self.count, self.noise_sd = mean, count, noise_sd
+
+    @property
+    def variance(self) -> Tensor:
+        return self.noise_sd**2 / self.count
+
+    def distribution(self) -> dist.Normal:
+        return dist.Normal(self.mean, self.variance.sqrt(), validate_args=False)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.distribution().sample(sample_shape)

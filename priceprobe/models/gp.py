@@ -160,7 +160,7 @@ class DemandGP(PriceModel):
 
     def _inputs(self) -> Tensor:
         """Price 0, for the anchor, and then the scaled prices."""
-        return torch.cat([self.prices.new_zeros(1), self.scaled(self.prices)])
+        return torch.cat([self.prices.new_zeros(1), self.x])
 
     def _prior_mean(self, x: Tensor) -> Tensor:
         return self.mean(x[..., None]).reshape(x.shape) if callable(self.mean) else torch.full_like(x, self.mean)
@@ -185,7 +185,7 @@ class DemandGP(PriceModel):
         """Unconstrained demand at the listed prices."""
         grid = self._grid()
         features = grid.features[weights.cell[:, 0], 1:] * grid.signal_sds[weights.cell[:, 1], None, None]
-        mean = self._prior_mean(self.scaled(self.prices)) + (features @ weights.mean)[..., 0]
+        mean = self._prior_mean(self.x) + (features @ weights.mean)[..., 0]
         return Gaussian(mean, features @ weights.root)
 
     def _weights(self) -> Weights:

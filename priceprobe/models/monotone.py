@@ -1,6 +1,7 @@
 """The monotone GP of Weaver, Kumar and Jain (section EC.3)."""
 
 import numbers
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,16 @@ import torch
 from botorch.posteriors import Posterior
 from gpytorch.kernels import Kernel
 from torch import Tensor
+from torch.nn.functional import pad
 
 from priceprobe.checks import as_count, as_prices
-from priceprobe.models.base import Belief, Draws, PriceModel
+from priceprobe.models.base import Belief, PriceModel
 from priceprobe.models.basis import integrated_hats
 from priceprobe.models.gp import DemandGP, Gaussian
 from priceprobe.models.kernels import joint_covariance, require_differentiable
 from priceprobe.models.truncated import TruncatedGaussian
 
 MAX_KNOTS = 201
-_CHAINS = 32  # draws behind a policy's mean and variance
 _HIGHEST_INTERCEPT = 2.0
 
 
@@ -32,6 +33,9 @@ class MonotoneGP(DemandGP):
     """
 
     knots: Tensor
+    joint_prior: Tensor
+    upper: Tensor
+    basis: Tensor
 
     def __init__(self, prices: Any, kernel: str | Kernel = "rbf", *, knots: Any = 11, **options: Any) -> None:
         super().__init__(prices, kernel, **options)
@@ -43,38 +47,39 @@ class MonotoneGP(DemandGP):
         if len(places) > MAX_KNOTS:
             raise ValueError(f"{len(places)} knots exceed the limit of {MAX_KNOTS}; use fewer.")
         self.register_buffer("knots", self.scaled(torch.from_numpy(places)))
+        slope = (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
+        self.register_buffer("joint_prior", torch.cat([self._prior_mean(self.knots.new_zeros(1)), slope]))
+        self.register_buffer("upper", pad(torch.zeros_like(slope), (1, 0), value=_HIGHEST_INTERCEPT))
+        self.register_buffer("basis", self._basis(self.x))
 
     def joint(self) -> Gaussian:
         """The unconstrained posterior of [D(0), D′(knots)], with slopes per unit of scaled price."""
         weights, grid = self._weights(), self._grid()
         length, sd = weights.cell[:, 0], grid.signal_sds[weights.cell[:, 1], None, None]
         linked = torch.cat([grid.features[length, :1], grid.linked[length]], 1) * sd
-        free = torch.nn.functional.pad(grid.free[length], (0, 0, 1, 0)) * sd
-        slope = (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
-        prior = torch.cat([self._prior_mean(self.knots.new_zeros(1)), slope])
-        return Gaussian(prior + (linked @ weights.mean)[..., 0], torch.cat([linked @ weights.root, free], -1))
+        free = pad(grid.free[length], (0, 0, 1, 0)) * sd
+        return Gaussian(self.joint_prior + (linked @ weights.mean)[..., 0], torch.cat([linked @ weights.root, free], -1))
 
     def belief(self) -> Belief:
-        return Draws(self._next_curves, _CHAINS)
+        return _Constrained(self)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
-        return self._integrate(self._truncated().sample(n), prices)
+        return self._truncated().sample(n) @ self._basis(self.scaled(prices))
 
     def _next_curves(self, n: int) -> Tensor:
         """Draws that carry on the chains of the last call, which is far cheaper than starting new ones."""
         target, key = self._truncated(), f"chains-{n}"
         draws = target.resume(*self.warm[key]) if key in self.warm else target.sample(n)
         self.warm[key] = draws, target.mean
-        return self._integrate(draws, self.prices)
+        return draws @ self.basis
 
-    def _integrate(self, draws: Tensor, prices: Tensor) -> Tensor:
-        return draws[..., :1] + draws[..., 1:] @ integrated_hats(self.scaled(prices), self.knots).T
+    def _basis(self, x: Tensor) -> Tensor:
+        return pad(integrated_hats(x, self.knots), (1, 0), value=1.0).T
 
     def _truncated(self) -> TruncatedGaussian:
         if "truncated" not in self.cache:
             joint = self.joint()
-            upper = torch.nn.functional.pad(0 * self.knots, (1, 0), value=_HIGHEST_INTERCEPT)
-            self.cache["truncated"] = TruncatedGaussian(joint.mean, joint.root, upper)
+            self.cache["truncated"] = TruncatedGaussian(joint.mean, joint.root, self.upper)
         return self.cache["truncated"]
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
@@ -82,3 +87,30 @@ class MonotoneGP(DemandGP):
 
     def _posterior(self, prices: Tensor) -> Posterior:
         return PriceModel._posterior(self, prices)
+
+
+class _Constrained:
+    """Draws are exact. Mean and variance come from expectation propagation, which gives what thousands of draws
+    would: the noise in fewer makes an upper confidence bound explore far too much."""
+
+    def __init__(self, model: MonotoneGP) -> None:
+        self.model = model
+
+    @cached_property
+    def _gaussian(self) -> Gaussian:
+        target, basis = self.model._truncated(), self.model.basis
+        fit = target.approximate()
+        fit.warn_if_unsettled()
+        return Gaussian((target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis, basis.T @ target.root @ fit.root)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._gaussian.mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self._gaussian.variance
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        draws = self.model._next_curves(torch.Size(sample_shape).numel())
+        return draws.reshape(*sample_shape, *draws.shape[1:])

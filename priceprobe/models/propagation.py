@@ -5,6 +5,7 @@ replaced by a Gaussian site (a fixed-noise pseudo-observation) that matches its 
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
+
+from priceprobe.models.base import NumericalWarning
 
 #: Log normaliser, mean and variance of (cavity × factor), each ``(lanes, factors)``.
 Moments = tuple[Tensor, Tensor, Tensor]
@@ -32,6 +35,13 @@ class Approximation:
     shift: Tensor  # (lanes, factors): precision × pseudo-observation
     evidence: Tensor  # (lanes,) log marginal likelihood
     error: Tensor  # (lanes,) largest mismatch left, in posterior sds
+
+    def warn_if_unsettled(self, weight: Tensor | float = 1.0) -> None:
+        """Warn if a lane that matters is still more than half an sd from its fixed point."""
+        worst = float((self.error * weight).max())
+        if worst > 0.5:
+            message = f"Expectation propagation stopped {worst:.1f} sd from its fixed point; the posterior is rough."
+            warnings.warn(message, NumericalWarning, stacklevel=2)
 
 
 def propagate(

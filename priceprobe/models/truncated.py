@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.models.base import NumericalWarning
-from priceprobe.models.propagation import Moments, positive_moments, propagate
+from priceprobe.models.propagation import Approximation, Moments, positive_moments, propagate
 
 _BOUNCES = 400  # per trajectory; one that needs more is rejected, which keeps the chain reversible
 _WARM_TRAJECTORIES, _COLD_TRAJECTORIES = 3, 6
@@ -39,23 +39,25 @@ class TruncatedGaussian:
         """Move ``(n, runs, d)`` draws of a similar earlier distribution to this one."""
         jump = torch.maximum((self.mean - earlier_mean).abs(), self.mean - self.upper) / self.sd
         cold = jump.amax(-1) > _NEAR
-        near = (~cold).nonzero()[:, 0]
-        moved = torch.empty_like(draws)
-        duration = torch.full_like(self.mean[near, 0], math.pi / 2)
-        moved[:, near], rejected = self._travel(draws[:, near], near, duration, _WARM_TRAJECTORIES)
-        cold[near] = (rejected > 0).any(0)
+        # Cold runs sit this out: they are given no time to travel.
+        runs, duration = torch.arange(len(cold), device=cold.device), (~cold).to(draws) * (math.pi / 2)
+        moved, rejected = self._travel(draws, runs, duration, _WARM_TRAJECTORIES)
+        cold |= rejected.any(0)
         if cold.any():
             moved[:, cold] = self._cold(len(draws), cold.nonzero()[:, 0])
         return moved
 
-    def _cold(self, n: int, runs: Tensor) -> Tensor:
-        """Chains start from an expectation-propagation fit, so that they are near the target wherever it is."""
-        mean, root = self.mean[runs], self.root[runs]
+    def approximate(self, runs: Tensor | slice = slice(None), tolerance: float = 0.01) -> Approximation:
+        """The Gaussian over ε with nearly this distribution's mean and covariance, by expectation propagation."""
 
         def tilt(_lanes: Tensor, slack: Tensor, variance: Tensor, _start: Tensor) -> Moments:
             return positive_moments(slack, variance)
 
-        fit = propagate(-root, self.upper - mean, tilt, tolerance=0.1, sweeps=80)
+        return propagate(-self.root[runs], self.upper - self.mean[runs], tilt, tolerance=tolerance)
+
+    def _cold(self, n: int, runs: Tensor) -> Tensor:
+        """Chains start from the Gaussian approximation, so that they are near the target wherever it is."""
+        mean, root, fit = self.mean[runs], self.root[runs], self.approximate(runs, tolerance=0.1)
         # Bounces per unit of time grow with the distance from the mean to the feasible set.
         duration = math.pi / 2 * (_NEAR / fit.center.norm(dim=-1)).clamp(max=1)
         parts = []
@@ -82,14 +84,14 @@ class TruncatedGaussian:
         walls = (self.upper - mean).repeat(n, 1)
         rows, half_turn = (runs * d).repeat(n), (duration / 2).tan().repeat(n)[:, None]
         rejected = torch.zeros_like(rows)
-        for _ in range(trajectories):
-            noise = torch.randn(count, root.shape[-1], n, dtype=mean.dtype, device=mean.device)
-            velocity = (root @ noise).permute(2, 0, 1).flatten(0, 1)
+        noise = torch.randn(count, root.shape[-1], trajectories * n, dtype=mean.dtype, device=mean.device)
+        for velocity in (root @ noise).permute(2, 0, 1).reshape(trajectories, n * count, d):
             position, stuck = self._trajectory(position, velocity, walls, rows, half_turn)
-            rejected[stuck] += 1
+            if stuck is not None:
+                rejected[stuck] += 1
         return torch.minimum(position.reshape(n, count, d) + mean, self.upper), rejected.reshape(n, count)
 
-    def _trajectory(self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+    def _trajectory(self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor) -> tuple[Tensor, Tensor | None]:
         """Follow x·cos t + v·sin t, reflecting at the walls. Returns end points and the lanes that gave up.
 
         Times are held as tan(t/2), which turns the hitting time into the root of a quadratic.
@@ -97,22 +99,22 @@ class TruncatedGaussian:
         end, mirror = x.clone(), self._mirror.flatten(0, 1)
         lanes = torch.arange(len(x), device=x.device)
         for _ in range(_BOUNCES):
-            if not len(lanes):
-                break
             slack, far = (walls - x).clamp_(min=0), walls + x
             reach = torch.addcmul(v * v, slack, far, value=-1).sqrt_()
             hit = torch.where(v > 0, slack / (v + reach), (v - reach) / far)
             first, wall = torch.where(hit >= 0, hit, math.inf).min(-1, keepdim=True)
             bounced = first < left
             step = torch.minimum(first, left)
-            double = 2 / (1 + step * step)
+            double = step.square().add_(1).reciprocal_().mul_(2)
             cos, sin = double - 1, double * step
             x, v = torch.addcmul(x * cos, v, sin), torch.addcmul(v * cos, x, sin, value=-1)
-            left = (left - step) / (1 + left * step)
-            v.addcmul_(mirror.index_select(0, rows + wall[:, 0]), v.gather(1, wall), value=-1)
             going = bounced.nonzero()[:, 0]
+            if not len(going):
+                return end.index_copy_(0, lanes, x), None
+            v.addcmul_(mirror.index_select(0, rows + wall[:, 0]), v.gather(1, wall), value=-1)
+            left = (left - step) / (1 + left * step)
             # Lanes with no time left stand still, so they are dropped only when enough have gathered.
-            if len(going) <= 0.6 * len(lanes):
+            if len(going) <= 0.6 * len(lanes) - 20:
                 end[lanes] = torch.where(bounced, end[lanes], x)
                 lanes, x, v, walls, rows, left = (
                     each.index_select(0, going) for each in (lanes, x, v, walls, rows, left)

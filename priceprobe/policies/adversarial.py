@@ -53,7 +53,8 @@ class ExponentialWeights(RewardPolicy):
             if len(self._used) > REVISABLE:
                 del self._used[next(iter(self._used))]
         rounds = float(rewards.outcomes.visitors[0].sum())
-        grown = torch.addcdiv(self.log_weights, rewards.total() + rounds * tuning.bonus, used, value=tuning.rate)
+        earned = rewards.add_to(torch.full_like(used, rounds * tuning.bonus))
+        grown = torch.addcdiv(self.log_weights, earned, used, value=tuning.rate)
         if tuning.mixing and rounds > 0:
             grown = torch.logaddexp(grown, grown.new_tensor(math.log(rounds * tuning.mixing / arms)))
         self.log_weights = grown.log_softmax(-1)

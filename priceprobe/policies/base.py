@@ -50,11 +50,11 @@ class Setting:
 
     def zeros(self) -> Tensor:
         """``(runs, prices)``"""
-        return self.prices.new_zeros(self.runs, len(self.prices))
+        return self.prices.new_zeros(self.runs, self.prices.shape[0])
 
     def only(self, arm: Tensor) -> Tensor:
         """Shares that put all of each run's traffic on the price at position ``arm``, ``(runs or 1,)``."""
-        return self.zeros().scatter_(1, arm.expand(self.runs)[:, None], 1.0)
+        return self.zeros().scatter_(1, arm.view(-1, 1).expand(self.runs, 1), 1.0)
 
     def known_horizon(self, who: str) -> int:
         if self.horizon is None:
@@ -94,6 +94,8 @@ class BasePolicy(ABC):
 def winners(scores: Tensor) -> Tensor:
     """``(runs, prices)`` share of the ``(draws, runs, prices)`` scores in which each price comes first."""
     best = scores.argmax(-1).T
+    if len(scores) == 1:
+        return scores.new_zeros(scores.shape[1:]).scatter_(1, best, 1.0)
     return torch.zeros_like(scores[0]).scatter_add_(1, best, scores.new_ones(best.shape)) / len(scores)
 
 

@@ -39,7 +39,7 @@ class IndexPolicy(RewardPolicy):
 
     def learn(self, rewards: Rewards) -> None:
         self.pulls += rewards.outcomes.visitors
-        self.total += rewards.total()
+        rewards.add_to(self.total)
 
 
 class UCB1(IndexPolicy):
@@ -87,7 +87,7 @@ class UCBV(IndexPolicy):
 
     def learn(self, rewards: Rewards) -> None:
         super().learn(rewards)
-        self.squares += rewards.total(2)
+        rewards.add_to(self.squares, power=2)
 
 
 class KLUCB(IndexPolicy):

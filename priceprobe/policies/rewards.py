@@ -18,12 +18,12 @@ class Rewards:
     outcomes: Outcomes
     values: Tensor
 
-    def total(self, power: int = 1) -> Tensor:
-        """``(runs, prices)`` sum of the rewards, or of a power of them."""
+    def add_to(self, total: Tensor, power: int = 1) -> Tensor:
+        """Add the rewards, or a power of them, to a ``(runs, prices)`` total in place."""
         values = self.values if power == 1 else self.values**power
         if self.outcomes.arm is None:
-            return values * self.outcomes.sales
-        return torch.zeros_like(self.outcomes.sales).scatter_add_(1, self.outcomes.arm, values)
+            return total.addcmul_(values, self.outcomes.sales)
+        return total.scatter_add_(1, self.outcomes.arm, values)
 
 
 class RewardPolicy(BasePolicy):

@@ -55,6 +55,7 @@ class SPAR(BasePolicy):
         self.selected = setting.zeros()
         self._batches = 0
         self._floors = setting.prices * (1 - TIE)
+        self._at_or_above = (setting.prices >= setting.prices[:, None]).to(setting.prices)
 
     def scores(self, draws: int = 1) -> Tensor:
         """``(draws, runs, reserves)`` values of the rule, as a fraction of the top reserve."""
@@ -62,25 +63,28 @@ class SPAR(BasePolicy):
         chance = (sale.mean + sale.variance)[None] if self.rule == "index" else sale.sample((draws,))
         if self.rule == "alt2":
             revenue = revenue + torch.randn_like(chance) * self.selected.clamp(min=1).rsqrt()
-        return chance * (revenue - self.setting.unsold / self.setting.scale)
+        if self.setting.unsold:
+            revenue = revenue - self.setting.unsold / self.setting.scale
+        return chance * revenue
 
     def shares(self, seen: int, batch: int) -> Tensor:
         self._batches += 1
-        if self._batches <= len(self.setting.prices):
+        if self._batches <= self.selected.shape[1]:
             return self.setting.only(self.setting.ascending[self._batches - 1])
         return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
 
     def observe(self, outcomes: Outcomes) -> None:
-        reserves = self.setting.prices
         self.selected += outcomes.visitors
-        for arm, paid in zip(*(each[..., None].split(256, dim=1) for each in outcomes.rounds()), strict=True):
-            reserve = reserves[arm]
-            sold, covered, above = (paid > 0) | (reserve == 0), self._floors <= paid, reserves >= reserve
-            success = covered & sold
-            counted = (success & above).to(paid.dtype)
-            trials = (success | (above & ~sold)).sum(1, dtype=paid.dtype)
-            self.sale.observe(Outcomes(trials, success.sum(1, dtype=paid.dtype)))
-            self.revenue.observe(Outcomes(counted.sum(1), (counted * self.setting.scaled(paid)).sum(1)))
+        arms, paid = outcomes.rounds()
+        unsold = paid < self._floors.take(arms)
+        columns = arms, paid.masked_fill(unsold, -1), self.setting.scaled(paid), unsold.to(paid.dtype)
+        rounds = [columns] if arms.shape[1] == 1 else zip(*(each.split(1, dim=1) for each in columns), strict=True)
+        for arm, reached, revenue, failed in rounds:
+            above = self._at_or_above.index_select(0, arm.reshape(-1))
+            success = (self._floors <= reached).to(paid.dtype)
+            counted = success * above
+            self.sale.observe(Outcomes(torch.addcmul(success, above, failed), success))
+            self.revenue.observe(Outcomes(counted, counted * revenue))
 
 
 class NonStationarySPAR(SPAR):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.checks import Array
-from priceprobe.envs.base import Market, Served, Traffic
+from priceprobe.envs.base import Market, Traffic
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.seeding import derive, seeded
@@ -70,26 +70,38 @@ def _one_thread() -> Iterator[None]:
 
 
 class _Score:
+    """Running totals. Offers are scored many at a time, which keeps the loop short when batches are small."""
+
     def __init__(self, job: Job, traffic: Traffic, tick: Callable[[int], object] | None) -> None:
         self.job, self.traffic, self.tick = job, traffic, tick
         self.totals = traffic.tensor(np.zeros((3, job.runs)))
         self.plays = traffic.tensor(np.zeros((job.runs, len(job.market.prices))))
         self.rows: list[Array] = []
+        #: The arms offered to the customers from `pieces`, which the caller appends.
+        self.offers: list[Tensor] = []
         self._stops = deque(job.warm_start + each for each in (0, *job.checkpoints) if job.warm_start + each)
-        self._ticked = 0
+        self._ticked = self._left = 0
 
     def pieces(self, customers: int) -> Iterator[Tensor]:
         """The next customers, cut wherever a checkpoint falls or the traffic needs it."""
         while customers:
-            size = min(customers, self.traffic.available(), self._stops[0] - self.traffic.served)
-            customers -= size
-            yield self.traffic.take(size)
-            if self.traffic.served == self._stops[0]:
-                self._stop()
+            if not self._left:
+                self._left = min(self.traffic.available(), self._stops[0] - self.traffic.served)
+                self._stretch = self.traffic.take(self._left)
+            size = min(customers, self._left)
+            yield self._stretch.narrow(2, -self._left, size)
+            customers, self._left = customers - size, self._left - size
+            if not self._left:
+                self._settle()
 
-    def add(self, served: Served, visitors: Tensor) -> None:
-        self.totals += torch.stack([served.expected, served.revenue, served.worth]).sum(-1)
-        self.plays += visitors
+    def _settle(self) -> None:
+        if self.offers:
+            arm = torch.cat(self.offers, 1)
+            self.totals += self.traffic.score(self._stretch, arm)[:3].sum(-1)
+            self.plays.scatter_add_(1, arm, self.plays.new_ones(arm.shape))
+            self.offers.clear()
+        if self.traffic.served == self._stops[0]:
+            self._stop()
 
     def _stop(self) -> None:
         now = self._stops.popleft()
@@ -112,29 +124,30 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None
     prices, margin = traffic.tensor(market.prices), traffic.tensor(market.margin)
     setting = Setting(market.kind, prices, margin, job.runs, job.customers, market.unsold)
     policy.start(setting)
-    assigner = np.random.default_rng(derive(job.seed, job.chunk, job.label, "visitors"))
+    shape = job.runs, len(prices)
+    ranks = np.random.default_rng(derive(job.seed, job.chunk, job.label, "visitors"))
     lags = len(market.delay)
     recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=lags)
     for block, seen in enumerate(range(0, job.customers, job.batch_size)):
         batch = min(job.batch_size, job.customers - seen)
-        bounds = _cumulative(policy.shares(seen, batch), setting, job.label)
-        visitors, sales = setting.zeros(), prices.new_zeros(job.runs, lags * len(prices))
-        rounds = []
+        assign = _assigner(policy.shares(seen, batch), shape, ranks, job.label)
+        if market.kind == "auction":
+            arms, revenues = [], []
+            for customers in score.pieces(batch):
+                arms.append(assign(customers.shape[-1]))
+                revenues.append(traffic.respond(customers, arms[-1]))
+                score.offers.append(arms[-1])
+            arm, revenue = (each[0] if len(each) == 1 else torch.cat(each, 1) for each in (arms, revenues))
+            policy.observe(Outcomes.of_auctions(prices, arm, revenue))
+            continue
+        visitors, sales = setting.zeros(), prices.new_zeros(job.runs, lags * shape[1])
         for customers in score.pieces(batch):
-            ranks = torch.from_numpy(assigner.random((customers.shape[-1], job.runs)).T.copy()).to(prices.device)
-            arm = torch.searchsorted(bounds, ranks * bounds[:, -1:], right=True)
-            served = traffic.respond(customers, arm)
-            shown = setting.zeros().scatter_add_(1, arm, torch.ones_like(ranks))
-            score.add(served, shown)
-            if market.kind == "auction":
-                rounds.append((arm, served.revenue))
-            else:
-                visitors += shown
-                sales.scatter_add_(1, arm if served.lag is None else served.lag * len(prices) + arm, served.sold)
-        if rounds:
-            arm, paid = rounds[0] if len(rounds) == 1 else (torch.cat(each, 1) for each in zip(*rounds, strict=True))
-            policy.observe(Outcomes.of_auctions(prices, arm, paid))
-        elif lags == 1:
+            arm = assign(customers.shape[-1])
+            sold = traffic.respond(customers, arm)
+            score.offers.append(arm)
+            visitors.scatter_add_(1, arm, torch.ones_like(sold))
+            sales.scatter_add_(1, arm if lags == 1 else traffic.lag(customers) * shape[1] + arm, sold)
+        if lags == 1:
             policy.observe(Outcomes(visitors, sales))
         else:
             recent.append((block, visitors, sales.unflatten(1, (lags, -1)).cumsum(1)))
@@ -142,20 +155,30 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None
                 policy.observe(Outcomes(shown, reported[:, block - label], label, block - label))
 
 
-def _cumulative(shares: Tensor, setting: Setting, label: str) -> Tensor:
-    if not isinstance(shares, Tensor) or shares.shape != (setting.runs, len(setting.prices)):
+def _assigner(shares: Tensor, shape: tuple[int, int], ranks: np.random.Generator, label: str) -> Callable[[int], Tensor]:
+    """A function that draws ``(runs, n)`` arms from ``shares``."""
+    if not isinstance(shares, Tensor) or shares.shape != shape:
         raise ValueError(
-            f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = "
-            f"{(setting.runs, len(setting.prices))}, not {getattr(shares, 'shape', type(shares))}."
+            f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = {shape}, "
+            f"not {getattr(shares, 'shape', type(shares))}."
         )
+    largest, arm = shares.max(1, keepdim=True)
+    if largest.min().item() == 1 and shares.abs().sum().item() == shape[0]:
+        return lambda n: arm if n == 1 else arm.expand(-1, n)
     bounds = shares.cumsum(-1, dtype=torch.float64)
-    least, most = torch.aminmax(bounds[:, -1])
-    if not (float(shares.min()) >= 0 and float(least) > 1 - 1e-5 and float(most) < 1 + 1e-5):
+    total = bounds[:, -1:]
+    if not (shares.min().item() >= 0 and (total - 1).abs().max().item() < 1e-5):
         raise ValueError(
-            f"Policy {label!r} gave shares as low as {shares.min():g} that sum to {least:g} to {most:g}; "
-            "each run's must be 0 or more and sum to 1."
+            f"Policy {label!r} gave shares as low as {shares.min():g} that sum to between {total.min():g} and "
+            f"{total.max():g}; each run's must be 0 or more and sum to 1."
         )
-    return bounds
+
+    def draw(n: int) -> Tensor:
+        # One customer after another, so that the draws do not depend on where a batch is cut.
+        uniform = torch.from_numpy(ranks.random((n, shape[0])).T.copy()).to(total)
+        return torch.searchsorted(bounds, uniform * total, right=True)
+
+    return draw
 
 
 def _hindsight(job: Job, traffic: Traffic, score: _Score) -> None:
@@ -166,9 +189,8 @@ def _hindsight(job: Job, traffic: Traffic, score: _Score) -> None:
         if scored <= 0:
             continue
         for index in range(totals.shape[-1]):
-            served = traffic.respond(customers, torch.full_like(customers[0], index, dtype=torch.long))
-            profit = served.revenue + job.market.unsold * (1 - served.sold)
-            totals[..., index] += torch.stack([served.expected, served.revenue, served.worth, profit]).sum(-1)
+            arm = torch.full_like(customers[0], index, dtype=torch.long)
+            totals[..., index] += traffic.score(customers, arm).sum(-1)
         best = totals[3].argmax(-1, keepdim=True)
         score.totals = totals[:3].gather(2, best.expand(3, -1, -1))[..., 0]
         score.plays.zero_().scatter_(1, best, scored)

@@ -1,0 +1,36 @@
+"""How late sales are reported, learned from revisions by the chain-ladder method."""
+
+import torch
+from torch import Tensor
+
+from priceprobe.models.history import MAX_LAG
+from priceprobe.outcomes import Outcomes
+
+
+class Lag:
+    """For each age, the sales known just before it and just after, over the blocks seen at both."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._before, self._after = like.new_zeros(2, len(like), MAX_LAG + 1)
+        #: The greatest age at which a count has changed.
+        self.longest = 0
+
+    def revise(self, earlier: Outcomes, later: Outcomes) -> None:
+        if earlier.age is None or earlier.age >= MAX_LAG:
+            return
+        start, stop = earlier.age, earlier.age + 1 if later.age is None else min(later.age, MAX_LAG)
+        # Where the visitors changed too, new sales may be theirs and say nothing about the lag.
+        if stop <= start or not torch.equal(earlier.visitors, later.visitors):
+            return
+        first, last = earlier.sales.sum(-1, keepdim=True), later.sales.sum(-1, keepdim=True)
+        # Over a gap of several ages, the sales are taken to have come evenly.
+        path = first.lerp(last, torch.linspace(0, 1, stop - start + 1).to(first))
+        self._before[:, start + 1 : stop + 1] += path[:, :-1]
+        self._after[:, start + 1 : stop + 1] += path[:, 1:]
+        if stop > self.longest and not torch.equal(first, last):
+            self.longest = stop
+
+    def reported(self) -> Tensor:
+        """``(runs, MAX_LAG + 1)`` share of its final sales that a block shows at each age."""
+        kept = (self._before + 0.5) / (self._after + 0.5)
+        return kept.roll(-1, 1).flip(1).cumprod(1).flip(1)

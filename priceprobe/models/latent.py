@@ -1,0 +1,185 @@
+"""A mixture of GPs on log odds, fitted to binomial counts by expectation propagation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from priceprobe.models.basis import hats
+from priceprobe.models.covariance import covariance_root
+from priceprobe.models.levels import Levels
+from priceprobe.models.prior import Component
+from priceprobe.models.propagation import Moments, binomial_moments, positive_moments, propagate
+
+Sites = tuple[Tensor, Tensor]
+
+_NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(11))
+
+
+@dataclass
+class LogitMixture:
+    """A `Belief` about rates. In each component the log odds at the knots are ``center + root @ ε``."""
+
+    weights: Tensor  # (runs, components)
+    center: Tensor  # (runs, components, knots)
+    root: Tensor  # (runs, components, knots, rank)
+    basis: Tensor  # (prices, knots)
+    falling: bool
+    sites: Sites
+    evidence: Tensor  # (runs,) log marginal likelihood, without the binomial coefficients
+    ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
+
+    @cached_property
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        """Quadrature for each price's rate: values ``(nodes, runs, prices)`` and weights ``(nodes, runs, 1)``."""
+        mean, sd = self.center @ self.basis.T, torch.linalg.vector_norm(self.basis @ self.root, dim=-1)
+        values = torch.addcmul(mean.transpose(0, 1), sd.transpose(0, 1), _NODES.to(sd)[:, None, None, None])
+        weights = (_WEIGHTS / _WEIGHTS.sum()).to(sd)[:, None, None] * self.weights.T
+        return values.clamp_(max=self.ceiling).sigmoid_().flatten(0, 1), weights.flatten(0, 1)[..., None]
+
+    @cached_property
+    def mean(self) -> Tensor:
+        values, weights = self.nodes
+        return (values * weights).sum(0)
+
+    @cached_property
+    def variance(self) -> Tensor:
+        values, weights = self.nodes
+        return ((values - self.mean).square_() * weights).sum(0)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        rates = (self.logits(torch.Size(sample_shape).numel()) @ self.basis.T).clamp_(max=self.ceiling).sigmoid_()
+        return rates.reshape(*sample_shape, *rates.shape[1:])
+
+    def logits(self, n: int) -> Tensor:
+        """``(n, runs, knots)`` joint draws."""
+        runs, _, knots, rank = self.root.shape
+        noise = self.root.new_empty(runs, rank, n).normal_()
+        every = (self.root.flatten(1, 2) @ noise).unflatten(1, (-1, knots)).add_(self.center[..., None])
+        chosen = torch.multinomial(self.weights, n, replacement=True)[:, None, None].expand(-1, -1, knots, -1)
+        draws = every.gather(1, chosen)[:, 0]
+        if self.falling:
+            variance = (self.weights[..., None] * self.root.square().sum(-1)).sum(1)
+            draws = _make_falling(draws, variance)
+        return draws.permute(2, 0, 1)
+
+
+def _make_falling(draws: Tensor, variance: Tensor) -> Tensor:
+    """Clamp each knot of ``(runs, knots, n)`` draws between its better-known neighbours, best known first.
+
+    The Gaussian matches the constrained posterior's moments but lets a draw rise here and there.
+    """
+    runs, knots, n = draws.shape
+    order = variance.argsort(-1)
+    rank, place = order.argsort(-1), torch.arange(knots, device=draws.device)
+    known = rank[:, None, :] < rank[:, :, None]
+    left = torch.where(known & (place < place[:, None]), place + 1, 0).amax(-1)
+    right = torch.where(known & (place > place[:, None]), place + 1, knots + 1).amin(-1)
+    rows = torch.stack([order + 1, left.gather(1, order), right.gather(1, order)])
+    rows += (knots + 2) * torch.arange(runs, device=draws.device)[:, None]
+    edge = draws.new_full((runs, 1, n), torch.inf)
+    flat = torch.cat([edge, draws, -edge], 1).flatten(0, 1)
+    for step in rows.permute(2, 0, 1)[1:]:
+        own, above, below = flat[step]
+        flat[step[0]] = own.clamp(below, above)
+    return flat.unflatten(0, (runs, -1))[:, 1:-1]
+
+
+def _ceiling(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:
+    """Log odds above which the counts alone make each price's rate very unlikely.
+
+    At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it puts
+    mass beyond the wall, and times a high price that mass would win. Where rates fall, the pooled rate of any run
+    of lower prices is a bound too.
+    """
+    if levels is not None:
+        trials = trials * (levels.offset - 2 * levels.doubt.norm(dim=-1)).exp().clamp(max=1)
+    counts, width = torch.stack([trials, successes]), 1
+    bound = torch.ones_like(trials)
+    while width < (2 * trials.shape[-1] if falling else 2):
+        bound = torch.minimum(bound, (counts[1] + 3.5 * counts[1].sqrt() + 4) / counts[0])
+        counts = counts + torch.nn.functional.pad(counts, (width, 0))[..., :-width]
+        width *= 2
+    return (bound.cummin(-1).values if falling else bound).logit(1e-15)
+
+
+class LatentGP:
+    """The prior factors of a mixture, on ``knots`` of the prices, with straight lines between them.
+
+    Args:
+        features: ``(prices, 2)`` from `price_features`, ascending.
+        falling: Whether the log odds are constrained to fall.
+    """
+
+    def __init__(self, features: Tensor, components: Sequence[Component], knots: int, falling: bool) -> None:
+        chosen = torch.linspace(0, len(features) - 1, min(knots, len(features))).round().long()
+        self.knots, self.falling = features[chosen, 0], falling
+        self.basis = hats(features[:, 0], self.knots)
+        with torch.no_grad():
+            priors = [component.at(features[chosen]) for component in components]
+            self.mean = torch.stack([prior.mean for prior in priors])
+            self.root = covariance_root(torch.stack([prior.covariance_matrix for prior in priors]))
+        eye = torch.eye(len(chosen)).to(features)
+        drops = eye[:-1] - eye[1:] if falling else eye[:0]
+        rows = torch.cat([self.basis, drops])
+        self._design, self._offset = rows @ self.root, self.mean @ rows.T
+        self._log_prior = features.new_tensor([component.weight for component in components]).log().log_softmax(0)
+        # The constraint cuts more off one component than another, so each is renormalised by its own share.
+        nothing = features.new_zeros(1, len(features))
+        self._no_sites = torch.zeros_like(self._offset), torch.zeros_like(self._offset)
+        empty = self._propagate(nothing, nothing, None, None, 1e-3)
+        self._log_prior -= empty.evidence
+        self._no_sites = empty.precision, empty.shift
+
+    def fit(
+        self,
+        trials: Tensor,
+        successes: Tensor,
+        levels: Levels | None = None,
+        sites: Sites | None = None,
+        tolerance: float = 0.01,
+    ) -> LogitMixture:
+        """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one."""
+        fit = self._propagate(trials, successes, levels, sites, tolerance)
+        shape, knots = (len(trials), len(self.mean)), len(self.knots)
+        joint = fit.evidence.view(shape) + self._log_prior
+        weights = joint.softmax(-1)
+        fit.warn_if_unsettled(weights.flatten())
+        center = self.mean + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
+        root = self.root @ fit.root[:, :knots].unflatten(0, shape)
+        sites = fit.precision, fit.shift
+        ceiling = _ceiling(trials, successes, levels, self.falling)
+        return LogitMixture(weights, center, root, self.basis, self.falling, sites, joint.logsumexp(-1), ceiling)
+
+    def _propagate(
+        self, trials: Tensor, successes: Tensor, levels: Levels | None, sites: Sites | None, tolerance: float
+    ) -> Any:
+        (runs, prices), components = trials.shape, len(self.mean)
+        design, offset = self._design.repeat(runs, 1, 1), self._offset.repeat(runs, 1)
+        if levels is not None:
+            offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
+            doubt = torch.nn.functional.pad(levels.doubt, (0, 0, 0, offset.shape[1] - prices))
+            design = torch.cat([design, doubt.repeat_interleave(components, 0)], -1)
+        trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
+
+        def tilt(lanes: Tensor, mean: Tensor, variance: Tensor, start: Tensor) -> Moments:
+            moments = torch.zeros_like(mean), mean.clone(), variance.clone()
+            shown = trials[lanes]
+            at = shown.nonzero(as_tuple=True)
+            parts: list[tuple[Any, Moments]] = []
+            if len(at[0]):
+                parts.append((at, binomial_moments(mean[at], variance[at], start[at], shown[at], successes[lanes][at])))
+            if mean.shape[1] > prices:
+                drops = slice(None), slice(prices, None)
+                parts.append((drops, positive_moments(mean[drops], variance[drops])))
+            for where, values in parts:
+                for whole, part in zip(moments, values, strict=True):
+                    whole[where] = part
+            return moments
+
+        start = sites or (self._no_sites[0].repeat(runs, 1), self._no_sites[1].repeat(runs, 1))
+        return propagate(design, offset, tilt, start, tolerance)

@@ -1,0 +1,82 @@
+"""Each block's level: a promotion or a village shifts the log odds of buying at every price.
+
+In a logistic model the levels can be estimated from comparisons between blocks at the same price, whatever the
+demand curve. What is left for the curve is each price's total, with a known offset of known uncertainty.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+#: Candidate sds of the levels, and their prior. At 0 the blocks are pooled.
+_SPREADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_PRIOR = (0.7, 0.05, 0.07, 0.07, 0.06, 0.04, 0.01)
+
+
+@dataclass
+class Levels:
+    """Pooled log odds at each price = the curve + ``offset`` + ``doubt @ ε``, for standard normal ε."""
+
+    offset: Tensor  # (runs, prices)
+    doubt: Tensor  # (runs, prices, rank)
+    rates: Tensor  # (runs, blocks, prices) fitted purchase rates
+    spread: Tensor  # (runs,) sd of the levels
+
+
+def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
+    """Levels from ``(runs, blocks, prices)`` counts, relative to the average block."""
+    shown = visitors.sum(1, keepdim=True).clamp(min=1e-12)
+    rate = sales.sum(1, keepdim=True) / shown
+    surprise = (sales - visitors * rate).sum(-1)
+    information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
+    spreads = visitors.new_tensor(_SPREADS)
+    evidence = log_bayes_factor(surprise, information, spreads[:, None, None]).sum(-1)
+    spread = spreads[(evidence + visitors.new_tensor(_PRIOR).log()[:, None]).argmax(0)]
+
+    levels = Levels(0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors), spread)
+    apart = spread.nonzero()[:, 0]
+    if len(apart):
+        offset, doubt, levels.rates[apart] = _fit(visitors[apart], sales[apart], spread[apart])
+        levels.offset[apart] = offset
+        levels.doubt = doubt.new_zeros(len(visitors), *doubt.shape[1:]).index_copy(0, apart, doubt)
+    return levels
+
+
+def log_bayes_factor(score: Tensor, information: Tensor, sd: Tensor | float) -> Tensor:
+    """Evidence for an effect drawn from N(0, sd²) against none, from its score and Fisher information."""
+    widening = 1 + information * sd**2
+    return ((score * sd).square() / widening - widening.log()) / 2
+
+
+def _fit(visitors: Tensor, sales: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Newton's method on a free log odds per price and a level per block."""
+    shown, sold = visitors.sum(1, keepdim=True), sales.sum(1, keepdim=True)
+    # Half a sale either way keeps the log odds finite at a price that never, or always, sold.
+    anchor = ((sold + 0.5) / (shown - sold + 0.5)).log()
+    ridge, prior = 0.1, spread[:, None, None] ** -2
+    odds, level = anchor, torch.zeros_like(visitors[..., :1])
+    for _ in range(100):
+        rates = (odds + level).sigmoid()
+        weight, miss = visitors * rates * (1 - rates), sales - visitors * rates
+        total = weight.sum(1, keepdim=True) + ridge
+        pull = miss.sum(1, keepdim=True) - ridge * (odds - anchor)
+        share = weight / total
+        factor = torch.linalg.cholesky(torch.diag_embed(weight.sum(-1) + prior[..., 0]) - share @ weight.mT)
+        step = torch.cholesky_solve(miss.sum(-1, keepdim=True) - prior * level - share @ pull.mT, factor)
+        other = pull / total - step.mT @ share
+        size = torch.maximum(step.abs().amax((1, 2), keepdim=True), other.abs().amax((1, 2), keepdim=True))
+        odds, level = odds + other / size.clamp(min=1), level + step / size.clamp(min=1)
+        if size.max() < 3e-3:
+            break
+    else:
+        raise FloatingPointError("The block levels did not converge; check the counts of each block.")
+    rates = (odds + level).sigmoid()
+    traffic = visitors.sum(-1, keepdim=True) / shown.sum(-1, keepdim=True)
+    pooled = ((visitors * rates).sum(1) / shown[:, 0]).logit(1e-12)
+    offset = torch.where(shown[:, 0] > 0, pooled - (odds + traffic.mT @ level)[:, 0], 0)
+    share = weight / weight.sum(1, keepdim=True).clamp(min=1e-300)
+    doubt = torch.linalg.solve_triangular(factor, share - traffic, upper=False).mT
+    # Keep the directions in which doubt about the levels adds a tenth or more to the binomial variance.
+    strength, directions = torch.linalg.eigh(doubt.mT @ (doubt * (total - ridge).mT))
+    return offset, doubt @ directions[..., (strength > 0.1).any(0)], rates

@@ -1,0 +1,163 @@
+"""The default demand model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from priceprobe.checks import TIE, as_count
+from priceprobe.models.base import PriceModel
+from priceprobe.models.basis import hats
+from priceprobe.models.drift import change_probability
+from priceprobe.models.history import MAX_LAG, History
+from priceprobe.models.lag import Lag
+from priceprobe.models.latent import LatentGP, LogitMixture
+from priceprobe.models.levels import Levels, block_levels
+from priceprobe.models.prior import DEMAND_PRIOR, Component, price_features
+from priceprobe.outcomes import Outcomes
+
+_KNOTS, _MOST_KNOTS = 20, 160
+#: A change is taken as settled, and the data before it dropped, at this probability and this many blocks on.
+_SURE, _SETTLED = 0.98, 7
+
+
+class LogitGP(PriceModel):
+    """A mixture of falling GPs on the log odds of buying, with a binomial likelihood.
+
+    Each `update` is a block with a level of its own, so a promotion is not credited to the prices that ran in it.
+    Blocks that give their ``age`` teach the model how late sales are reported.
+
+    Args:
+        prices: In any currency and order.
+        prior: The mixture's components.
+        drift: Whether blocks are in order of time, and those before a lasting change should be forgotten.
+        memory: Older blocks are merged into this many slots.
+        knots: How many prices the GP is resolved at. By default 20, doubling as data grows, up to 160.
+    """
+
+    order: Tensor
+    features: Tensor
+
+    def __init__(
+        self,
+        prices: Any,
+        prior: Sequence[Component] = DEMAND_PRIOR,
+        drift: bool = True,
+        memory: int = 10,
+        knots: int | None = None,
+    ) -> None:
+        super().__init__(prices)
+        self.prior, self.drift, self.memory = tuple(prior), drift, as_count(memory, "memory")
+        self.knots = None if knots is None else as_count(knots, "knots", low=2)
+        self.register_buffer("order", self.x.argsort())
+        self.register_buffer("features", price_features(self.x[self.order]))
+        self.reset()
+
+    def reset(self, runs: int | None = None) -> Self:
+        super().reset(runs)
+        self.history, self.lag = History(), Lag(self.visitors)
+        return self
+
+    def observe(self, outcomes: Outcomes) -> None:
+        earlier = self._ledger.open.get(outcomes.block)
+        if earlier is not None:
+            self.lag.revise(earlier, outcomes)
+        super().observe(outcomes)
+
+    def absorb(self, increment: Outcomes) -> None:
+        super().absorb(increment)
+        counts = torch.stack([increment.visitors, increment.sales])[..., self.order]
+        self.history.add(counts, increment.block, increment.age)
+        waiting = 2 * self.lag.longest + 2
+        if self.history.mergeable(waiting) >= self.memory + 8:
+            self._merge(waiting)
+
+    def belief(self) -> LogitMixture:
+        if "belief" not in self.cache:
+            knots = self._resolution()
+            self.cache["belief"] = self._fit(self.warm.get(f"sites-{knots}"), tolerance=0.15)
+            self.warm[f"sites-{knots}"] = self.cache["belief"].sites
+        return self.cache["belief"]
+
+    def mixture(self) -> LogitMixture:
+        """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
+        if "mixture" not in self.cache:
+            self.cache["mixture"] = self._fit(None, tolerance=0.01)
+        return self.cache["mixture"]
+
+    def curves(self, n: int, prices: Tensor) -> Tensor:
+        x, listed = self.scaled(prices), self.x[self.order]
+        outside = (x < listed[0] - TIE) | (x > listed[-1] + TIE) | x.isnan()
+        if outside.any():
+            raise ValueError(
+                f"Price {prices[outside][0]:g} is outside the model's range, {self.prices.min():g} to "
+                f"{self.prices.max():g}; list it among the prices, with no visitors, to extrapolate."
+            )
+        between, mixture = hats(x, listed), self.mixture()
+        logits = mixture.logits(n) @ hats(between @ self.features[:, 0], self._latent().knots).T
+        return logits.clamp(max=mixture.ceiling[:, self.order] @ between.T).sigmoid()
+
+    def evidence(self) -> tuple[Tensor, Tensor, Levels | None]:
+        """Visitors and sales at the ascending prices, allowing for lag and drift, and the blocks' levels."""
+        if not self.history.slots:
+            return self.visitors, self.sales, None
+        visitors, sales = self._blocks()
+        if self.drift and visitors.shape[1] > 1:
+            weight = self._relevance(visitors, sales)[0][..., None]
+            visitors, sales = visitors * weight, sales * weight
+        return visitors.sum(1), sales.sum(1), block_levels(visitors, sales) if visitors.shape[1] > 1 else None
+
+    def _fit(self, sites: Any, tolerance: float) -> LogitMixture:
+        mixture = self._latent().fit(*self.evidence(), sites, tolerance)
+        back = self.order.argsort()
+        mixture.basis, mixture.ceiling = mixture.basis[back], mixture.ceiling[:, back]
+        return mixture
+
+    def _resolution(self) -> int:
+        """Detail between knots can only be learned from much data, and costs the cube of their number."""
+        doublings = math.log(max(float(self.visitors.sum(-1).max()) / 5000, 1), 6)
+        return min(self.knots or min(_KNOTS * 2 ** math.ceil(doublings), _MOST_KNOTS), len(self.prices))
+
+    def _latent(self) -> LatentGP:
+        knots = self._resolution()
+        if f"latent-{knots}" not in self.warm:
+            self.warm[f"latent-{knots}"] = LatentGP(self.features, self.prior, knots, falling=True)
+        return self.warm[f"latent-{knots}"]
+
+    def _blocks(self) -> tuple[Tensor, Tensor]:
+        """``(runs, slots, prices)`` counts. A visitor counts by the chance that a sale would be known by now."""
+        visitors, sales = self.history.stacked().to(self.prices)
+        if self.lag.longest:
+            ages = [MAX_LAG if slot.age is None else slot.age for slot in self.history.slots]
+            visitors = visitors * self.lag.reported()[:, ages, None]
+        return torch.maximum(visitors, sales), sales
+
+    def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:
+        """``(runs, slots)`` weight of each slot today, and whether it comes after every settled change."""
+        settled = visitors.new_tensor(self.history.blocks_after()[:-1]) >= _SETTLED
+        kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
+        while True:
+            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[:, 1])
+            later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
+            sure = (chance * settled).sum(-1, keepdim=True) > _SURE
+            dropped = sure & (later > 0.5) & kept
+            if not dropped.any():
+                # Squared, because the data before a change usually outnumbers the data after it many times over.
+                return kept * (1 - later).clamp(min=0).square(), kept
+            kept = kept & ~dropped
+
+    def _merge(self, waiting: int) -> None:
+        if self.drift:
+            self.history.forget(self._relevance(*self._blocks())[1])
+        visitors, sales = self._blocks()
+        rates = block_levels(visitors, sales).rates
+
+        def combine(group: list[int]) -> Tensor:
+            # Visitors of a lifted block count for more, so that merging does not confound level with price.
+            traffic = visitors[:, group].sum(-1, keepdim=True) + 1e-12
+            usual = (traffic * rates[:, group]).sum(1) / traffic.sum(1)
+            return torch.stack([(visitors[:, group] * rates[:, group]).sum(1) / usual, sales[:, group].sum(1)])
+
+        self.history.merge(self.memory, waiting, combine)
