@@ -5,9 +5,10 @@ import pandas as pd
 from common import main, scores, show, studies, with_errors
 from scipy import stats
 
-from priceprobe import envs, policies
+from priceprobe import envs
 
 STATIONARY = ["ts", "mossa", "ucb1", "ucb2", "ucb-v", "ocucb", "kl-ucb"]
+DRIFT = ["rpzb", "bmab-spar", "bmab-spar-ns", "exp3-s", "exp3-p", "exp3-bgz", "shiftband", "m-ucb"]
 
 
 def authors(options):
@@ -60,8 +61,7 @@ def warm_start(options):
 
 
 def drift(options):
-    names = ["rpzb", "bmab-spar", "bmab-spar-ns", "exp3-s", "exp3-p", "exp3-bgz", "shiftband", "m-ucb"]
-    found = studies(options, {"regimes": markets.regimes()}, {name: policies.make(name, "auction") for name in names}, 50)
+    found = studies(options, {"regimes": markets.regimes()}, DRIFT, 50)
     show(with_errors(*scores(found, "mean_revenue"), digits=4).T)
 
 

@@ -82,6 +82,20 @@ def as_counts(visitors: Any, sales: Any, prices: Array) -> tuple[Array, Array]:
     return shown, sold
 
 
+def as_auctions(reserve: Any, revenue: Any) -> tuple[Array, Array]:
+    """Each auction's reserve and revenue, which a second-price auction could have given."""
+    floors, paid = np.atleast_1d(as_amounts(reserve, "reserve"), as_amounts(revenue, "revenue"))
+    if floors.shape != paid.shape:
+        raise ValueError(f"reserve has shape {floors.shape} and revenue {paid.shape}; give one of each per auction.")
+    short = (paid > 0) & (paid < floors * (1 - TIE))
+    if short.any():
+        raise ValueError(
+            f"Revenue {paid[short][0]:g} lies between 0 and its reserve, {floors[short][0]:g}; "
+            "an auction pays at least the reserve, or 0 if unsold."
+        )
+    return floors, paid
+
+
 def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     """One finite number in ``[low, high]``."""
     if not isinstance(value, numbers.Real) or not (math.isfinite(value) and low <= float(value) <= high):
@@ -106,8 +120,9 @@ def as_count(value: Any, name: str, low: int = 1) -> int:
 def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.intp]:
     """Where each wanted price stands in ``prices``."""
     values = as_array(wanted, name)
-    nearest = np.abs(values[..., None] - prices).argmin(-1)
-    missing = ~np.isclose(values, prices[nearest], rtol=TIE, atol=0)
+    order = prices.argsort()
+    nearest = order[np.searchsorted((prices[order][1:] + prices[order][:-1]) / 2, values)]
+    missing = ~np.asarray(np.isclose(values, prices[nearest], rtol=TIE, atol=0))
     if missing.any():
         raise ValueError(f"{name} {values[missing].flat[0]:g} is not on the list; use one of {prices.tolist()}.")
     return nearest

@@ -2,6 +2,7 @@
 
 from priceprobe.models.adapters import BoTorchModel, PyroModel
 from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
+from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
 from priceprobe.models.covariance import nearest_covariance
 from priceprobe.models.gp import DemandGP
@@ -13,6 +14,7 @@ __all__ = [
     "Belief",
     "BetaBernoulli",
     "BoTorchModel",
+    "CensoredBids",
     "Component",
     "DemandGP",
     "Draws",

@@ -131,13 +131,16 @@ class PriceModel(Model):
 
     def spread(self, runs: int) -> Self:
         """Make ``runs`` runs that each start from the data this model holds."""
+        totals = self._spreadable(runs)
+        self.reset(runs)
+        if totals.visitors.any():
+            self.observe(totals)
+        return self
+
+    def _spreadable(self, runs: int) -> Outcomes:
         if self.runs not in (1, runs):
             raise ValueError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
-        visitors, sales = self.visitors, self.sales
-        self.reset(runs)
-        if visitors.any():
-            self.observe(Outcomes(visitors.expand(runs, -1).clone(), sales.expand(runs, -1).clone()))
-        return self
+        return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
 
     def update(self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None) -> Self:
         """Add one block's counts, of shape ``(prices,)`` or ``(runs, prices)``.

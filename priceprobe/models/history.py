@@ -41,6 +41,12 @@ class History:
                     return
         self.slots.append(Slot(counts, age=age, labels=[] if label is None else [label]))
 
+    def spread(self, runs: int) -> "History":
+        """A copy for each of ``runs`` runs, in which every block is complete and unlabelled."""
+        copies = History()
+        copies.slots = [Slot(slot.counts.expand(-1, runs, -1), slot.blocks) for slot in self.slots]
+        return copies
+
     def stacked(self) -> Tensor:
         """``(statistics, runs, slots, prices)``"""
         return torch.stack([slot.counts for slot in self.slots], 2)

@@ -1,7 +1,7 @@
 """A mixture of GPs on log odds, fitted to binomial counts by expectation propagation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,11 +27,13 @@ class LogitMixture:
     weights: Tensor  # (runs, components)
     center: Tensor  # (runs, components, knots)
     root: Tensor  # (runs, components, knots, rank)
-    basis: Tensor  # (prices, knots)
+    basis: Tensor  # (prices, knots), ascending
     falling: bool
     sites: Sites
     evidence: Tensor  # (runs,) log marginal likelihood, without the binomial coefficients
     ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
+    #: Takes ascending prices to the order of the results.
+    order: Tensor | slice = field(default_factory=lambda: slice(None))
 
     @cached_property
     def nodes(self) -> tuple[Tensor, Tensor]:
@@ -39,20 +41,25 @@ class LogitMixture:
         mean, sd = self.center @ self.basis.T, torch.linalg.vector_norm(self.basis @ self.root, dim=-1)
         values = torch.addcmul(mean.transpose(0, 1), sd.transpose(0, 1), _NODES.to(sd)[:, None, None, None])
         weights = (_WEIGHTS / _WEIGHTS.sum()).to(sd)[:, None, None] * self.weights.T
+        if self.falling:
+            # Every quantile of a falling curve falls. Each is held by the neighbour that narrows it.
+            half = len(_NODES) // 2
+            values[-half:] = values[-half:].cummin(-1).values
+            values[:half] = values[:half].flip(-1).cummax(-1).values.flip(-1)
         return values.clamp_(max=self.ceiling).sigmoid_().flatten(0, 1), weights.flatten(0, 1)[..., None]
 
     @cached_property
     def mean(self) -> Tensor:
         values, weights = self.nodes
-        return (values * weights).sum(0)
+        return (values * weights).sum(0)[:, self.order]
 
     @cached_property
     def variance(self) -> Tensor:
         values, weights = self.nodes
-        return ((values - self.mean).square_() * weights).sum(0)
+        return ((values - (values * weights).sum(0)).square_() * weights).sum(0)[:, self.order]
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        rates = (self.logits(torch.Size(sample_shape).numel()) @ self.basis.T).clamp_(max=self.ceiling).sigmoid_()
+        rates = (self.logits(torch.Size(sample_shape).numel()) @ self.basis.T).clamp_(max=self.ceiling).sigmoid_()[..., self.order]
         return rates.reshape(*sample_shape, *rates.shape[1:])
 
     def logits(self, n: int) -> Tensor:
@@ -112,7 +119,7 @@ class LatentGP:
 
     Args:
         features: ``(prices, 2)`` from `price_features`, ascending.
-        falling: Whether the log odds are constrained to fall.
+        falling: Whether every curve must fall, and not only those of the strict components.
     """
 
     def __init__(self, features: Tensor, components: Sequence[Component], knots: int, falling: bool) -> None:
@@ -124,9 +131,10 @@ class LatentGP:
             self.mean = torch.stack([prior.mean for prior in priors])
             self.root = covariance_root(torch.stack([prior.covariance_matrix for prior in priors]))
         eye = torch.eye(len(chosen)).to(features)
-        drops = eye[:-1] - eye[1:] if falling else eye[:0]
+        drops = eye[:-1] - eye[1:] if any(component.strict for component in components) else eye[:0]
         rows = torch.cat([self.basis, drops])
         self._design, self._offset = rows @ self.root, self.mean @ rows.T
+        self._strict = torch.tensor([component.strict for component in components], device=features.device)
         self._log_prior = features.new_tensor([component.weight for component in components]).log().log_softmax(0)
         # The constraint cuts more off one component than another, so each is renormalised by its own share.
         nothing = features.new_zeros(1, len(features))
@@ -165,6 +173,7 @@ class LatentGP:
             doubt = torch.nn.functional.pad(levels.doubt, (0, 0, 0, offset.shape[1] - prices))
             design = torch.cat([design, doubt.repeat_interleave(components, 0)], -1)
         trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
+        strict = self._strict.repeat(runs)
 
         def tilt(lanes: Tensor, mean: Tensor, variance: Tensor, start: Tensor) -> Moments:
             moments = torch.zeros_like(mean), mean.clone(), variance.clone()
@@ -174,7 +183,7 @@ class LatentGP:
             if len(at[0]):
                 parts.append((at, binomial_moments(mean[at], variance[at], start[at], shown[at], successes[lanes][at])))
             if mean.shape[1] > prices:
-                drops = slice(None), slice(prices, None)
+                drops = strict[lanes].nonzero()[:, 0], slice(prices, None)
                 parts.append((drops, positive_moments(mean[drops], variance[drops])))
             for where, values in parts:
                 for whole, part in zip(moments, values, strict=True):

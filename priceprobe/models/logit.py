@@ -60,6 +60,12 @@ class LogitGP(PriceModel):
         self.history, self.lag = History(), Lag(self.visitors)
         return self
 
+    def spread(self, runs: int) -> Self:
+        history, totals = self.history, self._spreadable(runs)
+        self.reset(runs).history = history.spread(runs)
+        self.visitors, self.sales = totals.visitors, totals.sales
+        return self
+
     def observe(self, outcomes: Outcomes) -> None:
         earlier = self._ledger.open.get(outcomes.block)
         if earlier is not None:
@@ -97,7 +103,7 @@ class LogitGP(PriceModel):
             )
         between, mixture = hats(x, listed), self.mixture()
         logits = mixture.logits(n) @ hats(between @ self.features[:, 0], self._latent().knots).T
-        return logits.clamp(max=mixture.ceiling[:, self.order] @ between.T).sigmoid()
+        return logits.clamp(max=mixture.ceiling @ between.T).sigmoid()
 
     def evidence(self) -> tuple[Tensor, Tensor, Levels | None]:
         """Visitors and sales at the ascending prices, allowing for lag and drift, and the blocks' levels."""
@@ -111,8 +117,7 @@ class LogitGP(PriceModel):
 
     def _fit(self, sites: Any, tolerance: float) -> LogitMixture:
         mixture = self._latent().fit(*self.evidence(), sites, tolerance)
-        back = self.order.argsort()
-        mixture.basis, mixture.ceiling = mixture.basis[back], mixture.ceiling[:, back]
+        mixture.order = self.order.argsort()
         return mixture
 
     def _resolution(self) -> int:

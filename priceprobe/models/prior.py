@@ -22,6 +22,8 @@ class Component:
         kernel: The residual's: a name as for `DemandGP`, or a GPyTorch kernel.
         level: Prior mean of the log odds at the median price, with sd ``level_sd``.
         slope: Prior mean of their fall per median price, with sd ``slope_sd``.
+        strict: Whether the GP is conditioned on falling, which makes level stretches unlikely. If not, it is fitted
+            freely and its curves are flattened wherever they rise, which suits steps and customer segments.
         weight: Prior weight in the mixture.
     """
 
@@ -32,6 +34,7 @@ class Component:
     level_sd: float = 2.5
     slope: float = 2.5
     slope_sd: float = 2.5
+    strict: bool = True
     weight: float = 1.0
 
     def __post_init__(self) -> None:

@@ -1,0 +1,200 @@
+"""The default auction model: every round informs every reserve, through what it shows of both bids.
+
+A round at reserve r shows the second bid exactly if revenue is above r. Otherwise it shows that the second bid is
+at most r, and whether the top bid reached r. With G(r) = P(second ≤ r) and q(r) = P(top ≥ r | second ≤ r),
+
+    revenue(r) = E[second; second > r] + r·G(r)·q(r).
+
+The second bid is left-censored at a reserve chosen before the bids were drawn, so its reverse hazards between
+reserves have unbiased Beta posteriors. A GP across reserves gives q.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from priceprobe.checks import TIE, as_auctions, as_number, positions
+from priceprobe.models.base import PriceModel
+from priceprobe.models.history import History
+from priceprobe.models.latent import LatentGP, LogitMixture, Sites
+from priceprobe.models.prior import Component, price_features
+from priceprobe.outcomes import Outcomes
+
+#: Priors on the log odds of q.
+WIN_PRIOR = (
+    Component(sd=0.5, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0),
+    Component(sd=1.5, lengthscale=0.3, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0),
+    Component(sd=1.5, lengthscale=0.1, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0, weight=0.3),
+)
+_KNOTS, _MEMORY = 32, 16
+_ALARM = 5.0  # standard errors between the rounds before and after a point in time
+
+# The statistics kept per reserve. Cell j holds second bids above reserve j, up to the next reserve.
+(_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES) = range(9)
+
+
+@dataclass
+class RevenueCurve:
+    """A `Belief` about expected profit per auction, as a fraction of the top reserve. Inputs are ascending."""
+
+    reserves: Tensor  # (reserves,)
+    hazard: dist.Beta  # (runs, reserves): P(second in cell j | second ≤ the top of cell j)
+    cell: dist.Normal  # (runs, reserves): the mean second bid within each cell
+    wins: LogitMixture  # q
+    unsold: float
+    order: Tensor
+
+    def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
+        """Expected profit and the chance of a sale, in the order of the results."""
+        below = (1 - hazard).flip(-1).cumprod(-1)
+        mass = -below.diff(prepend=torch.ones_like(below[..., :1]))
+        above, below = (mass * cell.flip(-1)).cumsum(-1).flip(-1), below.flip(-1)
+        profit = above + below * (wins * self.reserves + (1 - wins) * self.unsold)
+        return profit[..., self.order], (1 - below * (1 - wins))[..., self.order]
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.profit(self.hazard.mean, self.cell.mean, self.wins.mean)[0]
+
+    @cached_property
+    def variance(self) -> Tensor:
+        return self.sample((64,)).var(0)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.draws(sample_shape)[0]
+
+    def draws(self, sample_shape: Any) -> tuple[Tensor, Tensor]:
+        """Joint draws of expected profit and of the chance of a sale."""
+        return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
+
+
+class CensoredBids(PriceModel):
+    """Expected profit at each reserve of a second-price auction, from (reserve, revenue) alone.
+
+    Args:
+        reserves: In any currency and order.
+        unsold: The worth of an unsold item.
+        prior: The mixture of GPs on the log odds of q.
+        drift: Whether to forget the rounds before a clear change in revenue or fill rate at the same reserves.
+    """
+
+    order: Tensor
+
+    def __init__(
+        self, reserves: Any, unsold: float = 0.0, prior: Sequence[Component] = WIN_PRIOR, drift: bool = True
+    ) -> None:
+        super().__init__(reserves)
+        self.unsold, self.prior, self.drift = as_number(unsold, "unsold", low=0), tuple(prior), drift
+        self.register_buffer("order", self.x.argsort())
+        self.reset()
+
+    def reset(self, runs: int | None = None) -> Self:
+        super().reset(runs)
+        self.history = History()
+        self._pending: list[tuple[Tensor, Tensor]] = []
+        return self
+
+    def spread(self, runs: int) -> Self:
+        self._digest()
+        history, totals = self.history, self._spreadable(runs)
+        self.reset(runs).history = history.spread(runs)
+        self.visitors, self.sales = totals.visitors, totals.sales
+        return self
+
+    def update(self, *counts: Any, **options: Any) -> Self:
+        raise ValueError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
+
+    def update_rounds(self, reserve: Any, revenue: Any) -> Self:
+        """Add auctions: the reserve set and the revenue seen, each ``(rounds,)`` or ``(runs, rounds)``."""
+        reserve, revenue = as_auctions(reserve, revenue)
+        if reserve.ndim == 2 and not self._batched:
+            self.spread(len(reserve))
+        arm = positions(reserve, self.prices.cpu().numpy(), "reserve")
+        rounds = (torch.tensor(each, device=self.prices.device).expand(self.runs, -1) for each in (arm, revenue))
+        self.observe(Outcomes.of_auctions(self.prices, *rounds))
+        return self
+
+    def absorb(self, increment: Outcomes) -> None:
+        if increment.block is not None:
+            raise ValueError(f"Auction rounds cannot be revised; drop the label {increment.block!r}.")
+        self._pending.append(increment.rounds())
+        super().absorb(increment)
+        if len(self._pending) >= 1000:
+            self._digest()
+
+    def belief(self) -> RevenueCurve:
+        if "belief" not in self.cache:
+            self.cache["belief"] = self._fit(self.warm.get("sites"), tolerance=0.15)
+            self.warm["sites"] = self.cache["belief"].wins.sites
+        return self.cache["belief"]
+
+    def curve(self) -> RevenueCurve:
+        """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
+        if "curve" not in self.cache:
+            self.cache["curve"] = self._fit(None, tolerance=0.01)
+        return self.cache["curve"]
+
+    def curves(self, n: int, prices: Tensor) -> Tensor:
+        return self.curve().sample((n,))[..., positions(prices, self.prices.cpu().numpy(), "reserve")] * self.scale
+
+    def _fit(self, sites: Sites | None, tolerance: float) -> RevenueCurve:
+        self._digest()
+        reserves = self.x[self.order]
+        if "latent" not in self.warm:
+            self.warm["latent"] = LatentGP(price_features(reserves), self.prior, _KNOTS, falling=False)
+        total = self.history.stacked().sum(2).to(reserves) if self.history.slots else self.visitors.expand(9, -1, -1)
+        # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
+        wins = self.warm["latent"].fit(*(total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)), None, sites, tolerance)
+        # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
+        inside = total[_IN_CELL]
+        lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
+        # The prior is one auction's worth of weight, spread evenly over the cells and the one below them.
+        prior = 1 / (len(reserves) + 1)
+        below = prior * torch.arange(1, len(reserves) + 1).to(reserves)
+        hazard = dist.Beta(inside + prior, lower + below, validate_args=False)
+        width = reserves.diff(append=reserves[-1:] + 0.2)
+        middle, count = reserves + width / 2, inside + 1
+        mean = (total[_CELL_SUM] + middle) / count
+        scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
+        cell = dist.Normal(mean, ((scatter + width.square() / 12 / count) / count).sqrt(), validate_args=False)
+        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort())
+
+    def _digest(self) -> None:
+        """Turn the waiting rounds into one slot of statistics."""
+        if not self._pending:
+            return
+        arm, paid = (torch.cat(each, 1) for each in zip(*self._pending, strict=True))
+        self._pending = []
+        reserves, arm, paid = self.x[self.order], self.order.argsort()[arm], self.scaled(paid)
+        cell = torch.searchsorted(reserves * (1 + TIE), paid.contiguous()) - 1
+        seen, sold, clipped = cell >= arm, paid >= reserves[arm] / 2, paid.clamp(max=2)
+        columns = [torch.ones_like(paid), sold, clipped, clipped.square(), ~seen, sold & ~seen]
+        columns += [seen, seen * paid, seen * paid.square()]
+        counts = paid.new_zeros(len(columns), *self.visitors.shape)
+        for row, column in enumerate(columns):
+            counts[row].scatter_add_(1, arm if row < _IN_CELL else cell.clamp(min=0), column.to(paid.dtype))
+        self.history.add(counts)
+        if self.drift and len(self.history.slots) > 1:
+            self.history.forget(self._since_change(self.history.stacked()))
+        if self.history.mergeable() >= _MEMORY + 8:
+            self.history.merge(_MEMORY)
+
+    @staticmethod
+    def _since_change(slots: Tensor) -> Tensor:
+        """``(runs, slots)`` mask of the slots after the clearest change, comparing like reserve with like."""
+        running = slots[: _SQUARES + 1].cumsum(2)
+        old, total = running[:, :, :-1], running[:, :, -1:]
+        rounds = total[_ROUNDS].clamp(min=1)
+        mean = total[[_SOLD, _REVENUE]] / rounds
+        variance = (total[[_SOLD, _SQUARES]] / rounds - mean.square()).clamp(min=0)
+        excess = (old[[_SOLD, _REVENUE]] - old[_ROUNDS] * mean).sum(-1)
+        noise = (old[_ROUNDS] * (1 - old[_ROUNDS] / rounds) * variance).sum(-1)
+        # The extra variance keeps one or two rare, large bids from passing for a change.
+        extra = torch.stack([torch.ones_like(noise[0, :, :1]), (total[_SQUARES].sum(-1) / rounds.sum(-1) * 4)])
+        size, split = (excess.abs() / (noise + extra + 1e-12).sqrt()).amax(0).max(-1, keepdim=True)
+        return (size < _ALARM) | (torch.arange(slots.shape[2], device=slots.device) > split)
