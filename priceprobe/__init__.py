@@ -5,13 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from priceprobe import envs, models, policies
+    from priceprobe.fitting.comparison import compare
+    from priceprobe.fitting.driver import fit
+    from priceprobe.fitting.result import Fit
+    from priceprobe.live.experiment import Experiment
+    from priceprobe.limits import Limits
     from priceprobe.simulation.driver import simulate
     from priceprobe.simulation.study import Study
 
 __version__ = "0.1.0"
-__all__ = ["Study", "envs", "models", "policies", "simulate"]
+__all__ = ["Experiment", "Fit", "Limits", "Study", "compare", "envs", "fit", "models", "policies", "simulate"]
 
 _HOMES = {
+    "fit": "fitting.driver",
+    "Fit": "fitting.result",
+    "compare": "fitting.comparison",
+    "Experiment": "live.experiment",
+    "Limits": "limits",
     "simulate": "simulation.driver",
     "Study": "simulation.study",
 }

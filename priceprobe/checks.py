@@ -134,3 +134,11 @@ def unknown(kind: str, name: Any, known: Iterable[Any]) -> ValueError:
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def require_second_price(auction: str | None) -> None:
+    if "".join(filter(str.isalnum, str(auction).lower())) != "secondprice":
+        raise ValueError(
+            f"auction={auction!r}: state the auction's type, and it must be 'second-price'. In a first-price auction "
+            "bidders change their bids with the reserve, so this method would give a confidently wrong one."
+        )

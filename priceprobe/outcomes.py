@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,6 +54,18 @@ class Ledger:
     def __init__(self) -> None:
         self.open: dict[Hashable, Outcomes] = {}
         self._closed: set[Hashable] = set()
+
+    def state(self) -> dict[str, Any]:
+        blocks = [[label, each.age, each.visitors.tolist(), each.sales.tolist()] for label, each in self.open.items()]
+        return {"open": blocks, "closed": list(self._closed)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], like: Tensor) -> "Ledger":
+        ledger = cls()
+        ledger._closed = set(state["closed"])
+        for label, age, visitors, sales in state["open"]:
+            ledger.open[label] = Outcomes(like.new_tensor(visitors), like.new_tensor(sales), label, age)
+        return ledger
 
     def increment(self, outcomes: Outcomes) -> Outcomes:
         """What ``outcomes`` adds to all that came before. A refund makes it negative."""

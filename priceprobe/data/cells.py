@@ -104,8 +104,9 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
     return np.array([reading[marks[0]] for reading in readings])[codes]
 
 
-def read_labels(table: Table, name: Hashable) -> tuple[NDArray[np.intp], list[Any]]:
+def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[NDArray[np.intp], list[Any]]:
     """A code per row and the labels, in order of first appearance. Spaces around a label do not count."""
     codes, cells = _distinct(table, table.column(name))
-    merged, labels = pd.factorize(pd.Series([cell.strip() if isinstance(cell, str) else cell for cell in cells]))
-    return merged[codes], labels.tolist()
+    cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+    merged = pd.factorize(pd.Series([cell.casefold() if fold_case and isinstance(cell, str) else cell for cell in cells]))[0]
+    return merged[codes], [cells[index] for index in np.unique(merged, return_index=True)[1]]

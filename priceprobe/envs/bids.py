@@ -129,6 +129,44 @@ class Mixture(Bids):
         return np.unique(np.concatenate([part.candidates() for part in self.parts]))
 
 
+class Scenarios(Bids):
+    """Bid distributions known at a grid of reserves, of which each run draws one and keeps it.
+
+    Args:
+        reserves: Ascending.
+        fill: ``(scenarios, reserves)`` chance that the top bid meets each reserve.
+        above: Likewise, that the second bid is above it.
+        second: Likewise, the second bid when it lies between that reserve and the next.
+    """
+
+    def __init__(self, reserves: Array, fill: Array, above: Array, second: Array) -> None:
+        self.reserves, self.above = reserves, above
+        self.fill = np.maximum.accumulate(fill[:, ::-1], axis=1)[:, ::-1]
+        self.second = second.clip(reserves * (1 + 10 * TIE), np.append(reserves[1:] * (1 - 10 * TIE), np.inf))
+
+    def for_runs(self, runs: int, rng: np.random.Generator) -> Self:
+        rows = rng.integers(len(self.fill), size=runs)
+        return type(self)(self.reserves, self.fill[rows], self.above[rows], self.second[rows])
+
+    def _bids(self, rank: Array) -> Array:
+        """One rank sets both bids. Expected revenue depends on each bid's own distribution only."""
+        reached, passed = ((rank[..., None] < chance[:, None]).sum(-1) for chance in (self.fill, self.above))
+        second = np.take_along_axis(np.pad(self.second, ((0, 0), (1, 0))), passed, 1)
+        return np.stack([np.maximum(np.append(0, self.reserves)[reached], second), second])
+
+    def draw(self, runs: int, n: int, rng: np.random.Generator) -> Array:
+        return self._bids(rng.random((runs, n)))
+
+    def profit(self, reserves: Array, unsold: float = 0.0) -> Array:
+        edges = np.sort(np.pad(np.hstack([self.fill, self.above]), ((0, 0), (1, 1)), constant_values=(0, 1)))
+        top, second = self._bids((edges[:, 1:] + edges[:, :-1]) / 2)[..., None]
+        earned = np.where(top >= lowest_winning_bid(reserves), np.maximum(second, reserves), unsold)
+        return (earned * np.diff(edges)[..., None]).sum(1)
+
+    def candidates(self) -> Array:
+        return self.reserves
+
+
 def trim_and_scale(pairs: Any) -> Array:
     """Drop the pairs whose top bid is above the 95th percentile, and divide by the largest bid left."""
     pairs = Pairs(pairs).pairs

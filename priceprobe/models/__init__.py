@@ -9,6 +9,7 @@ from priceprobe.models.gp import DemandGP
 from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.prior import Component
+from priceprobe.models.saving import load
 
 __all__ = [
     "Belief",
@@ -24,5 +25,6 @@ __all__ = [
     "NumericalWarning",
     "PriceModel",
     "PyroModel",
+    "load",
     "nearest_covariance",
 ]

@@ -1,5 +1,7 @@
 """What every model shares: a price list, running totals per run, and the two ways to ask for a posterior."""
 
+import inspect
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -79,6 +81,18 @@ class PriceModel(Model):
     visitors: Tensor
     sales: Tensor
 
+    _options: dict[str, Any]
+    #: Whether it gives each block a level of its own.
+    separates_blocks = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # The arguments are kept, so that any subclass can be rebuilt on other prices or saved.
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        model.__dict__["_options"] = {name: value for name, value in given.items() if name != names[0]}
+        return model
+
     def __init__(self, prices: Any) -> None:
         super().__init__()
         listed = as_prices(prices)
@@ -91,6 +105,8 @@ class PriceModel(Model):
         self.cache: dict[str, Any] = {}
         #: Warm starts for iterative methods. They outlive new data, and affect speed rather than the answer.
         self.warm: dict[str, Any] = {}
+        #: What depends on the prior alone.
+        self.static: dict[str, Any] = {}
         self._batched = False
         self._ledger = Ledger()
 
@@ -119,6 +135,16 @@ class PriceModel(Model):
     @property
     def num_outputs(self) -> int:
         return 1
+
+    def like(self, prices: Any = None, **changes: Any) -> Self:
+        """A model with this one's settings and no data, on the same prices or on others."""
+        return type(self)(self.prices if prices is None else prices, **self._options | changes)
+
+    def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
+        """Write the settings, and with ``counts`` the data, as JSON for `models.load`."""
+        from priceprobe.models.saving import save
+
+        save(self, path, counts)
 
     def reset(self, runs: int | None = None) -> Self:
         """Forget all data, and hold ``runs`` independent runs (``None``: one, with no batch dimension)."""
@@ -151,11 +177,14 @@ class PriceModel(Model):
         counts = as_counts(visitors, sales, self.prices.cpu().numpy())
         shown, sold = (torch.from_numpy(each).to(self.prices) for each in counts)
         age = None if age is None else as_count(age, "age", low=0)
+        label = None if block is None else str(block)
         if shown.ndim == 2 and not self._batched:
             self.spread(len(shown))
         if shown.shape not in (self.prices.shape, self.visitors.shape):
             raise ValueError(f"Counts of shape {tuple(shown.shape)} do not fit {tuple(self.visitors.shape)}.")
-        self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), block, age))
+        self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), label, age))
+        # Only a policy trades exactness for speed. A user gets an answer that depends on the data alone.
+        self.warm.clear()
         return self
 
     def observe(self, outcomes: Outcomes) -> None:
@@ -202,14 +231,20 @@ class PriceModel(Model):
         run = torch.arange(self.runs, device=prices.device).reshape(*self.batch_shape, 1)
         return run, torch.arange(prices.numel(), device=prices.device).reshape(prices.shape)
 
+    def get_extra_state(self) -> dict[str, Any]:
+        """What ``state_dict`` holds besides tensors, as plain lists and dicts."""
+        return {"batched": self._batched, "ledger": self._ledger.state()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._batched, self._ledger = state["batched"], Ledger.from_state(state["ledger"], self.prices)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        runs = len(state_dict[prefix + "visitors"])
-        self.reset(runs if runs > 1 or self._batched else None)
+        self.reset(len(state_dict[prefix + "visitors"])).static = {}
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self.scale = float(self.prices.max()) or 1.0
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self.cache, self.warm = {}, {}
+        self.cache, self.warm, self.static = {}, {}, {}
         return super()._apply(fn, recurse)
 
     def __repr__(self) -> str:

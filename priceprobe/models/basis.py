@@ -6,7 +6,7 @@ from torch import Tensor
 
 def hats(x: Tensor, knots: Tensor) -> Tensor:
     """``(..., knots)`` weights of linear interpolation at ``x``. Constant beyond the first and last knot."""
-    passed = ((x[..., None] - knots[:-1]) / knots.diff()).clamp(0, 1)
+    passed = ((x[..., None] - knots[..., :-1]) / knots.diff()).clamp(0, 1)
     ones = torch.ones_like(x)[..., None]
     return torch.cat([ones, passed], -1) - torch.cat([passed, 0 * ones], -1)
 

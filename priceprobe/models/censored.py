@@ -19,17 +19,19 @@ import torch
 from torch import Tensor
 
 from priceprobe.checks import TIE, as_auctions, as_number, positions
-from priceprobe.models.base import PriceModel
-from priceprobe.models.history import History
+from priceprobe.models.history import Slot, TimedModel
 from priceprobe.models.latent import LatentGP, LogitMixture, Sites
 from priceprobe.models.prior import Component, price_features
 from priceprobe.outcomes import Outcomes
 
-#: Priors on the log odds of q.
+# Priors on the log odds of q. It usually falls, but the last component lets it rise.
+_STEEP: dict[str, Any] = {"level": -1.5, "level_sd": 1.2, "slope": 3.0, "slope_sd": 1.0}
+_VAGUE: dict[str, Any] = {"level": -0.5, "level_sd": 2.0, "slope": 1.5, "slope_sd": 1.5}
 WIN_PRIOR = (
-    Component(sd=0.5, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0),
-    Component(sd=1.5, lengthscale=0.3, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0),
-    Component(sd=1.5, lengthscale=0.1, level=-1.0, level_sd=1.5, slope=1.5, slope_sd=1.0, weight=0.3),
+    Component(sd=0.7, **_STEEP),
+    Component(sd=2.0, lengthscale=0.25, **_STEEP),
+    Component(sd=1.0, weight=0.3, **_VAGUE),
+    Component(sd=1.5, lengthscale=0.12, strict=False, weight=0.2, **_VAGUE),
 )
 _KNOTS, _MEMORY = 32, 16
 _ALARM = 5.0  # standard errors between the rounds before and after a point in time
@@ -73,7 +75,7 @@ class RevenueCurve:
         return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
 
 
-class CensoredBids(PriceModel):
+class CensoredBids(TimedModel):
     """Expected profit at each reserve of a second-price auction, from (reserve, revenue) alone.
 
     Args:
@@ -83,28 +85,19 @@ class CensoredBids(PriceModel):
         drift: Whether to forget the rounds before a clear change in revenue or fill rate at the same reserves.
     """
 
-    order: Tensor
-
     def __init__(
         self, reserves: Any, unsold: float = 0.0, prior: Sequence[Component] = WIN_PRIOR, drift: bool = True
     ) -> None:
         super().__init__(reserves)
         self.unsold, self.prior, self.drift = as_number(unsold, "unsold", low=0), tuple(prior), drift
-        self.register_buffer("order", self.x.argsort())
-        self.reset()
 
     def reset(self, runs: int | None = None) -> Self:
-        super().reset(runs)
-        self.history = History()
         self._pending: list[tuple[Tensor, Tensor]] = []
-        return self
+        return super().reset(runs)
 
-    def spread(self, runs: int) -> Self:
+    def slots(self) -> list[Slot]:
         self._digest()
-        history, totals = self.history, self._spreadable(runs)
-        self.reset(runs).history = history.spread(runs)
-        self.visitors, self.sales = totals.visitors, totals.sales
-        return self
+        return super().slots()
 
     def update(self, *counts: Any, **options: Any) -> Self:
         raise ValueError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
@@ -117,6 +110,8 @@ class CensoredBids(PriceModel):
         arm = positions(reserve, self.prices.cpu().numpy(), "reserve")
         rounds = (torch.tensor(each, device=self.prices.device).expand(self.runs, -1) for each in (arm, revenue))
         self.observe(Outcomes.of_auctions(self.prices, *rounds))
+        self._digest()
+        self.warm.clear()
         return self
 
     def absorb(self, increment: Outcomes) -> None:
@@ -145,11 +140,11 @@ class CensoredBids(PriceModel):
     def _fit(self, sites: Sites | None, tolerance: float) -> RevenueCurve:
         self._digest()
         reserves = self.x[self.order]
-        if "latent" not in self.warm:
-            self.warm["latent"] = LatentGP(price_features(reserves), self.prior, _KNOTS, falling=False)
+        if "latent" not in self.static:
+            self.static["latent"] = LatentGP(price_features(reserves[None]), self.prior, _KNOTS, falling=False)
         total = self.history.stacked().sum(2).to(reserves) if self.history.slots else self.visitors.expand(9, -1, -1)
         # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
-        wins = self.warm["latent"].fit(*(total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)), None, sites, tolerance)
+        wins = self.static["latent"].fit(*(total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)), None, sites, tolerance)
         # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
         inside = total[_IN_CELL]
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside

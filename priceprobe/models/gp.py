@@ -18,7 +18,8 @@ from priceprobe.checks import as_number, as_positive, unknown
 from priceprobe.models.base import Belief, PriceModel
 from priceprobe.models.covariance import covariance_root
 from priceprobe.models.hypergrid import HyperGrid, Weights
-from priceprobe.models.kernels import as_kernel, covariance
+from priceprobe.models.kernels import as_kernel, covariance, with_lengthscale
+from priceprobe.seeding import derive, seeded
 
 #: The authors' bounds, on prices scaled to [0, 1].
 LENGTHSCALES, SIGNAL_SDS = np.geomspace(0.1, 0.4, 9), np.geomspace(0.15, 1.5, 13)
@@ -94,7 +95,7 @@ class DemandGP(PriceModel):
             if signal_sd is None and self.kernel.raw_outputscale.any():
                 signal_sd = float(self.kernel.outputscale.sqrt())
             self.kernel = self.kernel.base_kernel
-        parts = _with_lengthscale(self.kernel)
+        parts = with_lengthscale(self.kernel)
         if lengthscale is not None and len(parts) != 1:
             raise ValueError(f"This kernel has {len(parts)} lengthscales; set them on it and drop lengthscale=.")
         if lengthscale is not None:
@@ -118,12 +119,11 @@ class DemandGP(PriceModel):
 
         ``prices`` is ``(q,)``, or ``(..., runs or 1, q)``.
         """
-        cell = self._weights().cell
-        precision, residual = self.cache["data"]
+        cell, (precision, residual) = self._weights().cell, self.sites()
         x = torch.atleast_2d(self.scaled(prices))
-        points = torch.cat([self._inputs().expand(*x.shape[:-1], -1), x], -1)
+        points = torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1)
         prior = sum(
-            (cell[:, 0] == index)[:, None, None] * covariance(self._kernel_at(index), points, points)
+            (cell[:, 0] == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
             for index in cell[:, 0].unique().tolist()
         ) * self._grid().signal_sds[cell[:, 1], None, None].square()
         n, root = precision.shape[-1], precision.sqrt()[..., None]
@@ -131,6 +131,11 @@ class DemandGP(PriceModel):
         gain = torch.linalg.solve_triangular(factor, root * prior[..., :n, n:], upper=False)
         pull = torch.linalg.solve_triangular(factor, root * residual[..., None], upper=False)
         return self._prior_mean(x) + (gain.mT @ pull)[..., 0], prior[..., n:, n:] - gain.mT @ gain
+
+    def sites(self) -> tuple[Tensor, Tensor]:
+        """``(runs, 1 + prices)`` precision of the rate at each of `inputs`, and the rate less its prior mean."""
+        self._weights()
+        return self.cache["data"]
 
     def hyperparameters(self) -> pd.DataFrame:
         """The lengthscale and signal sd in use, a row per run."""
@@ -142,11 +147,11 @@ class DemandGP(PriceModel):
     def exact_gp(self, run: int = 0) -> FixedNoiseGP:
         """The unconstrained GP of one run as a GPyTorch ``ExactGP`` on scaled prices, in evaluation mode."""
         length, sd = self._weights().cell[run].tolist()
-        precision, residual = (each[run] for each in self.cache["data"])
-        kernel = ScaleKernel(self._kernel_at(length)).to(self.prices)
+        precision, residual = (each[run] for each in self.sites())
+        kernel = ScaleKernel(self.kernel_at(length)).to(self.prices)
         kernel.outputscale = self.prices.new_tensor(self.signal_sds[sd] ** 2)
         seen = precision > 0
-        x = self._inputs()[seen]
+        x = self.inputs()[seen]
         rates = residual[seen] + self._prior_mean(x)
         model = FixedNoiseGP(x[:, None], rates, 1 / precision[seen], lambda x: self._prior_mean(x[..., 0]), kernel)
         return model.eval()
@@ -158,7 +163,7 @@ class DemandGP(PriceModel):
         # BoTorch factors the covariance by Cholesky, and a smooth GP on a fine grid is singular to rounding.
         return GPyTorchPosterior(MultivariateNormal(mean, matrix + 1e-12 * torch.eye(mean.shape[-1]).to(mean)))
 
-    def _inputs(self) -> Tensor:
+    def inputs(self) -> Tensor:
         """Price 0, for the anchor, and then the scaled prices."""
         return torch.cat([self.prices.new_zeros(1), self.x])
 
@@ -166,20 +171,21 @@ class DemandGP(PriceModel):
         return self.mean(x[..., None]).reshape(x.shape) if callable(self.mean) else torch.full_like(x, self.mean)
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
-        return covariance(kernel, self._inputs(), self._inputs())
+        return covariance(kernel, self.inputs(), self.inputs())
 
-    def _kernel_at(self, index: int) -> Kernel:
+    def kernel_at(self, index: int) -> Kernel:
+        """The kernel with the ``index``-th lengthscale, and no output scale."""
         kernel = copy.deepcopy(self.kernel)
         if not np.isnan(self.lengthscales[index]):
-            _with_lengthscale(kernel)[0].lengthscale = self.prices.new_tensor(self.lengthscales[index])
+            with_lengthscale(kernel)[0].lengthscale = self.prices.new_tensor(self.lengthscales[index])
         return kernel
 
     def _grid(self) -> HyperGrid:
-        if "grid" not in self.warm:
+        if "grid" not in self.static:
             with torch.no_grad():
-                priors = [self._prior_covariance(self._kernel_at(i)) for i in range(len(self.lengthscales))]
-            self.warm["grid"] = HyperGrid(priors, len(self.prices) + 1, self.prices.new_tensor(self.signal_sds))
-        return self.warm["grid"]
+                priors = [self._prior_covariance(self.kernel_at(i)) for i in range(len(self.lengthscales))]
+            self.static["grid"] = HyperGrid(priors, len(self.prices) + 1, self.prices.new_tensor(self.signal_sds))
+        return self.static["grid"]
 
     def _values(self, weights: Weights) -> Gaussian:
         """Unconstrained demand at the listed prices."""
@@ -193,7 +199,9 @@ class DemandGP(PriceModel):
             variance = self.noise(self.visitors, self.sales) if callable(self.noise) else 0.25
             weights = self._fit(torch.as_tensor(variance).to(self.visitors).expand_as(self.visitors), "first")
             if self.noise == "heteroscedastic":
-                drawn = self._values(weights).sample().clamp(0.01, 0.99)
+                # Seeded by the data, so that the posterior is the same whenever it is asked for.
+                with seeded(derive(self.visitors.sum(0).tolist(), self.sales.sum(0).tolist()), self.prices.device):
+                    drawn = self._values(weights).sample().clamp(0.01, 0.99)
                 weights = self._fit(drawn * (1 - drawn), "second")
             self.cache["weights"] = weights
         return self.cache["weights"]
@@ -205,7 +213,7 @@ class DemandGP(PriceModel):
         anchor = self.visitors.new_ones(self.runs, 1)
         precision = torch.cat([anchor * self.anchor / 0.25, torch.where(tested, self.visitors / variance, 0)], -1)
         rates = torch.cat([anchor, torch.where(tested, self.sales / self.visitors, 0)], -1)
-        self.cache["data"] = precision, rates - self._prior_mean(self._inputs())
+        self.cache["data"] = precision, rates - self._prior_mean(self.inputs())
         # The last optimum is a safe start only while the data has not changed much.
         seen = float(self.visitors.sum())
         start, seen_then = self.warm.get(stage, (None, 0.0))
@@ -221,7 +229,3 @@ class DemandGP(PriceModel):
     @property
     def _axes(self) -> tuple[list[float], list[float]]:
         return self.lengthscales, self.signal_sds
-
-
-def _with_lengthscale(kernel: Kernel) -> list[Kernel]:
-    return [each for each in kernel.modules() if isinstance(each, Kernel) and each.has_lengthscale]

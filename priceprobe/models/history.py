@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from priceprobe.models.base import PriceModel
 from priceprobe.outcomes import REVISABLE
 
 _RECENT = 8  # latest blocks, never merged
@@ -40,12 +42,6 @@ class History:
                     slot.age = age if slot.blocks == 1 else None
                     return
         self.slots.append(Slot(counts, age=age, labels=[] if label is None else [label]))
-
-    def spread(self, runs: int) -> "History":
-        """A copy for each of ``runs`` runs, in which every block is complete and unlabelled."""
-        copies = History()
-        copies.slots = [Slot(slot.counts.expand(-1, runs, -1), slot.blocks) for slot in self.slots]
-        return copies
 
     def stacked(self) -> Tensor:
         """``(statistics, runs, slots, prices)``"""
@@ -93,3 +89,40 @@ class History:
                 slots = [Slot(counts, sum(slot.blocks for slot in slots), labels=labels)]
             merged += slots
         self.slots[:count] = merged
+
+
+class TimedModel(PriceModel):
+    """A model that keeps a `History`, with its statistics in ascending order of price."""
+
+    order: Tensor
+
+    def __init__(self, prices: Any) -> None:
+        super().__init__(prices)
+        self.register_buffer("order", self.x.argsort())
+        self.reset()
+
+    def reset(self, runs: int | None = None) -> Self:
+        self.history = History()
+        return super().reset(runs)
+
+    def slots(self) -> list[Slot]:
+        """The history, up to date."""
+        return self.history.slots
+
+    def spread(self, runs: int) -> Self:
+        slots, totals = self.slots(), self._spreadable(runs)
+        self.reset(runs)
+        self.history.slots = [Slot(slot.counts.to(self.prices).expand(-1, runs, -1), slot.blocks) for slot in slots]
+        self.visitors, self.sales = totals.visitors, totals.sales
+        return self
+
+    def get_extra_state(self) -> dict[str, Any]:
+        slots = [vars(slot) | {"counts": slot.counts.tolist(), "labels": list(slot.labels)} for slot in self.slots()]
+        return super().get_extra_state() | {"history": slots}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.history.slots = [
+            Slot(self.prices.new_tensor(slot["counts"]), slot["blocks"], slot["age"], list(slot["labels"]))
+            for slot in state["history"]
+        ]

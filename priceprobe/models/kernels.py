@@ -31,6 +31,11 @@ def as_kernel(kernel: str | Kernel) -> Kernel:
     raise unknown("kernel", kernel, ["rbf", *_SMOOTHNESS, "or any GPyTorch Kernel instance"])
 
 
+def with_lengthscale(kernel: Kernel) -> list[Kernel]:
+    """The parts of a kernel that have a lengthscale."""
+    return [each for each in kernel.modules() if isinstance(each, Kernel) and each.has_lengthscale]
+
+
 def covariance(kernel: Kernel, x1: Tensor, x2: Tensor) -> Tensor:
     """``(..., n, m)`` dense covariance between ``(..., n)`` and ``(..., m)`` scaled prices."""
     return kernel(x1[..., None], x2[..., None]).to_dense()

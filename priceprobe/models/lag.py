@@ -1,5 +1,7 @@
 """How late sales are reported, learned from revisions by the chain-ladder method."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,13 @@ class Lag:
         self._before, self._after = like.new_zeros(2, len(like), MAX_LAG + 1)
         #: The greatest age at which a count has changed.
         self.longest = 0
+
+    def state(self) -> list[Any]:
+        return [self._before.tolist(), self._after.tolist(), self.longest]
+
+    def restore(self, state: list[Any]) -> None:
+        self._before, self._after = self._before.new_tensor(state[:2])
+        self.longest = state[2]
 
     def revise(self, earlier: Outcomes, later: Outcomes) -> None:
         if earlier.age is None or earlier.age >= MAX_LAG:

@@ -13,7 +13,7 @@ from priceprobe.models.basis import hats
 from priceprobe.models.covariance import covariance_root
 from priceprobe.models.levels import Levels
 from priceprobe.models.prior import Component
-from priceprobe.models.propagation import Moments, binomial_moments, positive_moments, propagate
+from priceprobe.models.propagation import Approximation, Moments, binomial_moments, positive_moments, propagate
 
 Sites = tuple[Tensor, Tensor]
 
@@ -27,18 +27,22 @@ class LogitMixture:
     weights: Tensor  # (runs, components)
     center: Tensor  # (runs, components, knots)
     root: Tensor  # (runs, components, knots, rank)
-    basis: Tensor  # (prices, knots), ascending
+    basis: Tensor  # (runs or 1, prices, knots), ascending
     falling: bool
     sites: Sites
     evidence: Tensor  # (runs,) log marginal likelihood, without the binomial coefficients
     ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
+    #: ``(runs, prices)`` the highest rate that the counts make plausible, whatever the prior says.
+    plausible: Tensor
+    #: ``(runs, 1)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
+    uneven: Tensor
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
 
     @cached_property
     def nodes(self) -> tuple[Tensor, Tensor]:
         """Quadrature for each price's rate: values ``(nodes, runs, prices)`` and weights ``(nodes, runs, 1)``."""
-        mean, sd = self.center @ self.basis.T, torch.linalg.vector_norm(self.basis @ self.root, dim=-1)
+        mean, sd = self.center @ self.basis.mT, torch.linalg.vector_norm(self.basis[:, None] @ self.root, dim=-1)
         values = torch.addcmul(mean.transpose(0, 1), sd.transpose(0, 1), _NODES.to(sd)[:, None, None, None])
         weights = (_WEIGHTS / _WEIGHTS.sum()).to(sd)[:, None, None] * self.weights.T
         if self.falling:
@@ -59,7 +63,8 @@ class LogitMixture:
         return ((values - (values * weights).sum(0)).square_() * weights).sum(0)[:, self.order]
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        rates = (self.logits(torch.Size(sample_shape).numel()) @ self.basis.T).clamp_(max=self.ceiling).sigmoid_()[..., self.order]
+        logits = self.logits(torch.Size(sample_shape).numel()).transpose(0, 1) @ self.basis.mT
+        rates = logits.transpose(0, 1).clamp_(max=self.ceiling).sigmoid_()[..., self.order]
         return rates.reshape(*sample_shape, *rates.shape[1:])
 
     def logits(self, n: int) -> Tensor:
@@ -96,8 +101,8 @@ def _make_falling(draws: Tensor, variance: Tensor) -> Tensor:
     return flat.unflatten(0, (runs, -1))[:, 1:-1]
 
 
-def _ceiling(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:
-    """Log odds above which the counts alone make each price's rate very unlikely.
+def _upper_bounds(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:
+    """``(2, runs, prices)`` rates above which the counts alone make each price's very unlikely, and unlikely.
 
     At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it puts
     mass beyond the wall, and times a high price that mass would win. Where rates fall, the pooled rate of any run
@@ -106,42 +111,44 @@ def _ceiling(trials: Tensor, successes: Tensor, levels: Levels | None, falling: 
     if levels is not None:
         trials = trials * (levels.offset - 2 * levels.doubt.norm(dim=-1)).exp().clamp(max=1)
     counts, width = torch.stack([trials, successes]), 1
-    bound = torch.ones_like(trials)
+    bound = torch.ones_like(counts)
+    sds, extra = trials.new_tensor([[3.5, 1.5], [4.0, 1.5]])[..., None, None]
     while width < (2 * trials.shape[-1] if falling else 2):
-        bound = torch.minimum(bound, (counts[1] + 3.5 * counts[1].sqrt() + 4) / counts[0])
+        bound = torch.minimum(bound, (counts[1] + sds * counts[1].sqrt() + extra) / counts[0])
         counts = counts + torch.nn.functional.pad(counts, (width, 0))[..., :-width]
         width *= 2
-    return (bound.cummin(-1).values if falling else bound).logit(1e-15)
+    return bound.cummin(-1).values if falling else bound
 
 
 class LatentGP:
     """The prior factors of a mixture, on ``knots`` of the prices, with straight lines between them.
 
     Args:
-        features: ``(prices, 2)`` from `price_features`, ascending.
+        features: ``(runs or 1, prices, 2)`` from `price_features`, ascending.
         falling: Whether every curve must fall, and not only those of the strict components.
     """
 
     def __init__(self, features: Tensor, components: Sequence[Component], knots: int, falling: bool) -> None:
-        chosen = torch.linspace(0, len(features) - 1, min(knots, len(features))).round().long()
-        self.knots, self.falling = features[chosen, 0], falling
-        self.basis = hats(features[:, 0], self.knots)
+        lists, prices, _ = features.shape
+        chosen = features[:, torch.linspace(0, prices - 1, min(knots, prices)).round().long()]
+        self.knots, self.falling = chosen[..., 0], falling
+        self.basis = hats(features[..., 0], self.knots[:, None])
         with torch.no_grad():
-            priors = [component.at(features[chosen]) for component in components]
-            self.mean = torch.stack([prior.mean for prior in priors])
-            self.root = covariance_root(torch.stack([prior.covariance_matrix for prior in priors]))
-        eye = torch.eye(len(chosen)).to(features)
+            priors = [component.at(chosen) for component in components]
+            self.mean = torch.stack([prior.mean for prior in priors], 1)
+            self.root = covariance_root(torch.stack([prior.covariance_matrix for prior in priors], 1))
+        eye = torch.eye(chosen.shape[1]).to(features)
         drops = eye[:-1] - eye[1:] if any(component.strict for component in components) else eye[:0]
-        rows = torch.cat([self.basis, drops])
-        self._design, self._offset = rows @ self.root, self.mean @ rows.T
+        rows = torch.cat([self.basis, drops.expand(lists, -1, -1)], 1)
+        self._design, self._offset = rows[:, None] @ self.root, self.mean @ rows.mT
         self._strict = torch.tensor([component.strict for component in components], device=features.device)
         self._log_prior = features.new_tensor([component.weight for component in components]).log().log_softmax(0)
         # The constraint cuts more off one component than another, so each is renormalised by its own share.
-        nothing = features.new_zeros(1, len(features))
+        nothing = features.new_zeros(lists, prices)
         self._no_sites = torch.zeros_like(self._offset), torch.zeros_like(self._offset)
-        empty = self._propagate(nothing, nothing, None, None, 1e-3)
-        self._log_prior -= empty.evidence
-        self._no_sites = empty.precision, empty.shift
+        empty = self._propagate(nothing, nothing, None, None, 0.02)
+        self._log_prior = self._log_prior - empty.evidence.view(lists, -1)
+        self._no_sites = empty.precision.view_as(self._offset), empty.shift.view_as(self._offset)
 
     def fit(
         self,
@@ -153,21 +160,28 @@ class LatentGP:
     ) -> LogitMixture:
         """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one."""
         fit = self._propagate(trials, successes, levels, sites, tolerance)
-        shape, knots = (len(trials), len(self.mean)), len(self.knots)
+        shape, knots = (len(trials), len(self._strict)), self.knots.shape[1]
         joint = fit.evidence.view(shape) + self._log_prior
         weights = joint.softmax(-1)
         fit.warn_if_unsettled(weights.flatten())
         center = self.mean + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
         sites = fit.precision, fit.shift
-        ceiling = _ceiling(trials, successes, levels, self.falling)
-        return LogitMixture(weights, center, root, self.basis, self.falling, sites, joint.logsumexp(-1), ceiling)
+        ceiling, plausible = _upper_bounds(trials, successes, levels, self.falling)
+        uneven = 0 * trials[:, :1] if levels is None else (levels.spread[:, None] > 0).to(trials)
+        return LogitMixture(
+            weights, center, root, self.basis, self.falling, sites, joint.logsumexp(-1), ceiling.logit(1e-15), plausible, uneven
+        )
 
     def _propagate(
         self, trials: Tensor, successes: Tensor, levels: Levels | None, sites: Sites | None, tolerance: float
-    ) -> Any:
-        (runs, prices), components = trials.shape, len(self.mean)
-        design, offset = self._design.repeat(runs, 1, 1), self._offset.repeat(runs, 1)
+    ) -> Approximation:
+        (runs, prices), components = trials.shape, len(self._strict)
+
+        def lanes_of(shared: Tensor) -> Tensor:
+            return shared.repeat_interleave(runs // len(shared), 0).flatten(0, 1)
+
+        design, offset = lanes_of(self._design), lanes_of(self._offset)
         if levels is not None:
             offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
             doubt = torch.nn.functional.pad(levels.doubt, (0, 0, 0, offset.shape[1] - prices))
@@ -190,5 +204,5 @@ class LatentGP:
                     whole[where] = part
             return moments
 
-        start = sites or (self._no_sites[0].repeat(runs, 1), self._no_sites[1].repeat(runs, 1))
+        start = sites or (lanes_of(self._no_sites[0]), lanes_of(self._no_sites[1]))
         return propagate(design, offset, tilt, start, tolerance)

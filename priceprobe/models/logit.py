@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from priceprobe.checks import TIE, as_count
-from priceprobe.models.base import PriceModel
 from priceprobe.models.basis import hats
 from priceprobe.models.drift import change_probability
-from priceprobe.models.history import MAX_LAG, History
+from priceprobe.models.history import MAX_LAG, TimedModel
 from priceprobe.models.lag import Lag
 from priceprobe.models.latent import LatentGP, LogitMixture
 from priceprobe.models.levels import Levels, block_levels
@@ -23,7 +22,7 @@ _KNOTS, _MOST_KNOTS = 20, 160
 _SURE, _SETTLED = 0.98, 7
 
 
-class LogitGP(PriceModel):
+class LogitGP(TimedModel):
     """A mixture of falling GPs on the log odds of buying, with a binomial likelihood.
 
     Each `update` is a block with a level of its own, so a promotion is not credited to the prices that ran in it.
@@ -37,8 +36,8 @@ class LogitGP(PriceModel):
         knots: How many prices the GP is resolved at. By default 20, doubling as data grows, up to 160.
     """
 
-    order: Tensor
     features: Tensor
+    separates_blocks = True
 
     def __init__(
         self,
@@ -51,20 +50,27 @@ class LogitGP(PriceModel):
         super().__init__(prices)
         self.prior, self.drift, self.memory = tuple(prior), drift, as_count(memory, "memory")
         self.knots = None if knots is None else as_count(knots, "knots", low=2)
-        self.register_buffer("order", self.x.argsort())
-        self.register_buffer("features", price_features(self.x[self.order]))
-        self.reset()
+        self.register_buffer("features", price_features(self.x[None, self.order]))
 
     def reset(self, runs: int | None = None) -> Self:
-        super().reset(runs)
-        self.history, self.lag = History(), Lag(self.visitors)
+        super().reset(runs).lag = Lag(self.visitors)
         return self
 
-    def spread(self, runs: int) -> Self:
-        history, totals = self.history, self._spreadable(runs)
-        self.reset(runs).history = history.spread(runs)
-        self.visitors, self.sales = totals.visitors, totals.sales
-        return self
+    def price_each_run(self, prices: Tensor) -> Self:
+        """Give each run ascending ``(runs, prices)`` of its own, so that many products fit as one batch.
+
+        Only `mixture` and `belief` speak for them; prices passed to other methods still mean the shared list.
+        """
+        self.features = price_features(prices / prices[:, -1:].clamp(min=1e-300))
+        self.static = {}
+        return self.reset(len(prices))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"lag": self.lag.state()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.lag.restore(state["lag"])
 
     def observe(self, outcomes: Outcomes) -> None:
         earlier = self._ledger.open.get(outcomes.block)
@@ -102,7 +108,7 @@ class LogitGP(PriceModel):
                 f"{self.prices.max():g}; list it among the prices, with no visitors, to extrapolate."
             )
         between, mixture = hats(x, listed), self.mixture()
-        logits = mixture.logits(n) @ hats(between @ self.features[:, 0], self._latent().knots).T
+        logits = mixture.logits(n) @ hats(between @ self.features[0, :, 0], self._latent().knots[0]).T
         return logits.clamp(max=mixture.ceiling @ between.T).sigmoid()
 
     def evidence(self) -> tuple[Tensor, Tensor, Levels | None]:
@@ -114,6 +120,16 @@ class LogitGP(PriceModel):
             weight = self._relevance(visitors, sales)[0][..., None]
             visitors, sales = visitors * weight, sales * weight
         return visitors.sum(1), sales.sum(1), block_levels(visitors, sales) if visitors.shape[1] > 1 else None
+
+    def sites(self) -> tuple[Tensor, Tensor]:
+        """``(runs, prices)`` precision and value of the log odds that stand for the counts, by ascending price."""
+        mixture, levels = self.mixture(), self.evidence()[2]
+        precision, shift = (
+            (each.unflatten(0, (self.runs, -1))[..., : len(self.prices)] * mixture.weights[..., None]).sum(1)
+            for each in mixture.sites
+        )
+        value = torch.where(precision > 1e-6, shift / precision, 0)
+        return precision, value if levels is None else value - levels.offset
 
     def _fit(self, sites: Any, tolerance: float) -> LogitMixture:
         mixture = self._latent().fit(*self.evidence(), sites, tolerance)
@@ -127,9 +143,9 @@ class LogitGP(PriceModel):
 
     def _latent(self) -> LatentGP:
         knots = self._resolution()
-        if f"latent-{knots}" not in self.warm:
-            self.warm[f"latent-{knots}"] = LatentGP(self.features, self.prior, knots, falling=True)
-        return self.warm[f"latent-{knots}"]
+        if f"latent-{knots}" not in self.static:
+            self.static[f"latent-{knots}"] = LatentGP(self.features, self.prior, knots, falling=True)
+        return self.static[f"latent-{knots}"]
 
     def _blocks(self) -> tuple[Tensor, Tensor]:
         """``(runs, slots, prices)`` counts. A visitor counts by the chance that a sale would be known by now."""
@@ -144,7 +160,7 @@ class LogitGP(PriceModel):
         settled = visitors.new_tensor(self.history.blocks_after()[:-1]) >= _SETTLED
         kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
         while True:
-            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[:, 1])
+            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1])
             later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
             sure = (chance * settled).sum(-1, keepdim=True) > _SURE
             dropped = sure & (later > 0.5) & kept

@@ -39,7 +39,7 @@ class MonotoneGP(DemandGP):
 
     def __init__(self, prices: Any, kernel: str | Kernel = "rbf", *, knots: Any = 11, **options: Any) -> None:
         super().__init__(prices, kernel, **options)
-        require_differentiable(self._kernel_at(0))
+        require_differentiable(self.kernel_at(0))
         if isinstance(knots, numbers.Real):
             places = np.linspace(0, self.scale, as_count(knots, "knots", low=2))
         else:
@@ -83,7 +83,7 @@ class MonotoneGP(DemandGP):
         return self.cache["truncated"]
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
-        return joint_covariance(kernel, self._inputs(), self.knots)
+        return joint_covariance(kernel, self.inputs(), self.knots)
 
     def _posterior(self, prices: Tensor) -> Posterior:
         return PriceModel._posterior(self, prices)

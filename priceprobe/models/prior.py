@@ -1,15 +1,17 @@
-"""Priors on the log odds of buying, as GPyTorch means and kernels."""
+"""Priors on the log odds of buying, around any GPyTorch kernel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gpytorch.distributions import MultivariateNormal
-from gpytorch.kernels import ConstantKernel, Kernel, LinearKernel, ScaleKernel
-from gpytorch.means import LinearMean
+from gpytorch.kernels import Kernel
+from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
 from priceprobe.checks import as_number, as_positive
-from priceprobe.models.kernels import as_kernel
+from priceprobe.models.kernels import as_kernel, covariance, with_lengthscale
 
 
 @dataclass(frozen=True)
@@ -43,42 +45,41 @@ class Component:
         for name in ("level", "slope"):
             as_number(getattr(self, name), name)
 
-    def modules(self) -> tuple[LinearMean, Kernel]:
-        """The mean and kernel, on rows of (position, trend)."""
-        residual = as_kernel(self.kernel)
-        residual.active_dims = torch.tensor([0])
-        if residual.has_lengthscale and not residual.raw_lengthscale.any():
-            residual.lengthscale = _double(self.lengthscale)
-        scaled, trend = ScaleKernel(residual).double(), LinearKernel(active_dims=(1,)).double()
-        scaled.outputscale, trend.variance = _double(self.sd**2), _double(self.slope_sd**2)
-        level = ConstantKernel().double()
-        level.constant = _double(self.level_sd**2)
-        with torch.random.fork_rng(devices=[]):
-            mean = LinearMean(2).double()
-        mean.initialize(weights=_double([[0.0], [-self.slope]]), bias=_double([self.level]))
-        return mean, scaled + trend + level
-
     def at(self, features: Tensor) -> MultivariateNormal:
-        """The prior at ``(n, 2)`` features."""
-        mean, kernel = (module.to(features.device) for module in self.modules())
-        return MultivariateNormal(mean(features), kernel(features))
+        """The prior at ``(..., n, 2)`` features."""
+        return log_odds_prior(features, unit_kernel(self.kernel).to(features.device), vars(self))
+
+
+def unit_kernel(kernel: str | Kernel) -> Kernel:
+    """A kernel whose lengthscale is 1, so that the component's can be applied to its inputs."""
+    kernel = as_kernel(kernel).requires_grad_(False)
+    for part in with_lengthscale(kernel):
+        if not part.raw_lengthscale.any():
+            part.lengthscale = torch.ones((), dtype=torch.float64)
+    return kernel
+
+
+def log_odds_prior(features: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> MultivariateNormal:
+    """A component's GP. ``values`` holds its fields, as numbers or as tensors that are being trained."""
+    position, trend = features.unbind(-1)
+    residual = covariance(kernel, position / values["lengthscale"], position / values["lengthscale"])
+    line = values["level_sd"] ** 2 + values["slope_sd"] ** 2 * trend[..., None] * trend[..., None, :]
+    matrix = DenseLinearOperator(line + values["sd"] ** 2 * residual)
+    return MultivariateNormal(values["level"] - values["slope"] * trend, matrix)
 
 
 def price_features(x: Tensor) -> Tensor:
-    """``(prices, 2)`` position and trend of ascending scaled prices.
+    """``(..., prices, 2)`` position and trend of ascending scaled prices.
 
     Position is midway between price and rank, so that neither 19.99 beside 20.00 nor 10 beside 10,000 is extreme.
     Trend is linear up to about twice the median price and logarithmic beyond, and 0 at the median. Demand is thus
     expected to fall much faster than price rises once a price is far above the rest.
     """
-    span = (x[-1] - x[0]).clamp(min=1e-300)
-    position = ((x - x[0]) / span + torch.linspace(0, 1, len(x), dtype=x.dtype, device=x.device)) / 2
-    median = x.quantile(0.5).clamp(min=1e-300)
+    span = (x[..., -1:] - x[..., :1]).clamp(min=1e-300)
+    position = ((x - x[..., :1]) / span + torch.linspace(0, 1, x.shape[-1], dtype=x.dtype, device=x.device)) / 2
+    median = x.quantile(0.5, -1, keepdim=True)
+    median = torch.where(median > 0, median, 1.0)
     return torch.stack([position, 2.25 * ((x / median / 2).asinh() - x.new_tensor(0.5).asinh())], -1)
-
-
-def _double(value: object) -> Tensor:
-    return torch.tensor(value, dtype=torch.float64)
 
 
 #: From nearly logistic to stepped. The data weights them by marginal likelihood.
@@ -87,4 +88,5 @@ DEMAND_PRIOR = (
     Component(sd=0.7),
     Component(sd=2.0),
     Component(sd=2.0, lengthscale=0.15),
+    Component(sd=2.0, lengthscale=0.15, strict=False),
 )

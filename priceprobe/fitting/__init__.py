@@ -1,0 +1,1 @@
+"""Demand and revenue curves from field data."""

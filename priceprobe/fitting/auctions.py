@@ -1,0 +1,153 @@
+"""`fit` for auction logs: one row per auction, or totals per reserve."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from priceprobe.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
+from priceprobe.data.cells import read_numbers
+from priceprobe.data.files import Source, read_table
+from priceprobe.envs import Market, SecondPriceAuction
+from priceprobe.envs.bids import Scenarios
+from priceprobe.fitting import diagnostics
+from priceprobe.fitting.counts import Counts, distinct_prices, read_groups
+from priceprobe.fitting.diagnostics import amount
+from priceprobe.fitting.groups import Fits
+from priceprobe.fitting.result import DRAWS, Fit, Gain, chance_best, safe_best
+from priceprobe.models import CensoredBids, LogitGP, PriceModel
+
+_FEW = 30  # auctions
+#: Totals hide how much the price paid above the reserve varies. Its variance is taken as this × its mean squared.
+_PREMIUM_DISPERSION = 2.0
+
+
+class AuctionFit(Fit):
+    """A revenue curve and the best reserve. ``draws`` is the fill rate, and ``profit`` revenue per auction."""
+
+    price_name, band_name, customer = "reserve", "fill rate", "auction"
+
+    def __init__(self, counts: Counts, paid: Array, fill: Array, revenue: Array, model: PriceModel) -> None:
+        super().__init__(counts, counts.prices, None, fill, lambda: [model])
+        self._paid, self._revenue = paid, revenue
+
+    @property
+    def profit(self) -> Array:
+        return self._revenue
+
+    @cached_property
+    def _best(self) -> int:
+        return safe_best(self.profit.mean(0), np.ones_like(self.prices), self.counts.sales.sum(0))
+
+    @property
+    def best_reserve(self) -> float:
+        return self.best_price
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        low, high = self.prices[[0, -1]]
+        below = f"below {amount(low)}, where it never saw the bids, or " if low else ""
+        found = diagnostics.at_edge(self.prices, self._best, "reserve")
+        found.append(f"The log cannot speak for reserves {below}above {amount(high)}, where no top bid was tested.")
+        thin = self.prices[self.counts.visitors.sum(0) < _FEW]
+        if thin.size:
+            listed = ", ".join(map(amount, thin[:8])) + (f" and {thin.size - 8} more" if thin.size > 8 else "")
+            found.append(f"Under {_FEW} auctions ran at {listed}; the curve there leans on the reserves nearby.")
+        return found
+
+    def columns(self) -> dict[str, Array]:
+        low, high = np.quantile(self.profit, [0.05, 0.95], axis=0)
+        band = {"revenue": self.profit.mean(0), "low": low, "high": high}
+        return {"reserve": self.prices, **band, "fill_rate": self.draws.mean(0), "p_best": chance_best(self.profit)}
+
+    def predict(self, prices: Any) -> pd.DataFrame:
+        """The curve at logged reserves. Bids heap on round numbers, so those between are not guessed."""
+        return self.curve.iloc[positions(np.atleast_1d(prices), self.prices, "reserve")].reset_index(drop=True)
+
+    def versus(self, price: float) -> Gain:
+        other = positions(as_number(price, "reserve"), self.prices, "reserve")
+        return Gain.between(self.best_price, price, self.profit[:, self._best] - self.profit[:, other])
+
+    def market(self, **options: Any) -> Market:
+        if not isinstance(self.model, CensoredBids):
+            raise ValueError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
+        return SecondPriceAuction(self.prices, Scenarios(self.prices, *self._bids), **options)
+
+    _bids: tuple[Array, Array, Array]
+
+    def raw(self) -> tuple[Array, Array]:
+        return super().raw()[0], self._paid / self.counts.visitors.sum(0).clip(min=1e-300)
+
+
+def from_model(model: CensoredBids, counts: Counts, paid: Array) -> AuctionFit:
+    """The fit of a model with ascending reserves and one run."""
+    curve = model.curve()
+    hazard, cell, wins = (each.sample((DRAWS,)) for each in (curve.hazard, curve.cell, curve.wins))
+    revenue, fill = (each[:, 0].numpy() for each in curve.profit(hazard, cell, wins))
+    found = AuctionFit(counts, paid, fill, revenue * model.scale, model)
+    below = (1 - hazard[:, 0]).flip(-1).cumprod(-1).flip(-1).numpy()
+    found._bids = fill, 1 - below, cell[:, 0].numpy() * model.scale
+    return found
+
+
+def fit_auctions(
+    data: Source,
+    reserve: Hashable | None,
+    revenue: Hashable | None,
+    auction: str | None,
+    auctions: Hashable | None,
+    sales: Hashable | None,
+    by: Hashable | None,
+    decimal: str | None,
+) -> AuctionFit | Fits:
+    require_second_price(auction)
+    if reserve is None or revenue is None or (auctions is None) != (sales is None):
+        raise ValueError(
+            "Name the columns reserve= and revenue=; for totals per reserve, also visitors= (auctions) and sales=."
+        )
+    table = read_table(data, [name for name in (reserve, revenue, auctions, sales, by) if name is not None], decimal)
+    floor, paid = read_numbers(table, reserve), read_numbers(table, revenue)
+    if auctions is None:
+        shown, sold, slack = np.ones_like(paid), ((paid > 0) | (floor == 0)).astype(float), TIE
+    else:
+        # Ad servers round their totals.
+        shown, sold, slack = read_numbers(table, auctions, True), read_numbers(table, sales, True), 0.005
+    for bad, problem in [
+        (sold > shown, "there are more sales than auctions; check the two columns."),
+        ((sold == 0) & (paid > 0), "there is revenue but no sale; check the column of sales."),
+        (
+            paid < sold * floor * (1 - slack),
+            "a sale paid less than its reserve. Give gross revenue, in the reserve's unit (not one per thousand), "
+            "and 0 for an unsold item.",
+        ),
+    ]:
+        if bad.any():
+            row = int(bad.argmax())
+            raise table.fault(table.column(revenue), row, f"at revenue {paid[row]:g} and reserve {floor[row]:g}, {problem}")
+    group, labels = read_groups(table, by)
+    members = [slice(None)] if group is None else pd.Series(group).groupby(group).indices.values()
+    fits: dict[Any, Fit] = {
+        label: _fit_group(floor[at], shown[at], sold[at], paid[at], totals=auctions is not None)
+        for label, at in zip(labels, members, strict=True)
+    }
+    return fits[None] if by is None else Fits(by, fits, [])  # type: ignore[return-value]
+
+
+def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: bool) -> AuctionFit:
+    code, reserves = distinct_prices(floor)
+    if len(reserves) > MAX_PRICES:
+        raise ValueError(f"The log has {len(reserves):,} distinct reserves, over {MAX_PRICES:,}; round them down.")
+    auctions, sales, earned = (np.bincount(code, each) for each in (shown, sold, paid))
+    counts = Counts(reserves, auctions[None], sales[None])
+    if not totals:
+        return from_model(CensoredBids(reserves, drift=False).update_rounds(reserves[code], paid), counts, earned)
+    model = LogitGP(reserves).update(auctions, sales)
+    fill = model.sample(DRAWS).numpy()
+    # What a sale pays above its reserve, with one sale's worth of weight on the average over all reserves.
+    premium = (earned - reserves * sales).clip(min=0)
+    mean, shape = (premium + premium.sum() / max(sales.sum(), 1)) / (sales + 1), (sales + 1) / _PREMIUM_DISPERSION
+    noise = torch.distributions.Gamma(torch.tensor(shape), torch.tensor(shape)).sample((DRAWS,)).numpy()
+    return AuctionFit(counts, earned, fill, fill * (reserves + mean * noise), model)

@@ -1,0 +1,78 @@
+"""`compare`: which model predicts held-out visitors best."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from priceprobe.checks import Array, as_count
+from priceprobe.data.files import Source
+from priceprobe.fitting.counts import Counts, read_rows
+from priceprobe.fitting.posterior import MODELS, ModelChoice, draws_of, loaded
+from priceprobe.seeding import seeded
+
+_DRAWS = 500
+
+
+def compare(
+    data: Source,
+    models: Iterable[ModelChoice] | Mapping[str, ModelChoice] = tuple(MODELS),
+    *,
+    price: Hashable = "price",
+    sales: Hashable = "bought",
+    visitors: Hashable | None = None,
+    folds: int = 5,
+    decimal: str | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Rank demand models by cross-validation over visitors, best first. The columns are named as for `fit`.
+
+    Returns:
+        By model: ``log_score``, the mean log probability of a held-out outcome; ``behind``, its gap to the best
+        model; the standard error of each; and ``coverage``, the share of held-out sales counts per price that fall
+        in the model's 90% predictive interval.
+    """
+    if not isinstance(models, Mapping):
+        listed = [models] if isinstance(models, str) else list(models)
+        names = [each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__) for each in listed]
+        if len(set(names)) < len(names):
+            raise ValueError(f"The models {names} repeat a name; give a dict from labels to models.")
+        models = dict(zip(names, listed, strict=True))
+    counts = read_rows(data, price, sales, visitors, decimal=decimal).counts()[0]
+    rng = np.random.default_rng(seed)
+    shown, sold = held_out(counts, as_count(folds, "folds", low=2), rng)
+    training = [Counts(counts.prices, counts.visitors - n, counts.sales - s) for n, s in zip(shown, sold, strict=True)]
+    jitter, predictions, coverage = rng.random(shown.shape), {}, {}
+    for name, choice in models.items():
+        with seeded(seed):
+            draws = draws_of(loaded(choice, training), training, _DRAWS).transpose(1, 0, 2)
+        predictions[name] = draws.mean(0)
+        # Counts are discrete, so each is given a random place within its own step of the predictive distribution.
+        place = (stats.binom.cdf(sold - 1, shown, draws) + jitter * stats.binom.pmf(sold, shown, draws)).mean(0)
+        coverage[name] = (np.abs(place - 0.5) <= 0.45)[shown > 0].mean()
+    return log_scores(predictions, shown, sold).assign(coverage=pd.Series(coverage))
+
+
+def held_out(counts: Counts, folds: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """``(folds, prices)`` visitors and sales, with each visitor put in a fold at random."""
+    sales = counts.sales.sum(0)
+    sold, left = (
+        rng.multinomial(each.astype(np.int64), [1 / folds] * folds).T for each in (sales, counts.visitors.sum(0) - sales)
+    )
+    return (sold + left).astype(float), sold.astype(float)
+
+
+def log_scores(predictions: Mapping[str, Array], shown: Array, sold: Array) -> pd.DataFrame:
+    """Scores of ``(folds, prices)`` predicted rates, best first. No rate counts as nearer 0 or 1 than 1e-6."""
+    weight = np.stack([sold, shown - sold])
+    logs = {name: np.log(np.clip([rate, 1 - rate], 1e-6, 1)) for name, rate in predictions.items()}
+
+    def mean_and_error(values: Array) -> tuple[float, float]:
+        mean = np.average(values, weights=weight)
+        return mean, np.sqrt(np.average((values - mean) ** 2, weights=weight) / weight.sum())
+
+    best = max(logs.values(), key=lambda values: mean_and_error(values)[0])
+    rows = {name: (*mean_and_error(values), *mean_and_error(best - values)) for name, values in logs.items()}
+    table = pd.DataFrame.from_dict(rows, "index", columns=["log_score", "log_score_se", "behind", "behind_se"])
+    return table.sort_values("behind").rename_axis("model")

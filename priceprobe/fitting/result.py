@@ -1,0 +1,209 @@
+"""The result of `fit`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from priceprobe.checks import TIE, Array, as_amounts, as_number
+from priceprobe.envs import Market, PostedPrice
+from priceprobe.fitting import diagnostics
+from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.diagnostics import amount
+from priceprobe.models import PriceModel
+from priceprobe.models.training import Training
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+DRAWS = 4000
+CAVEAT = (
+    "These figures hold only if prices were assigned at random. If who saw which price depended on the customer, "
+    "the place or the day, the curve mixes the effect of price with the effect of those."
+)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Profit per visitor at ``price`` less that at ``versus``: its mean, 90% interval and chance of being above 0."""
+
+    price: float
+    versus: float
+    gain: float
+    low: float
+    high: float
+    probability: float
+
+    @classmethod
+    def between(cls, price: float, versus: float, difference: Array) -> "Gain":
+        low, high = np.quantile(difference, [0.05, 0.95]).tolist()
+        return cls(price, versus, float(difference.mean()), low, high, float((difference > 0).mean()))
+
+    def __str__(self) -> str:
+        return (
+            f"{amount(self.price)} earns {self.gain:+.3g} per visitor against {amount(self.versus)} "
+            f"(90% interval {self.low:+.3g} to {self.high:+.3g})."
+        )
+
+
+def chance_best(profit: Array) -> Array:
+    """The share of ``(draws, prices)`` in which each price earns most. Ties are shared."""
+    top = profit == profit.max(1, keepdims=True)
+    return (top / top.sum(1, keepdims=True)).mean(0)
+
+
+def safe_best(profit: Array, margin: Array, sales: Array) -> int:
+    """The highest expected profit among ascending prices, short of any that only the prior speaks for."""
+    last = max(np.flatnonzero(sales).max(initial=0), (margin > 0).argmax())
+    return int(profit[: last + 1].argmax())
+
+
+class Fit:
+    """A demand curve and the best price.
+
+    Attributes:
+        draws: ``(draws, prices)`` posterior demand at the tested prices, ascending.
+        training: The trained hyperparameters and their diagnostics, if `fit` was asked to train.
+        warnings: What the data cannot support, in words.
+    """
+
+    #: What the curve's columns, the plots and the page call things.
+    price_name, band_name, customer = "price", "demand", "visitor"
+
+    def __init__(
+        self,
+        counts: Counts,
+        margin: Array,
+        cost: float | None,
+        draws: Array,
+        models: Callable[[], list[PriceModel]],
+        training: Training | None = None,
+        notes: tuple[str, ...] = (),
+        seed: int = 0,
+    ) -> None:
+        self.counts, self.margin, self.cost, self.draws = counts, margin, cost, draws
+        self.prices, self.training, self._notes, self._seed = counts.prices, training, notes, seed
+        self.visitors, self.sales = round(counts.visitors.sum()), round(counts.sales.sum())
+        self._build = models
+
+    @cached_property
+    def _models(self) -> list[PriceModel]:
+        return self._build()
+
+    @property
+    def model(self) -> PriceModel:
+        """The fitted model, with the counts. Give it, or ``model.like(prices)`` without them, to a policy."""
+        return self._models[0]
+
+    @property
+    def profit(self) -> Array:
+        """``(draws, prices)`` posterior profit per visitor."""
+        return self.draws * self.margin
+
+    @cached_property
+    def _best(self) -> int:
+        return safe_best(self.draws.mean(0) * self.margin, self.margin, self.counts.sales.sum(0))
+
+    @property
+    def best_price(self) -> float:
+        return float(self.prices[self._best])
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*diagnostics.about_counts(self.counts, self.margin, self._best), *self._notes]
+
+    def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
+        low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+        return {"price": prices, "demand": draws.mean(0), "low": low, "high": high, "profit": draws.mean(0) * margin}
+
+    def columns(self) -> dict[str, Array]:
+        """The columns of `curve`."""
+        return self._columns(self.prices, self.draws, self.margin) | {"p_best": chance_best(self.profit)}
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """Per tested price: demand, its 90% band, profit per visitor, and the probability of being best."""
+        return pd.DataFrame(self.columns())
+
+    def _at(self, prices: Any) -> tuple[Array, Array, Array]:
+        """Prices within the tested range, joint draws of demand there, and their margins."""
+        prices = np.atleast_1d(as_amounts(prices, "prices"))
+        outside = (prices < self.prices[0] * (1 - TIE)) | (prices > self.prices[-1] * (1 + TIE))
+        if outside.any():
+            raise ValueError(
+                f"Price {amount(prices[outside][0])} is outside the tested range, {amount(self.prices[0])} to "
+                f"{amount(self.prices[-1])}; the data cannot speak for it."
+            )
+        members = self._models[1:] or self._models
+        draws = [model.sample(DRAWS // len(members), self._seed + i, prices) for i, model in enumerate(members)]
+        return prices, np.concatenate(draws).clip(0, 1), np.interp(prices, self.prices, self.margin)
+
+    def predict(self, prices: Any) -> pd.DataFrame:
+        """Demand with its band, and profit, at any prices in the tested range. Given margins are interpolated."""
+        return pd.DataFrame(self._columns(*self._at(prices)))
+
+    def versus(self, price: float) -> Gain:
+        """The gain from moving to the best price from ``price``, such as today's."""
+        _, draws, margin = self._at([self.best_price, as_number(price, "price")])
+        return Gain.between(self.best_price, price, (draws * margin) @ [1, -1])
+
+    def market(self, **options: Any) -> Market:
+        """A market in which each run faces one posterior draw, to rehearse policies on with `simulate`."""
+        earning: dict[str, Any] = {"margin": self.margin} if self.cost is None else {"cost": self.cost}
+        return PostedPrice(self.prices, scenarios=self.draws, **earning | options)
+
+    def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
+        """Write the model as JSON, for `models.load`."""
+        self.model.save(path, counts)
+
+    def recommendation(self) -> str:
+        """The answer in a sentence."""
+        profit = self.profit[:, self._best]
+        low, high = np.quantile(profit, [0.05, 0.95])
+        return (
+            f"Best {self.price_name}: {amount(self.best_price)}. It earns {profit.mean():.3g} per {self.customer} "
+            f"(90% interval {low:.3g} to {high:.3g}) and is the best of the {len(self.prices)} listed with "
+            f"probability {self.curve['p_best'][self._best]:.0%}."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``priceprobe fit --json`` prints."""
+        found = {"best_price": self.best_price, "visitors": self.visitors, "sales": self.sales}
+        return found | {"curve": self.curve.to_dict("records"), "warnings": self.warnings}
+
+    def raw(self) -> tuple[Array, Array]:
+        """The share that bought and the profit per visitor at each price, as observed."""
+        shown = self.counts.visitors.sum(0)
+        rate = self.counts.sales.sum(0) / np.where(shown > 0, shown, np.nan)
+        return rate, rate * self.margin
+
+    def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
+        """Demand and profit with 90% bands, over the raw rates."""
+        from priceprobe.fitting.plots import plot_fit
+
+        return plot_fit(self, axes)
+
+    def report(self, path: str | os.PathLike[str], title: str = "Price test") -> None:
+        """Write one self-contained HTML page."""
+        from priceprobe.fitting.page import write_page
+
+        write_page(self, path, title)
+
+    def table(self) -> pd.DataFrame:
+        """`curve` with the counts, as text for people."""
+        text = self.curve.map(lambda value: f"{value:.3g}" if isinstance(value, float) else value)
+        text[self.price_name], text["p_best"] = [amount(each) for each in self.prices], self.curve["p_best"].map("{:.0%}".format)
+        for place, (name, values) in enumerate([(f"{self.customer}s", self.counts.visitors), ("sales", self.counts.sales)]):
+            text.insert(1 + place, name, [f"{each:,.0f}" for each in values.sum(0)])
+        return text
+
+    def __repr__(self) -> str:
+        lines = [f"{self.visitors:,} {self.customer}s, {self.sales:,} sales", self.table().to_string(index=False)]
+        if self.training:
+            lines.append(self.training.table.round(3).to_string())
+            lines += [f"{self.training.divergences} divergences"] * (self.training.method == "nuts")
+        return "\n\n".join([*lines, self.recommendation(), *(f"Warning: {each}" for each in self.warnings)])
