@@ -22,6 +22,7 @@ class Outcomes:
         age: Blocks that have passed since this one, while sales may still come. ``None`` means complete.
         arm: Auctions only. ``(runs, rounds)`` position of each round's reserve in the list of reserves.
         revenue: Auctions only. ``(runs, rounds)`` what each round paid.
+        timed: False for blocks with no order in time, such as villages.
     """
 
     visitors: Tensor
@@ -30,6 +31,7 @@ class Outcomes:
     age: int | None = None
     arm: Tensor | None = None
     revenue: Tensor | None = None
+    timed: bool = True
 
     @classmethod
     def of_auctions(cls, reserves: Tensor, arm: Tensor, revenue: Tensor) -> "Outcomes":
@@ -40,6 +42,20 @@ class Outcomes:
         empty = revenue.new_zeros(arm.shape[0], reserves.shape[0])
         sold = (revenue >= reserves.take(arm) * 0.5).to(revenue.dtype)
         return cls(empty.scatter_add(1, arm, torch.ones_like(sold)), empty.scatter_add_(1, arm, sold), arm=arm, revenue=revenue)
+
+    def moved(self, place: Tensor, size: int) -> "Outcomes":
+        """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""
+        empty = self.visitors.new_zeros(self.visitors.shape[0], size)
+        visitors, sales = (empty.index_copy(1, place, each) for each in (self.visitors, self.sales))
+        return replace(self, visitors=visitors, sales=sales, arm=None if self.arm is None else place.take(self.arm))
+
+    def among(self, kept: Tensor) -> "Outcomes":
+        """One run's outcomes at the prices in the mask ``kept``."""
+        found = replace(self, visitors=self.visitors[:, kept], sales=self.sales[:, kept])
+        if self.arm is not None and self.revenue is not None:
+            rounds = kept[self.arm[0]]
+            found.arm, found.revenue = (kept.cumsum(0) - 1)[self.arm[:, rounds]], self.revenue[:, rounds]
+        return found
 
     def rounds(self) -> tuple[Tensor, Tensor]:
         """``arm`` and ``revenue``, for code that cannot work without them."""

@@ -1,6 +1,7 @@
 """`fit` for auction logs: one row per auction, or totals per reserve."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +12,14 @@ import torch
 from priceprobe.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
+from priceprobe.deciding import chance_best
 from priceprobe.envs import Market, SecondPriceAuction
 from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts, distinct_prices, read_groups
 from priceprobe.fitting.diagnostics import amount
 from priceprobe.fitting.groups import Fits
-from priceprobe.fitting.result import DRAWS, Fit, Gain, chance_best, safe_best
+from priceprobe.fitting.result import DRAWS, Fit, Gain
 from priceprobe.models import CensoredBids, LogitGP, PriceModel
 
 _FEW = 30  # auctions
@@ -38,10 +40,6 @@ class AuctionFit(Fit):
     def profit(self) -> Array:
         return self._revenue
 
-    @cached_property
-    def _best(self) -> int:
-        return safe_best(self.profit.mean(0), np.ones_like(self.prices), self.counts.sales.sum(0))
-
     @property
     def best_reserve(self) -> float:
         return self.best_price
@@ -50,7 +48,7 @@ class AuctionFit(Fit):
     def warnings(self) -> list[str]:
         low, high = self.prices[[0, -1]]
         below = f"below {amount(low)}, where it never saw the bids, or " if low else ""
-        found = diagnostics.at_edge(self.prices, self._best, "reserve")
+        found = diagnostics.at_edge(self.prices, self.best, "reserve")
         found.append(f"The log cannot speak for reserves {below}above {amount(high)}, where no top bid was tested.")
         thin = self.prices[self.counts.visitors.sum(0) < _FEW]
         if thin.size:
@@ -69,7 +67,7 @@ class AuctionFit(Fit):
 
     def versus(self, price: float) -> Gain:
         other = positions(as_number(price, "reserve"), self.prices, "reserve")
-        return Gain.between(self.best_price, price, self.profit[:, self._best] - self.profit[:, other])
+        return Gain.between(self.best_price, price, self.profit[:, self.best] - self.profit[:, other])
 
     def market(self, **options: Any) -> Market:
         if not isinstance(self.model, CensoredBids):
@@ -83,8 +81,8 @@ class AuctionFit(Fit):
 
 
 def from_model(model: CensoredBids, counts: Counts, paid: Array) -> AuctionFit:
-    """The fit of a model with ascending reserves and one run."""
-    curve = model.curve()
+    """The fit of a model with one run."""
+    curve = replace(model.curve(), order=torch.arange(len(model.prices)))
     hazard, cell, wins = (each.sample((DRAWS,)) for each in (curve.hazard, curve.cell, curve.wins))
     revenue, fill = (each[:, 0].numpy() for each in curve.profit(hazard, cell, wins))
     found = AuctionFit(counts, paid, fill, revenue * model.scale, model)

@@ -62,7 +62,7 @@ class Fits(Mapping[Any, Fit]):
         """Write one self-contained HTML page, with a section per group."""
         from priceprobe.fitting.page import write_page
 
-        write_page(self, path, title)
+        write_page({label: (fit, fit) for label, fit in self.items()}, path, title, self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe fit --by ... --json`` prints."""

@@ -3,25 +3,39 @@
 import base64
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 import jinja2
+import pandas as pd
 from matplotlib.figure import Figure
 
-from priceprobe.fitting.groups import Fits
 from priceprobe.fitting.result import CAVEAT, Fit
 
 _MOST_SECTIONS = 100
 
 
-def write_page(fits: Fit | Fits, path: str | os.PathLike[str], title: str) -> None:
-    labelled = {None: fits} if isinstance(fits, Fit) else fits
-    if len(labelled) > _MOST_SECTIONS:
-        raise ValueError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(labelled)}; report on them singly.")
-    sections = [{"label": label, "fit": fit, "table": fit.table(), "images": _images(fit)} for label, fit in labelled.items()]
+class Findings(Protocol):
+    """The words and the table that go with a fit's plots."""
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+    def recommendation(self) -> str: ...
+
+    def table(self) -> pd.DataFrame: ...
+
+
+def write_page(
+    parts: dict[Any, tuple[Fit, Findings]], path: str | os.PathLike[str], title: str, notes: Sequence[str] = ()
+) -> None:
+    """A section per part, headed by its label unless that is ``None``."""
+    if len(parts) > _MOST_SECTIONS:
+        raise ValueError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
+    sections = [(label, fit, findings, findings.table(), _images(fit)) for label, (fit, findings) in parts.items()]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.fitting", "."), autoescape=True)
-    shared = [] if isinstance(fits, Fit) else fits.notes
-    text = pages.get_template("page.html").render(title=title, sections=sections, notes=shared, caveat=CAVEAT)
+    text = pages.get_template("page.html").render(title=title, sections=sections, notes=notes, caveat=CAVEAT)
     Path(path).write_text(text, encoding="utf-8")
 
 

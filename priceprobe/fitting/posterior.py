@@ -1,6 +1,5 @@
 """Counts into models, and models into draws. Groups with as many prices go through as one batch."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 from priceprobe.checks import Array, positions, unknown
-from priceprobe.fitting.counts import MAX_BLOCKS, Counts
+from priceprobe.fitting.counts import Counts
 from priceprobe.models import BetaBernoulli, DemandGP, LogitGP, MonotoneGP, PriceModel
 
 ModelChoice = str | PriceModel | Callable[[Any], PriceModel]
@@ -34,14 +33,9 @@ def new_model(choice: ModelChoice, prices: Array, **options: Any) -> PriceModel:
     model = choice if isinstance(choice, PriceModel) or not callable(choice) else choice(prices)
     if not isinstance(model, PriceModel):
         raise ValueError(f"model must be a name ({', '.join(MODELS)}), a PriceModel or a model class, not {model!r}.")
-    if model.visitors.any():
-        if options:
-            raise ValueError("This model already holds data; pass model.like() to train its hyperparameters anew.")
-        positions(prices, model.prices.numpy(), "The model holds data, but the tested price")
-        model = copy.deepcopy(model)
-    else:
-        model = model.like(prices, **options)
-    return model
+    if model.visitors.any() and options:
+        raise ValueError("This model already holds data; pass model.like() to train its hyperparameters anew.")
+    return model.like(prices, **options) if options else model.extended(prices)
 
 
 def loaded(choice: ModelChoice, groups: list[Counts], **options: Any) -> PriceModel:
@@ -53,16 +47,13 @@ def loaded(choice: ModelChoice, groups: list[Counts], **options: Any) -> PriceMo
     elif len(groups) > 1:
         model.spread(len(groups))
     blocks = max(len(each.visitors) for each in groups)
-    if isinstance(model, LogitGP):
-        # Blocks in a table have no order in time, and none may be merged.
-        model.drift, model.memory = False, MAX_BLOCKS
     columns = positions(groups[0].prices, model.prices.numpy())
     counts = np.zeros((blocks, 2, len(groups), len(model.prices)))
     for run, each in enumerate(groups):
         for row, values in enumerate((each.visitors, each.sales)):
             counts[: len(values), row, run, columns] = values
     for visitors, sales in counts if len(groups) > 1 else counts[:, :, 0]:
-        model.update(visitors, sales)
+        model.update(visitors, sales, timed=False)
     return model
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import TIE, Array, as_amounts, as_number
+from priceprobe.deciding import chance_best, dearest_sold, safe_best
 from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.diagnostics import amount
+from priceprobe.fitting.diagnostics import amount, figure
 from priceprobe.models import PriceModel
 from priceprobe.models.training import Training
 
@@ -45,21 +46,16 @@ class Gain:
 
     def __str__(self) -> str:
         return (
-            f"{amount(self.price)} earns {self.gain:+.3g} per visitor against {amount(self.versus)} "
-            f"(90% interval {self.low:+.3g} to {self.high:+.3g})."
+            f"{amount(self.price)} earns {figure(self.gain)} more per customer than {amount(self.versus)} "
+            f"(90% interval {figure(self.low)} to {figure(self.high)})."
         )
 
 
-def chance_best(profit: Array) -> Array:
-    """The share of ``(draws, prices)`` in which each price earns most. Ties are shared."""
-    top = profit == profit.max(1, keepdims=True)
-    return (top / top.sum(1, keepdims=True)).mean(0)
-
-
-def safe_best(profit: Array, margin: Array, sales: Array) -> int:
-    """The highest expected profit among ascending prices, short of any that only the prior speaks for."""
-    last = max(np.flatnonzero(sales).max(initial=0), (margin > 0).argmax())
-    return int(profit[: last + 1].argmax())
+def as_text(curve: pd.DataFrame) -> pd.DataFrame:
+    """A table of results as people read it. The first column holds the prices."""
+    formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}
+    formats |= dict.fromkeys(["visitors", "auctions", "sales"], "{:,.0f}".format)
+    return curve.apply(lambda column: column.map(formats.get(column.name, figure)))
 
 
 class Fit:
@@ -105,16 +101,18 @@ class Fit:
         return self.draws * self.margin
 
     @cached_property
-    def _best(self) -> int:
-        return safe_best(self.draws.mean(0) * self.margin, self.margin, self.counts.sales.sum(0))
+    def best(self) -> int:
+        """The position of the best price."""
+        dearest = dearest_sold(self.prices, self.counts.sales.sum(0))
+        return int(safe_best(self.profit.mean(0), self.prices, self.margin, dearest))
 
     @property
     def best_price(self) -> float:
-        return float(self.prices[self._best])
+        return float(self.prices[self.best])
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*diagnostics.about_counts(self.counts, self.margin, self._best), *self._notes]
+        return [*diagnostics.about_counts(self.counts, self.margin, self.best), *self._notes]
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
@@ -162,12 +160,12 @@ class Fit:
 
     def recommendation(self) -> str:
         """The answer in a sentence."""
-        profit = self.profit[:, self._best]
+        profit = self.profit[:, self.best]
         low, high = np.quantile(profit, [0.05, 0.95])
         return (
-            f"Best {self.price_name}: {amount(self.best_price)}. It earns {profit.mean():.3g} per {self.customer} "
-            f"(90% interval {low:.3g} to {high:.3g}) and is the best of the {len(self.prices)} listed with "
-            f"probability {self.curve['p_best'][self._best]:.0%}."
+            f"Best {self.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} per {self.customer} "
+            f"(90% interval {figure(low)} to {figure(high)}) and is the best of the {len(self.prices)} listed with "
+            f"probability {self.curve['p_best'][self.best]:.0%}."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -191,15 +189,12 @@ class Fit:
         """Write one self-contained HTML page."""
         from priceprobe.fitting.page import write_page
 
-        write_page(self, path, title)
+        write_page({None: (self, self)}, path, title)
 
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""
-        text = self.curve.map(lambda value: f"{value:.3g}" if isinstance(value, float) else value)
-        text[self.price_name], text["p_best"] = [amount(each) for each in self.prices], self.curve["p_best"].map("{:.0%}".format)
-        for place, (name, values) in enumerate([(f"{self.customer}s", self.counts.visitors), ("sales", self.counts.sales)]):
-            text.insert(1 + place, name, [f"{each:,.0f}" for each in values.sum(0)])
-        return text
+        counts = {f"{self.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
+        return as_text(self.curve.iloc[:, :1].assign(**counts).join(self.curve.iloc[:, 1:]))
 
     def __repr__(self) -> str:
         lines = [f"{self.visitors:,} {self.customer}s, {self.sales:,} sales", self.table().to_string(index=False)]

@@ -1,12 +1,15 @@
 """What every model shares: a price list, running totals per run, and the two ways to ask for a posterior."""
 
+import copy
 import inspect
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
+import numpy as np
 import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
@@ -14,7 +17,7 @@ from botorch.posteriors import Posterior
 from botorch.posteriors.ensemble import EnsemblePosterior
 from torch import Tensor
 
-from priceprobe.checks import as_count, as_counts, as_prices, positions
+from priceprobe.checks import TIE, as_count, as_counts, as_prices, positions
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.seeding import seeded
 
@@ -140,6 +143,22 @@ class PriceModel(Model):
         """A model with this one's settings and no data, on the same prices or on others."""
         return type(self)(self.prices if prices is None else prices, **self._options | changes)
 
+    def extended(self, prices: Any) -> Self:
+        """A copy that keeps this model's data, on ``prices`` and on any of its own that the data needs."""
+        wanted, own = as_prices(prices), self.prices.cpu().numpy()
+        if not self.visitors.any():
+            return self.like(wanted)
+        new = wanted[~np.isclose(wanted[:, None], own, rtol=TIE, atol=0).any(1)]
+        if not new.size:
+            return copy.deepcopy(self)
+        model = self.like(np.append(own, new)).reset(self.runs if self._batched else None)
+        for block in self._blocks_held():
+            model.observe(block.moved(torch.arange(len(own)), len(model.prices)))
+        return model
+
+    def _blocks_held(self) -> list[Outcomes]:
+        return [Outcomes(self.visitors, self.sales)]
+
     def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
         """Write the settings, and with ``counts`` the data, as JSON for `models.load`."""
         from priceprobe.models.saving import save
@@ -168,11 +187,11 @@ class PriceModel(Model):
             raise ValueError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
         return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
 
-    def update(self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None) -> Self:
+    def update(self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None, timed: bool = True) -> Self:
         """Add one block's counts, of shape ``(prices,)`` or ``(runs, prices)``.
 
         A ``block`` label seen before revises that block. ``age`` says how many blocks ago it ran, where sales
-        may still be on their way.
+        may still be on their way. Blocks that are not ``timed``, such as villages, have no order.
         """
         counts = as_counts(visitors, sales, self.prices.cpu().numpy())
         shown, sold = (torch.from_numpy(each).to(self.prices) for each in counts)
@@ -182,7 +201,7 @@ class PriceModel(Model):
             self.spread(len(shown))
         if shown.shape not in (self.prices.shape, self.visitors.shape):
             raise ValueError(f"Counts of shape {tuple(shown.shape)} do not fit {tuple(self.visitors.shape)}.")
-        self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), label, age))
+        self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), label, age, timed=timed))
         # Only a policy trades exactness for speed. A user gets an answer that depends on the data alone.
         self.warm.clear()
         return self
@@ -190,6 +209,10 @@ class PriceModel(Model):
     def observe(self, outcomes: Outcomes) -> None:
         """Add outcomes that are already checked, with the batch dimension."""
         self.absorb(self._ledger.increment(outcomes))
+
+    def observe_revisions(self, revisions: list[Outcomes]) -> None:
+        """Add one block, given as it stood at each age. For most models only the last matters."""
+        self.observe(replace(revisions[-1], block=None))
 
     def absorb(self, increment: Outcomes) -> None:
         """Add to the running totals. A model with statistics of its own extends this."""

@@ -75,6 +75,21 @@ class RevenueCurve:
         return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
 
 
+def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
+    """Beta parameters worth up to 20 auctions in all, centred on what the cells nearby show.
+
+    Cells under the usual reserve are rarely seen. With a vague prior, a few rounds without a bid in one would rule
+    out the reserves below it for good.
+    """
+    cells = inside.shape[-1]
+    place = torch.arange(cells).to(inside)
+    near = 0.5 ** (place[:, None] - place).abs().clamp(max=200)
+    # If bids were spread evenly over the cells, the hazard of cell j would be 1 / (j + 2).
+    even, vague, weight = 1 / (place + 2), 1 / (cells + 1), min(0.7, 20 / cells)
+    hazard = (even * (inside @ near + vague) / (at_risk * even @ near + vague)).clamp(max=0.95)
+    return weight * hazard / even + vague, weight * (1 - hazard) / even
+
+
 class CensoredBids(TimedModel):
     """Expected profit at each reserve of a second-price auction, from (reserve, revenue) alone.
 
@@ -98,6 +113,13 @@ class CensoredBids(TimedModel):
     def slots(self) -> list[Slot]:
         self._digest()
         return super().slots()
+
+    def _blocks_held(self) -> list[Outcomes]:
+        raise ValueError(f"This model's data holds for the reserves {self.prices.tolist()} only; use no others.")
+
+    def observe_revisions(self, revisions: list[Outcomes]) -> None:
+        super().observe_revisions(revisions)
+        self._digest()
 
     def update(self, *counts: Any, **options: Any) -> Self:
         raise ValueError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
@@ -148,10 +170,8 @@ class CensoredBids(TimedModel):
         # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
         inside = total[_IN_CELL]
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
-        # The prior is one auction's worth of weight, spread evenly over the cells and the one below them.
-        prior = 1 / (len(reserves) + 1)
-        below = prior * torch.arange(1, len(reserves) + 1).to(reserves)
-        hazard = dist.Beta(inside + prior, lower + below, validate_args=False)
+        prior_inside, prior_lower = _hazard_prior(inside, lower + inside)
+        hazard = dist.Beta(inside + prior_inside, lower + prior_lower, validate_args=False)
         width = reserves.diff(append=reserves[-1:] + 0.2)
         middle, count = reserves + width / 2, inside + 1
         mean = (total[_CELL_SUM] + middle) / count

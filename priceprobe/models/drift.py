@@ -17,12 +17,13 @@ _PROMOTION = 0.05, 0.45, 0.2
 _CHANGE = 0.02, 1.2, 2.0
 
 
-def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor) -> Tensor:
+def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> Tensor:
     """``(runs, slots − 1)`` probability that demand changed right after each slot.
 
     Args:
         visitors: ``(runs, slots, prices)``, as is ``sales``.
         trend: ``(prices,)`` the coordinate along which the slope is measured.
+        possible: ``(slots − 1,)`` mask of the boundaries that are points in time.
     """
     shown, sold = visitors.cumsum(1), sales.cumsum(1)
     total, bought = shown[:, -1:].clamp(min=1e-9), sold[:, -1:]
@@ -53,5 +54,5 @@ def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor) -> Tensor
         for chance, level_sd, slope_sd in (_CALM, _PROMOTION, _CHANGE)
     )
     # A boundary with no data on one side, as after an earlier change, cannot be a new one.
-    change = change.masked_fill(level < 1e-6, -math.inf)
+    change = change.masked_fill((level < 1e-6) | ~possible, -math.inf)
     return torch.cat([change, promotion, calm], -1).softmax(-1)[:, : level.shape[-1]]

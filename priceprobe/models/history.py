@@ -1,7 +1,7 @@
 """A summary of fixed size that keeps blocks apart in time: recent ones singly, older ones merged."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -24,6 +24,8 @@ class Slot:
     #: Set while sales may still come.
     age: int | None = None
     labels: list[Hashable] = field(default_factory=list)
+    #: False if it has no order in time among the slots before it.
+    timed: bool = True
 
 
 class History:
@@ -32,7 +34,7 @@ class History:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
 
-    def add(self, counts: Tensor, label: Hashable | None = None, age: int | None = None) -> None:
+    def add(self, counts: Tensor, label: Hashable | None = None, age: int | None = None, timed: bool = True) -> None:
         """Add a new block, or an increment to the block called ``label``."""
         age = age if age is not None and age < MAX_LAG else None
         if label is not None:
@@ -41,7 +43,7 @@ class History:
                     slot.counts = (slot.counts + counts).clamp(min=0)
                     slot.age = age if slot.blocks == 1 else None
                     return
-        self.slots.append(Slot(counts, age=age, labels=[] if label is None else [label]))
+        self.slots.append(Slot(counts, age=age, labels=[] if label is None else [label], timed=timed))
 
     def stacked(self) -> Tensor:
         """``(statistics, runs, slots, prices)``"""
@@ -112,7 +114,9 @@ class TimedModel(PriceModel):
     def spread(self, runs: int) -> Self:
         slots, totals = self.slots(), self._spreadable(runs)
         self.reset(runs)
-        self.history.slots = [Slot(slot.counts.to(self.prices).expand(-1, runs, -1), slot.blocks) for slot in slots]
+        self.history.slots = [
+            replace(slot, counts=slot.counts.to(self.prices).expand(-1, runs, -1), labels=[]) for slot in slots
+        ]
         self.visitors, self.sales = totals.visitors, totals.sales
         return self
 
@@ -123,6 +127,6 @@ class TimedModel(PriceModel):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self.history.slots = [
-            Slot(self.prices.new_tensor(slot["counts"]), slot["blocks"], slot["age"], list(slot["labels"]))
+            Slot(**slot | {"counts": self.prices.new_tensor(slot["counts"]), "labels": list(slot["labels"])})
             for slot in state["history"]
         ]

@@ -24,6 +24,14 @@ class Lag:
         self._before, self._after = self._before.new_tensor(state[:2])
         self.longest = state[2]
 
+    def spread(self, like: Tensor) -> "Lag":
+        """A copy for each run of ``like``."""
+        copies = Lag(like)
+        copies._before += self._before.to(like)
+        copies._after += self._after.to(like)
+        copies.longest = self.longest
+        return copies
+
     def revise(self, earlier: Outcomes, later: Outcomes) -> None:
         if earlier.age is None or earlier.age >= MAX_LAG:
             return

@@ -33,11 +33,15 @@ class LogitMixture:
     evidence: Tensor  # (runs,) log marginal likelihood, without the binomial coefficients
     ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
     #: ``(runs, prices)`` the highest rate that the counts make plausible, whatever the prior says.
-    plausible: Tensor
-    #: ``(runs, 1)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
+    bound: Tensor
+    #: ``(runs, prices)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
     uneven: Tensor
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
+
+    @property
+    def plausible(self) -> Tensor:
+        return self.bound[:, self.order]
 
     @cached_property
     def nodes(self) -> tuple[Tensor, Tensor]:
@@ -168,7 +172,7 @@ class LatentGP:
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
         sites = fit.precision, fit.shift
         ceiling, plausible = _upper_bounds(trials, successes, levels, self.falling)
-        uneven = 0 * trials[:, :1] if levels is None else (levels.spread[:, None] > 0).to(trials)
+        uneven = 0 * trials + (0 if levels is None else levels.spread[:, None] > 0)
         return LogitMixture(
             weights, center, root, self.basis, self.falling, sites, joint.logsumexp(-1), ceiling.logit(1e-15), plausible, uneven
         )

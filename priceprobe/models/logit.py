@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import torch
@@ -31,7 +32,7 @@ class LogitGP(TimedModel):
     Args:
         prices: In any currency and order.
         prior: The mixture's components.
-        drift: Whether blocks are in order of time, and those before a lasting change should be forgotten.
+        drift: Whether to forget the blocks before a lasting change in demand.
         memory: Older blocks are merged into this many slots.
         knots: How many prices the GP is resolved at. By default 20, doubling as data grows, up to 160.
     """
@@ -78,12 +79,26 @@ class LogitGP(TimedModel):
             self.lag.revise(earlier, outcomes)
         super().observe(outcomes)
 
+    def observe_revisions(self, revisions: list[Outcomes]) -> None:
+        for earlier, later in pairwise(revisions):
+            self.lag.revise(earlier, later)
+        super().observe_revisions(revisions)
+
+    def spread(self, runs: int) -> Self:
+        lag = self.lag
+        super().spread(runs).lag = lag.spread(self.visitors)
+        return self
+
+    def _blocks_held(self) -> list[Outcomes]:
+        visitors, sales = (each[..., self.order.argsort()].unbind(1) for each in self._blocks())
+        return [Outcomes(n, s, timed=slot.timed) for n, s, slot in zip(visitors, sales, self.slots(), strict=True)]
+
     def absorb(self, increment: Outcomes) -> None:
         super().absorb(increment)
         counts = torch.stack([increment.visitors, increment.sales])[..., self.order]
-        self.history.add(counts, increment.block, increment.age)
+        self.history.add(counts, increment.block, increment.age, increment.timed)
         waiting = 2 * self.lag.longest + 2
-        if self.history.mergeable(waiting) >= self.memory + 8:
+        if increment.timed and self.history.mergeable(waiting) >= self.memory + 8:
             self._merge(waiting)
 
     def belief(self) -> LogitMixture:
@@ -116,7 +131,7 @@ class LogitGP(TimedModel):
         if not self.history.slots:
             return self.visitors, self.sales, None
         visitors, sales = self._blocks()
-        if self.drift and visitors.shape[1] > 1:
+        if self.drift and any(slot.timed for slot in self.history.slots[1:]):
             weight = self._relevance(visitors, sales)[0][..., None]
             visitors, sales = visitors * weight, sales * weight
         return visitors.sum(1), sales.sum(1), block_levels(visitors, sales) if visitors.shape[1] > 1 else None
@@ -158,9 +173,10 @@ class LogitGP(TimedModel):
     def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:
         """``(runs, slots)`` weight of each slot today, and whether it comes after every settled change."""
         settled = visitors.new_tensor(self.history.blocks_after()[:-1]) >= _SETTLED
+        timed = torch.tensor([slot.timed for slot in self.history.slots[1:]], device=visitors.device)
         kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
         while True:
-            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1])
+            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed)
             later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
             sure = (chance * settled).sum(-1, keepdim=True) > _SURE
             dropped = sure & (later > 0.5) & kept

@@ -86,7 +86,7 @@ class _Trainable(FixedNoiseGP, GPyTorchModel):
         x, precision, y = data
         super().__init__(x, y, 1 / precision.clamp(min=1e-6), None, None)  # type: ignore[arg-type]
         self.names, self.prior = names, prior
-        self.register_parameter("raw", torch.nn.Parameter(y.new_zeros(len(names))))
+        self.register_parameter("raw", torch.nn.Parameter(y.new_zeros(1, len(names))))
         # GPyTorch adds the prior once per group, so it is widened to count once in all.
         self.register_prior("raw_prior", gpytorch.priors.NormalPrior(0.0, _PRIOR_SD * math.sqrt(len(y))), "raw")
 
@@ -98,7 +98,7 @@ class _Trainable(FixedNoiseGP, GPyTorchModel):
         return found
 
     def forward(self, x: Tensor) -> MultivariateNormal:
-        return self.prior(x, self.values(self.raw))
+        return self.prior(x, self.values(self.raw[0]))
 
     def energy(self, raw: Tensor) -> Tensor:
         """Minus the log posterior, up to a constant."""
@@ -182,7 +182,7 @@ def _maximise(gp: _Trainable) -> Tensor:
         with warnings.catch_warnings(action="ignore", category=OptimizationWarning):
             result = fit_gpytorch_mll_scipy(likelihood)
         if result.status is OptimizationStatus.SUCCESS:
-            found.append((result.fval, gp.raw.detach().clone()))
+            found.append((result.fval, gp.raw[0].detach().clone()))
     if not found:
         raise FloatingPointError(f"No start of {_RESTARTS} reached an optimum ({result.message}); try train='nuts'.")
     return min(found, key=lambda each: each[0])[1]
@@ -193,7 +193,7 @@ def _sample(gp: _Trainable) -> tuple[Tensor, int]:
     chains, divergences = [], 0
     for _ in range(_CHAINS):
         kernel = NUTS(potential_fn=lambda values: gp.energy(values["raw"]), max_tree_depth=6)
-        start = {"raw": torch.randn_like(gp.raw)}
+        start = {"raw": torch.randn_like(gp.raw[0])}
         chain = MCMC(kernel, _DRAWS, warmup_steps=150, initial_params=start, disable_progbar=True)
         chain.run()
         chains.append(chain.get_samples()["raw"])

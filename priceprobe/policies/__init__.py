@@ -3,12 +3,14 @@
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Acquisition, Progress, Thompson, UpperConfidenceBound
 from priceprobe.policies.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
+from priceprobe.policies.auto import Auto, HorizonBound, TemperedThompson
+from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.base import BasePolicy, Setting, winners
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, IndexPolicy, PostedUCB
 from priceprobe.policies.mucb import MUCB
 from priceprobe.policies.policy import Policy
-from priceprobe.policies.registry import make, names
+from priceprobe.policies.registry import can_split, make, names
 from priceprobe.policies.reset import Reset
 from priceprobe.policies.spar import SPAR, NonStationarySPAR
 
@@ -16,5 +18,5 @@ __all__ = [
     "KLUCB", "MOSSA", "MUCB", "OCUCB", "SPAR", "UCB1", "UCB2", "UCBV", "Acquisition", "BasePolicy", "CoinThompson",
     "Exp3BGZ", "Exp3P", "Exp3S", "Fixed", "IndexPolicy", "NonStationarySPAR", "Outcomes", "Policy", "PostedUCB",
     "Progress", "Reset", "Setting", "ShiftBand", "Thompson", "Uniform", "UpperConfidenceBound", "make", "names",
-    "winners",
+    "winners", "Auto", "HorizonBound", "TemperedThompson", "Guarded", "can_split",
 ]

@@ -27,6 +27,8 @@ class Tuning:
 class ExponentialWeights(RewardPolicy):
     """The update that the whole family shares. With ``split`` a batch is spread by P, not put on one draw."""
 
+    replayable = False
+
     def __init__(self, split: bool = False, scale: float | None = None) -> None:
         super().__init__(scale)
         self.split = split

@@ -67,6 +67,8 @@ class BasePolicy(ABC):
 
     #: The markets it can run in.
     kinds: tuple[str, ...] = ("posted", "auction")
+    #: Whether its state follows from the outcomes alone, so that a live test can rebuild it from the log.
+    replayable = True
 
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""

@@ -20,6 +20,7 @@ class MUCB(IndexPolicy):
     """
 
     bounded = True
+    replayable = False
 
     def __init__(self, window: int = 800, segments: float = 4, scale: float | None = None) -> None:
         super().__init__(scale)

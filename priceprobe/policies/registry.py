@@ -9,6 +9,7 @@ from priceprobe.checks import unknown
 from priceprobe.models import BetaBernoulli, DemandGP, MonotoneGP
 from priceprobe.policies.acquisitions import Thompson, UpperConfidenceBound
 from priceprobe.policies.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
+from priceprobe.policies.auto import Auto
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
@@ -44,6 +45,7 @@ _ANY_REWARD: dict[str, Callable[..., BasePolicy]] = {
 }
 _NAMES: dict[str, dict[str, Callable[..., BasePolicy]]] = {
     "posted": {
+        "auto": Auto,
         "uniform": Uniform,
         "ucb": PostedUCB,
         "ts": _ts,
@@ -56,6 +58,7 @@ _NAMES: dict[str, dict[str, Callable[..., BasePolicy]]] = {
         **_ANY_REWARD,
     },
     "auction": {
+        "auto": Auto,
         "uniform": Uniform,
         "bmab-spar": SPAR,
         "bmab-spar-alt1": partial(SPAR, "alt1"),
@@ -73,6 +76,12 @@ def names(kind: str = "posted") -> list[str]:
     if kind not in _NAMES:
         raise unknown("kind of market", kind, _NAMES)
     return list(_NAMES[kind])
+
+
+def can_split(name: str, kind: str) -> bool:
+    """Whether the named policy can be built with ``split=True``."""
+    sampled = name not in ("bmab-spar", "bmab-spar-ns") and name in names(kind)
+    return sampled and "split" in inspect.signature(_NAMES[kind][name]).parameters
 
 
 def make(name: str, kind: str = "posted", **options: Any) -> BasePolicy:

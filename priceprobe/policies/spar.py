@@ -50,10 +50,10 @@ class SPAR(BasePolicy):
         super().start(setting)
         self.sale, self.revenue = (started_model(source, setting) for source in self._sources)
         for model in (self.sale, self.revenue):
-            if not torch.allclose(model.prices, setting.prices, rtol=TIE, atol=0):
+            if model.prices.shape != setting.prices.shape or not torch.allclose(model.prices, setting.prices, rtol=TIE, atol=0):
                 raise ValueError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
-        self._batches = 0
+        self._starting = True
         self._floors = setting.prices * (1 - TIE)
         self._at_or_above = (setting.prices >= setting.prices[:, None]).to(setting.prices)
 
@@ -68,9 +68,11 @@ class SPAR(BasePolicy):
         return chance * revenue
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        self._batches += 1
-        if self._batches <= self.selected.shape[1]:
-            return self.setting.only(self.setting.ascending[self._batches - 1])
+        if self._starting:
+            untried = self.selected[:, self.setting.ascending] == 0
+            self._starting = bool(untried.any())
+            if self._starting:
+                return self.setting.only(self.setting.ascending[untried.any(0).byte().argmax()])
         return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
 
     def observe(self, outcomes: Outcomes) -> None:

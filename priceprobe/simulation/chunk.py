@@ -55,7 +55,7 @@ def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
             return score.result()
         policy = copy.deepcopy(job.policy)
         _play(job, policy, traffic, score)
-        return score.result() | policy.extras()
+        return score.result() | policy.extras() | {"profit": traffic.profit.cpu().numpy().copy()}
 
 
 @contextmanager

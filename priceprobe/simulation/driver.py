@@ -10,6 +10,8 @@ import torch
 from priceprobe.checks import as_count
 from priceprobe.envs.base import Market
 from priceprobe.policies.base import BasePolicy
+from priceprobe.limits import Limits
+from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.registry import as_policy
 from priceprobe.progress import progress_bar
 from priceprobe.simulation.chunk import CHUNK, Job, Result
@@ -31,6 +33,8 @@ def simulate(
     *,
     horizons: Iterable[int] = (),
     warm_start: int = 0,
+    limits: Limits | None = None,
+    stop: bool = False,
     workers: int | None = None,
     scheduler: Any = None,
     device: str = "cpu",
@@ -48,6 +52,9 @@ def simulate(
         seed: A policy's results depend on this and on its label, not on the other policies or the workers.
         horizons: Customer counts to score at, besides 200 evenly spaced ones.
         warm_start: Customers served first and not scored.
+        limits: Guardrails, as in a live test.
+        stop: End each run's test by the live stopping rule, and serve its best price from then on. See
+            `Study.decisions`.
         workers: Local processes. By default all cores on a large study, and one otherwise.
         scheduler: A Dask scheduler's address, cluster or client to run on instead.
         device: ``"cpu"`` or ``"cuda"``.
@@ -66,6 +73,8 @@ def simulate(
         raise ValueError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
     market.require(warm_start + horizon)
     labelled = _labelled(policies, market.kind)
+    if limits is not None or stop:
+        labelled = {label: policy and Guarded(policy, limits, stop) for label, policy in labelled.items()}
 
     even = np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int)
     checkpoints = tuple(sorted({*even.tolist(), *asked}))

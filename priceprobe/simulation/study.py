@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import Array, unknown
+from priceprobe.deciding import TOLERANCE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -92,6 +93,28 @@ class Study:
             for policy in self.policies
         }
         return pd.concat(blocks, names=["policy", "statistic"])
+
+    def decisions(self) -> pd.DataFrame:
+        """By policy, for a study with ``stop=True`` or ``limits=``.
+
+        ``stopped`` and ``overspent`` are shares of runs. Among the runs that stopped, ``visitors`` is the median number
+        needed, ``visitors_90`` its 90th percentile, and ``right`` the share within 2% of the best final profit.
+        """
+        rows = {}
+        for policy, totals in self._results.items():
+            if "choice" in totals:
+                needed, profit = pd.Series(totals["stopped"]), totals["profit"]
+                top, chosen = profit.max(1), profit[np.arange(len(profit)), totals["choice"].astype(int)]
+                rows[policy] = {
+                    "stopped": needed.notna().mean(),
+                    "visitors": needed.dropna().median(),
+                    "visitors_90": needed.quantile(0.9),
+                    "right": pd.Series(chosen >= top - TOLERANCE * np.abs(top))[needed.notna()].mean(),
+                    "overspent": np.isfinite(totals["overspent"]).mean(),
+                }
+        if not rows:
+            raise ValueError("No run of this study could stop; pass stop=True or limits= to simulate.")
+        return pd.DataFrame(rows).T.rename_axis("policy")
 
     def plot(self, metric: str = "pct_optimal", ax: "Axes | None" = None) -> "Axes":
         """A metric over time, with 95% bands and the ceiling that the price list allows."""

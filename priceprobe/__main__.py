@@ -1,0 +1,3 @@
+from priceprobe.cli import main
+
+main()

@@ -1,0 +1,112 @@
+"""``priceprobe experiment ...``"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import priceprobe as pp
+from priceprobe.cli.output import Cost, Json, Seed, announce, numbers, show
+
+app = Typer(help="Run a test on real traffic.", no_args_is_help=True, rich_markup_mode=None)
+Where = Annotated[str, Argument(help="The experiment: a file's path, or a postgresql:// URL.")]
+
+
+def _show_allocation(test: "pp.Experiment", as_json: bool) -> None:
+    rows = test.allocation().reset_index()
+    text = rows.to_string(index=False, formatters={"price": "{:.10g}".format, "share": "{:.1%}".format})
+    show(text, {"allocation": rows.to_dict("records")}, as_json)
+
+
+@app.command()
+def create(
+    where: Where,
+    prices: Annotated[str, Option(help="The prices, or with --auction the reserves: 19,29,39.")],
+    cost: Cost = 0.0,
+    auction: Annotated[str | None, Option(help="The auction's type. Only second-price is supported.")] = None,
+    policy: Annotated[str, Option(help="A policy's name.")] = "auto",
+    prior: Annotated[Path | None, Option(help="A model from 'priceprobe fit --save' to start from.")] = None,
+    control: Annotated[float | None, Option(help="Today's price, which keeps a share.")] = None,
+    control_share: Annotated[float, Option(help="The control's share.")] = 0.1,
+    floor: Annotated[float, Option(help="The least share of any price.")] = 0.0,
+    cap: Annotated[float, Option(help="The greatest share of any price.")] = 1.0,
+    loss_budget: Annotated[float | None, Option(help="Past this loss, everyone gets the control.")] = None,
+    horizon: Annotated[int | None, Option(help="Visitors expected in all.")] = None,
+    timezone: Annotated[str, Option(help="Where a day begins and ends.")] = "UTC",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Start a test, and print its first allocation."""
+    with pp.Experiment.create(
+        where,
+        numbers(prices, "--prices"),
+        cost,
+        seed,
+        auction=auction,
+        policy=policy,
+        prior=prior and pp.models.load(prior),
+        horizon=horizon,
+        limits=pp.Limits(control, control_share, floor, cap, loss_budget),
+        timezone=timezone,
+    ) as test:
+        _show_allocation(test, as_json)
+
+
+@app.command()
+def record(
+    where: Where,
+    day: Annotated[str, Argument(help="The day of the visits: 2026-03-01.")],
+    visitors: Annotated[str, Option(help="Visitors at each price, in the order of the allocation: 410,380,210.")],
+    sales: Annotated[str, Option(help="Their sales so far: 19,12,3.")],
+    as_of: Annotated[str | None, Option(help="When the counts were taken.  [default: now]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Store or revise a day's counts, and print the totals."""
+    with pp.Experiment.open(where) as test:
+        test.record(day, numbers(visitors, "--visitors"), numbers(sales, "--sales"), as_of)
+        counts = test.counts()
+        show(counts.to_string(index=False), {"counts": counts.to_dict("records")}, as_json)
+
+
+@app.command()
+def allocation(
+    where: Where,
+    refresh: Annotated[bool, Option("--refresh", help="Refit first, even if that is not due.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print the share of traffic that each price should get."""
+    with pp.Experiment.open(where) as test:
+        if refresh:
+            test.refresh()
+        _show_allocation(test, as_json)
+
+
+@app.command()
+def report(
+    where: Where,
+    html: Annotated[Path | None, Option("--html", "--report", help="Write a self-contained page here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print profit at each price, and whether to stop."""
+    if html and html.resolve() == Path(where).resolve():
+        raise ValueError(f"{html} is the experiment itself and would be overwritten; choose another name.")
+    with pp.Experiment.open(where) as test:
+        found = test.report()
+    if html:
+        found.html(html)
+    show(found, found.to_dict(), as_json)
+    if html:
+        announce(html, as_json)
+
+
+@app.command()
+def export(
+    where: Where,
+    file: Annotated[Path, Argument(help="A name ending in .csv, .xlsx or .parquet.")],
+    records: Annotated[bool, Option("--records", help="The daily counts, even if there are offers too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write every offer with its probability, outcome and times; or, if there are none, the daily counts."""
+    with pp.Experiment.open(where) as test:
+        rows = test.export(file, records)
+    show(f"Saved {rows:,} rows to {file}", {"path": str(file), "rows": rows}, as_json)

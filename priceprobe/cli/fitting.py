@@ -1,0 +1,47 @@
+"""``priceprobe fit``"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import priceprobe as pp
+from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, announce, save_figure, show
+
+
+def fit(
+    file: Annotated[Path, Argument(help="CSV, TSV, Excel or Parquet: a row per visitor, or counts per price.")],
+    price: Annotated[str, Option(help="The column of prices.")] = "price",
+    sales: Annotated[str | None, Option(help="The column of who bought, or how many.  [default: bought]")] = None,
+    visitors: Annotated[str | None, Option(help="The column of visitors or auctions, if rows are counts.")] = None,
+    block: Annotated[str | None, Option(help="A column, such as the day, whose values differ in level.")] = None,
+    by: Annotated[str | None, Option(help="A column, such as the product, whose values each get a curve.")] = None,
+    cost: Cost = 0.0,
+    model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp or beta.")] = None,
+    train: Annotated[str | None, Option(help="Train the hyperparameters: marginal or nuts.")] = None,
+    reserve: Annotated[str | None, Option(help="For an auction log, the column of reserves.")] = None,
+    revenue: Annotated[str | None, Option(help="For an auction log, the column of revenue.")] = None,
+    auction: Annotated[str | None, Option(help="The auction's type. Only second-price is supported.")] = None,
+    decimal: Decimal = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    report: Annotated[Path | None, Option(help="Write a self-contained HTML page here.")] = None,
+    save: Annotated[Path | None, Option(help="Write the fitted model here, as JSON.")] = None,
+    out: Folder = FOLDER,
+) -> None:
+    """Fit a demand curve to a price test, or a revenue curve to an auction log."""
+    for target in (report, save):
+        if target and target.resolve() == file.resolve():
+            raise ValueError(f"{target} is the input file and would be overwritten; choose another name.")
+    columns = {"by": by, "reserve": reserve, "revenue": revenue}
+    options = {"model": model, "train": train, "auction": auction, "decimal": decimal}
+    found = pp.fit(file, price, sales, visitors, cost, block, seed=seed, **columns, **options)
+    if report:
+        found.report(report, f"Price test: {file.name}")
+    if save:
+        found.save(save)
+    show(found, found.to_dict(), as_json)
+    for path in filter(None, (report, save)):
+        announce(path, as_json)
+    if by is None and not as_json:
+        save_figure(found.plot()[0], out / f"{file.stem}-fit.png")

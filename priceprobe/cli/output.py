@@ -1,0 +1,38 @@
+"""What the commands share: options, lists of numbers, and where results go."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Folder = Annotated[Path, typer.Option(help="The folder for figures and tables.")]
+Cost = Annotated[float, typer.Option(help="Unit cost.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ',', where the file does not show it.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
+FOLDER = Path("priceprobe-output")
+
+
+def numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(each) for each in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{option} {text!r} must be numbers with commas between, such as 19,29.5,39.") from None
+
+
+def show(result: Any, plain: Any, as_json: bool) -> None:
+    print(json.dumps(plain, allow_nan=False) if as_json else result)
+
+
+def announce(path: Path, as_json: bool = False) -> None:
+    typer.echo(f"Saved {path}", err=as_json)
+
+
+def save_figure(axes: Any, path: Path, as_json: bool = False) -> None:
+    from matplotlib import pyplot as plt
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    axes.figure.savefig(path, dpi=130)
+    plt.close(axes.figure)
+    announce(path, as_json)

@@ -1,0 +1,1 @@
+"""Price tests on real traffic."""

@@ -1,0 +1,68 @@
+"""An experiment's settings, and the allocation that follows from them and from the latest refit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from priceprobe.limits import Limits
+from priceprobe.live.store import Store, append, latest
+
+
+@dataclass
+class Plan:
+    """Stored whole at every change. Prices are only ever appended, so a position always means the same price."""
+
+    kind: str
+    prices: list[float]
+    margin: list[float]
+    cost: float | None
+    seed: int
+    policy: str
+    options: dict[str, Any]
+    horizon: int | None
+    unsold: float
+    timezone: str
+    auto_refresh: bool
+    limits: Limits
+    retired: list[float] = field(default_factory=list)
+    #: The price that everyone gets during a pause.
+    paused: float | None = None
+    overspent: bool = False
+
+    @classmethod
+    def read(cls, connection: sa.Connection) -> "Plan":
+        body = latest(connection, "plan")
+        del body["at"]
+        return cls(**body | {"limits": Limits(**body["limits"])})
+
+    @property
+    def active(self) -> NDArray[np.bool_]:
+        return ~np.isin(self.prices, self.retired)
+
+    def allocation(self, wanted: list[float]) -> dict[str, Any]:
+        """The shares to serve, given those the policy wanted. A price it has not yet seen gets an even share."""
+        prices, active = np.array(self.prices), self.active
+        shares = np.append(wanted, [1 / active.sum()] * (len(prices) - len(wanted)))
+        shares = self.limits.apply(shares, prices, active)
+        only = self.limits.control if self.overspent else None
+        only = only if self.paused is None else self.paused
+        if only is not None:
+            shares = np.isclose(prices, only, rtol=1e-9, atol=0).astype(float)
+        return {"prices": self.prices, "shares": shares.tolist()}
+
+
+@contextmanager
+def changing(store: Store) -> Iterator[tuple[sa.Connection, Plan]]:
+    """Edit the plan. It is stored with the allocation that follows, or not at all."""
+    with store.transaction(exclusive=True) as connection:
+        plan = Plan.read(connection)
+        before = asdict(plan)
+        yield connection, plan
+        if asdict(plan) != before:
+            append(connection, "plan", asdict(plan))
+        append(connection, "allocation", plan.allocation(latest(connection, "refit")["shares"]))

@@ -1,0 +1,161 @@
+"""Replay the log into the policy and the model. Run as a module, it is the background refit."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from priceprobe import policies
+from priceprobe.checks import Array, positions
+from priceprobe.fitting.auctions import from_model
+from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.live import log
+from priceprobe.live.plan import Plan, changing
+from priceprobe.live.store import Store, append, arrivals, last_record, latest
+from priceprobe.models import CensoredBids, PriceModel, saving
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.policy import default_model
+from priceprobe.seeding import derive, seeded
+
+_AUCTION_BLOCKS = 200
+#: The traffic that one allocation is taken to serve, at the least.
+_LEAST_BATCH = 1000
+
+
+def live_policy(plan: Plan) -> policies.BasePolicy:
+    """The plan's policy, splitting traffic where it can."""
+    split = {"split": True} if policies.can_split(plan.policy, plan.kind) else {}
+    policy = policies.make(plan.policy, plan.kind, **split | plan.options)
+    if not policy.replayable:
+        raise ValueError(f"Policy {plan.policy!r} cannot be rebuilt from a log of outcomes; choose another.")
+    return policy
+
+
+def first_shares(plan: Plan, prior: Any) -> tuple[list[float], dict[str, Any]]:
+    """The shares before any traffic, and the prior as a record. Refuses a policy or prior that could not run."""
+    model = prior.model if isinstance(prior, Fit) else prior
+    if model is not None and not (isinstance(model, PriceModel) and model.runs == 1):
+        raise ValueError(f"prior must be a Fit or a model with one run, not {prior!r}.")
+    if model is not None and isinstance(model, CensoredBids) != (plan.kind == "auction"):
+        raise ValueError(f"A {type(model).__name__} cannot start a test in a {plan.kind} market; drop prior=.")
+    record = {} if model is None else saving.describe(model)
+    with seeded(plan.seed):
+        return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record
+
+
+@dataclass
+class Replay:
+    """Everything in the log, as outcomes on the plan's prices."""
+
+    plan: Plan
+    prior: dict[str, Any]
+    blocks: list[list[Outcomes]]  # each block's revisions
+    totals: Array  # (3, prices): visitors, sales and auction revenue
+    days: int
+
+    @classmethod
+    def read(cls, store: Store) -> "Replay":
+        with store.transaction() as connection:
+            prior = latest(connection, "prior")
+            offers = log.offers(connection) if Plan.read(connection).kind == "auction" else None
+            plan, days = log.days(connection)
+        totals = np.vstack([log.totals(plan, days), np.zeros(len(plan.prices))])
+        if offers is None:
+            blocks = [
+                [Outcomes(torch.tensor(n[None]), torch.tensor(s[None]), index, age) for age, n, s in day.revisions]
+                for index, day in enumerate(days)
+            ]
+            return cls(plan, prior, blocks, totals, len(days))
+        arm, paid = positions(offers["price"], np.array(plan.prices)), offers["value"].fillna(0).to_numpy(float)
+        totals[2] = np.bincount(arm, paid, len(plan.prices))
+        size = max(100, len(arm) // _AUCTION_BLOCKS)
+        parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)
+        prices = torch.tensor(plan.prices, dtype=torch.float64)
+        blocks = [[Outcomes.of_auctions(prices, *part)] for part in parts] if len(arm) else []
+        return cls(plan, prior, blocks, totals, len(days))
+
+    def setting(self, among: Any) -> policies.Setting:
+        plan, seen = self.plan, self.totals[0].sum()
+        prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
+        horizon = plan.horizon if plan.horizon and (plan.horizon > seen or plan.policy != "auto") else None
+        return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold)
+
+    def model(self, source: Any = None) -> PriceModel:
+        """The prior's model, or else that of ``source`` or the default, holding every block."""
+        setting = self.setting(slice(None))
+        if self.prior:
+            model = saving.rebuild(self.prior).extended(setting.prices)
+        else:
+            model = source(setting.prices) if source else default_model(setting)
+        if isinstance(model, CensoredBids):
+            model.unsold = self.plan.unsold
+        place = torch.from_numpy(positions(setting.prices, model.prices.numpy()))
+        for revisions in self.blocks:
+            model.observe_revisions([each.moved(place, len(model.prices)) for each in revisions])
+        return model
+
+    def shares(self) -> Array:
+        """What the policy wants now, over all the plan's prices."""
+        policy, active = live_policy(self.plan), torch.from_numpy(self.plan.active)
+        if isinstance(policy, policies.Policy):
+            policy.source = self.model(policy.source)
+            policy.start(self.setting(active))
+        elif self.prior:
+            raise ValueError(f"Policy {self.plan.policy!r} has no model to start from prior=; use 'auto'.")
+        else:
+            policy.start(self.setting(active))
+            for revisions in self.blocks:
+                policy.observe(revisions[-1].among(active))
+        seen = int(self.totals[0].sum())
+        shares = np.zeros(len(active))
+        shares[self.plan.active] = policy.shares(seen, max(_LEAST_BATCH, seen // max(self.days, 1)))[0].numpy()
+        return shares
+
+    def fit(self) -> Fit:
+        """The posterior at the plan's prices, ascending."""
+        plan, model = self.plan, self.model()
+        order = np.argsort(plan.prices)
+        prices, (visitors, sales, paid) = np.take(plan.prices, order), self.totals[:, order]
+        counts = Counts(prices, visitors[None], sales[None])
+        if isinstance(model, CensoredBids):
+            return from_model(model, counts, paid)
+        draws = model.sample(DRAWS, prices=prices).clamp(0, 1).numpy()
+        return Fit(counts, np.take(plan.margin, order), plan.cost, draws, lambda: [model], seed=plan.seed)
+
+    def seed(self) -> int:
+        return derive(self.plan.seed, self.totals.tolist())
+
+
+def refit(store: Store, wait: bool = True) -> None:
+    """Store the policy's shares for the data so far. Without ``wait``, leave it to a refit already under way."""
+    with store.refit_lock(wait) as mine:
+        if not mine:
+            return
+        with store.transaction() as connection:
+            read = {"arrivals": arrivals(connection), "record": last_record(connection)}
+        replay = Replay.read(store)
+        limits, overspent = replay.plan.limits, False
+        with seeded(replay.seed()), torch.no_grad():
+            shares = replay.shares()
+            if limits.loss_budget is not None:
+                fit = replay.fit()
+                overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
+        with changing(store) as (connection, plan):
+            append(connection, "refit", {"shares": shares.tolist(), **read})
+            plan.overspent |= overspent and plan.limits == limits
+
+
+if __name__ == "__main__":
+    # The address comes on standard input, which keeps a password out of the list of processes.
+    torch.set_num_threads(1)
+    database = Store(sys.stdin.read())
+    database.verify()
+    try:
+        refit(database, wait=False)
+    except Exception as error:
+        with database.transaction() as failed:
+            append(failed, "failure", {"error": f"{type(error).__name__}: {error}"})
+        raise

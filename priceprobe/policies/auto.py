@@ -1,0 +1,105 @@
+"""The default policy, for both markets. docs/auto.md gives the reasons and the measurements."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from priceprobe.models import Belief, CensoredBids
+from priceprobe.policies.acquisitions import Acquisition, Progress
+from priceprobe.policies.base import Setting, winners
+from priceprobe.policies.policy import ModelSource, Policy
+
+
+def _draws(posterior: Belief) -> Tensor:
+    """Shares are multiples of one over this many draws. A single run, as in a live test, can afford more."""
+    return posterior.sample((1000 if len(posterior.mean) == 1 else 64,))
+
+
+@dataclass
+class HorizonBound:
+    """An upper bound on profit that narrows as the customers left run out, with large batches split.
+
+    A price's bound is √log(1 + customers left / visitors its posterior is worth) sds above its mean, after Lai
+    (1987). Each draw from the posterior then nudges the bounds, and a price's share is how often it comes first.
+
+    Attributes:
+        optimism: Multiplies the number of sds.
+        doubt: The weight given to the counts alone, against a prior that may be wrong.
+    """
+
+    optimism: float = 1.0
+    doubt: float = 0.01
+    skew: float = 1 / 3
+
+    def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
+        mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
+        seen, batch, horizon = progress.seen, progress.batch, progress.horizon
+        left = max(3 * seen, 100 * batch, 2000) if horizon is None else max(horizon - seen, batch)
+        noise = (mean * (1 - mean)).clamp(min=1e-12)
+        # Splitting costs a little profit. It pays when one batch can settle much, or blocks differ in level.
+        weight = batch * noise.gather(1, (margin * mean).argmax(1, keepdim=True))
+        split = ((weight - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * weight))
+        variance = variance + self.doubt * (getattr(posterior, "plausible", mean) - mean).clamp(min=0).square()
+        worth = noise / variance
+        sds = self.optimism * (1 - 0.4 * split) * (left / (worth + batch)).log1p().sqrt()
+        # A rate's posterior is skewed towards one half; this is the Cornish–Fisher term for a Beta.
+        bound = mean + sds * variance.sqrt() + self.skew * sds.square() * (1 - 2 * mean) / (worth + 2)
+        return winners(margin * (bound + 0.8 * split * (_draws(posterior) - mean)))
+
+
+class TemperedThompson:
+    """Thompson sampling on expected profit, with draws pulled towards the mean while there is little data."""
+
+    def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
+        mean = posterior.mean
+        noise = _draws(posterior) - mean
+        leader = noise.gather(2, mean.argmax(1)[:, None].expand(len(noise), -1, -1))
+        warmth = 0.4 + 0.5 * min(max(math.log((progress.seen + 1) / 300, 20), 0), 1)
+        return winners(mean + 0.3 * (noise - leader).std(0) + warmth * noise)
+
+
+class Schedule:
+    """Refit when the data has grown by 4%, or by ``most`` customers or 0.5%, whichever of those two is more."""
+
+    def __init__(self, most: int = 500) -> None:
+        self.most, self._next = most, 0.0
+
+    def due(self, seen: int) -> bool:
+        if seen < self._next:
+            return False
+        self._next = seen + min(0.04 * seen, max(self.most, 0.005 * seen))
+        return True
+
+
+class Auto(Policy):
+    """`LogitGP` with `HorizonBound` for posted prices, and `CensoredBids` with `TemperedThompson` for auctions.
+
+    Args:
+        model: Another model, such as ``fit.model`` or one with trained hyperparameters.
+        acquisition: Another acquisition.
+    """
+
+    kinds = ("posted", "auction")
+
+    def __init__(self, model: ModelSource | None = None, acquisition: Acquisition | None = None) -> None:
+        self.source, self._acquisition, self.random_start = model, acquisition, False
+
+    def start(self, setting: Setting) -> None:
+        posted = setting.kind == "posted"
+        self.acquisition = self._acquisition or (HorizonBound() if posted else TemperedThompson())
+        super().start(setting)
+        if posted == isinstance(self.model, CensoredBids):
+            raise ValueError(f"A {type(self.model).__name__} does not model a {setting.kind} market; drop model=.")
+        if isinstance(self.model, CensoredBids):
+            self.model.unsold = setting.unsold
+        self._schedule, self._shares = Schedule(500 if posted else 250), torch.empty(0)
+
+    def shares(self, seen: int, batch: int) -> Tensor:
+        if self._schedule.due(seen):
+            self._shares = super().shares(seen, batch)
+        return self._shares
+
+    def __repr__(self) -> str:
+        return "Auto()" if self.source is None else f"Auto({self.source!r})"
