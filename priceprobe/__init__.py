@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from priceprobe.fitting.comparison import compare
     from priceprobe.fitting.driver import fit
     from priceprobe.fitting.result import Fit
-    from priceprobe.live.experiment import Experiment
     from priceprobe.limits import Limits
+    from priceprobe.live.experiment import Experiment
     from priceprobe.simulation.driver import simulate
     from priceprobe.simulation.study import Study
 

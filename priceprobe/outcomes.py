@@ -41,7 +41,12 @@ class Outcomes:
         """
         empty = revenue.new_zeros(arm.shape[0], reserves.shape[0])
         sold = (revenue >= reserves.take(arm) * 0.5).to(revenue.dtype)
-        return cls(empty.scatter_add(1, arm, torch.ones_like(sold)), empty.scatter_add_(1, arm, sold), arm=arm, revenue=revenue)
+        return cls(
+            empty.scatter_add(1, arm, torch.ones_like(sold)),
+            empty.scatter_add_(1, arm, sold),
+            arm=arm,
+            revenue=revenue,
+        )
 
     def moved(self, place: Tensor, size: int) -> "Outcomes":
         """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""
@@ -101,6 +106,4 @@ class Ledger:
             self._closed.add(oldest)
         if earlier is None:
             return outcomes
-        return replace(
-            outcomes, visitors=outcomes.visitors - earlier.visitors, sales=outcomes.sales - earlier.sales
-        )
+        return replace(outcomes, visitors=outcomes.visitors - earlier.visitors, sales=outcomes.sales - earlier.sales)

@@ -41,7 +41,8 @@ def _readings(cell: Any, outcome: bool) -> tuple[dict[str, float], str]:
     if not match or not re.match(r"[.,]?\d", match[4]):
         return {}, ""
     readings = {
-        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", match[4]).replace(",", ".")) * (-1 if "-" in match[1] + match[3] else 1)
+        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", match[4]).replace(",", "."))
+        * (-1 if "-" in match[1] + match[3] else 1)
         for mark, pattern in _GROUPED.items()
         if pattern.fullmatch(match[4])
     }
@@ -85,7 +86,10 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
     for index, reading in enumerate(readings):
         possible = [mark for mark in marks if mark in reading]
         if not possible:
-            raise fault(index, f"does not use {marks[0]!r} as the decimal mark, as the rest do; use one mark throughout.")
+            raise fault(
+                index,
+                f"does not use {marks[0]!r} as the decimal mark, as the rest do; use one mark throughout.",
+            )
         marks = possible
     if len(marks) == 2:
         # Counts are whole, which settles 1,299. But 1.000 could still be one or a thousand.
@@ -108,5 +112,7 @@ def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[N
     """A code per row and the labels, in order of first appearance. Spaces around a label do not count."""
     codes, cells = _distinct(table, table.column(name))
     cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-    merged = pd.factorize(pd.Series([cell.casefold() if fold_case and isinstance(cell, str) else cell for cell in cells]))[0]
+    merged = pd.factorize(
+        pd.Series([cell.casefold() if fold_case and isinstance(cell, str) else cell for cell in cells])
+    )[0]
     return merged[codes], [cells[index] for index in np.unique(merged, return_index=True)[1]]

@@ -133,7 +133,7 @@ def _read_text(path: Path, wanted: set[str]) -> Table:
     (row, separator), names = _header(candidates, wanted)
     # With a single column nothing is separated, and a comma can only be part of a number.
     separator = separator if len(names) > 1 else "\t"
-    # Each distinct cell is kept once, as text, so that a million rows cost what their few values do.
+    # The wanted columns stay text, because pandas would read 1.299 as a fraction without asking.
     # A spare column catches rows with too many cells, which pandas would otherwise cut short or shift.
     rows = pd.read_csv(
         path,
@@ -141,7 +141,7 @@ def _read_text(path: Path, wanted: set[str]) -> Table:
         sep=separator,
         skiprows=row + 1,
         names=range(len(names) + 1),
-        dtype={index: "category" for index, name in enumerate([*names, ""]) if _key(name) in {*wanted, ""}},
+        dtype={index: str for index, name in enumerate([*names, ""]) if _key(name) in {*wanted, ""}},
         low_memory=False,
         keep_default_na=False,
         na_values=[""],
@@ -154,4 +154,8 @@ def _read_text(path: Path, wanted: set[str]) -> Table:
             f"Line {row + 2 + spare.argmax()} has more cells than the header's {len(names)}; "
             f"put quotes around any value that contains {separator!r}."
         )
-    return Table(rows.set_axis(names, axis=1).set_axis(rows.index + row + 2), "Line", point_is_decimal=separator == "," or len(names) == 1)
+    return Table(
+        rows.set_axis(names, axis=1).set_axis(rows.index + row + 2),
+        "Line",
+        point_is_decimal=separator == "," or len(names) == 1,
+    )

@@ -111,6 +111,8 @@ def with_left_digit_bias(valuations: Valuations, zeta: float, top: float) -> Emp
     gaps = np.zeros_like(mass)
     gaps[99:900:100] = as_number(zeta, "left_digit", low=0) * mass[99:900:100]
     if gaps.sum() > 1:
-        raise ValueError(f"left_digit={zeta} makes gaps of more than all demand; keep it under {zeta / gaps.sum():.0f}.")
+        raise ValueError(
+            f"left_digit={zeta} makes gaps of more than all demand; keep it under {zeta / gaps.sum():.0f}."
+        )
     mass[0] += 1 - mass.sum()
     return Empirical(steps, mass * (1 - gaps.sum()) + gaps)

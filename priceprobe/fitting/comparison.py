@@ -58,7 +58,8 @@ def held_out(counts: Counts, folds: int, rng: np.random.Generator) -> tuple[Arra
     """``(folds, prices)`` visitors and sales, with each visitor put in a fold at random."""
     sales = counts.sales.sum(0)
     sold, left = (
-        rng.multinomial(each.astype(np.int64), [1 / folds] * folds).T for each in (sales, counts.visitors.sum(0) - sales)
+        rng.multinomial(each.astype(np.int64), [1 / folds] * folds).T
+        for each in (sales, counts.visitors.sum(0) - sales)
     )
     return (sold + left).astype(float), sold.astype(float)
 

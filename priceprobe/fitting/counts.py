@@ -94,7 +94,17 @@ def read_rows(
         mend = "name the column of visitors, or use 1/0" if visitors is None else "count every buyer as a visitor"
         raise table.fault(table.column(sales), row, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
     group, groups = read_groups(table, by)
-    return Rows(table, used, prices, code, shown, sold, None if block is None else read_labels(table, block)[0], group, groups)
+    return Rows(
+        table,
+        used,
+        prices,
+        code,
+        shown,
+        sold,
+        None if block is None else read_labels(table, block)[0],
+        group,
+        groups,
+    )
 
 
 def read_groups(table: Table, by: Hashable | None) -> tuple[Codes | None, list[Any]]:

@@ -72,7 +72,9 @@ def fit(
     groups, notes = rows.counts(), confounders(rows)
     margins = [_margin(each.prices, cost, margin) for each in groups]
     if block is not None and not new_model(choice, groups[0].prices).separates_blocks:
-        raise ValueError(f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'.")
+        raise ValueError(
+            f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
+        )
     together = [[(index, groups[index]) for index in batch] for batch in batches(choice, groups)]
     training, draws = None, {}
     with seeded(seed):

@@ -69,9 +69,7 @@ class Fits(Mapping[Any, Fit]):
         return {"groups": {str(label): fit.to_dict() for label, fit in self.items()}, "warnings": self.notes}
 
     def __repr__(self) -> str:
-        rows = [
-            [label, f"{fit.visitors:,}", f"{fit.sales:,}", amount(fit.best_price)] for label, fit in self.items()
-        ]
+        rows = [[label, f"{fit.visitors:,}", f"{fit.sales:,}", amount(fit.best_price)] for label, fit in self.items()]
         table = pd.DataFrame(rows, columns=[self.by, "visitors", "sales", "best"]).to_string(index=False, max_rows=60)
         notes = [f"Warning: {each}" for each in self.warnings]
         return "\n".join([table, "", *notes[:20], *[f"… and {len(notes) - 20} more warnings"] * (len(notes) > 20)])

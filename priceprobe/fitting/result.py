@@ -15,8 +15,8 @@ from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.diagnostics import amount, figure
-from priceprobe.models import PriceModel
-from priceprobe.models.training import Training
+from priceprobe.models import DemandGP, PriceModel
+from priceprobe.models.training import Training, bound_warning
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,11 +112,19 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*diagnostics.about_counts(self.counts, self.margin, self.best), *self._notes]
+        bounds = self.model.on_bounds() if isinstance(self.model, DemandGP) else {}
+        found = diagnostics.about_counts(self.counts, self.margin, self.best)
+        return [*found, *(bound_warning(*each) for each in bounds.items()), *self._notes]
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
-        return {"price": prices, "demand": draws.mean(0), "low": low, "high": high, "profit": draws.mean(0) * margin}
+        return {
+            "price": prices,
+            "demand": draws.mean(0),
+            "low": low,
+            "high": high,
+            "profit": draws.mean(0) * margin,
+        }
 
     def columns(self) -> dict[str, Array]:
         """The columns of `curve`."""
@@ -197,7 +205,10 @@ class Fit:
         return as_text(self.curve.iloc[:, :1].assign(**counts).join(self.curve.iloc[:, 1:]))
 
     def __repr__(self) -> str:
-        lines = [f"{self.visitors:,} {self.customer}s, {self.sales:,} sales", self.table().to_string(index=False)]
+        lines = [
+            f"{self.visitors:,} {self.customer}s, {self.sales:,} sales",
+            self.table().to_string(index=False),
+        ]
         if self.training:
             lines.append(self.training.table.round(3).to_string())
             lines += [f"{self.training.divergences} divergences"] * (self.training.method == "nuts")

@@ -96,7 +96,9 @@ class Experiment:
         try:
             ZoneInfo(timezone), json.dumps(options)
         except (ZoneInfoNotFoundError, TypeError) as error:
-            raise ValueError(f"{error.args[0]}; give a zone like 'Europe/Paris', and options as plain values.") from None
+            raise ValueError(
+                f"{error.args[0]}; give a zone like 'Europe/Paris', and options as plain values."
+            ) from None
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
             kind="auction" if auction else "posted",
@@ -118,7 +120,11 @@ class Experiment:
             from priceprobe.live.refit import first_shares
 
             shares, record = first_shares(plan, prior)
-        first = {"plan": asdict(plan), "refit": {"shares": shares, "arrivals": 0, "record": 0}, "allocation": plan.allocation(shares)}
+        first = {
+            "plan": asdict(plan),
+            "refit": {"shares": shares, "arrivals": 0, "record": 0},
+            "allocation": plan.allocation(shares),
+        }
         store = Store(where)
         store.create(first | ({"prior": record} if record else {}))
         return cls(store)
@@ -203,7 +209,10 @@ class Experiment:
         with self._store.transaction(exclusive=True) as connection:
             plan = Plan.read(connection)
             prices = np.array(plan.prices)
-            shown, sold = inputs.by_price(visitors, prices, "visitors"), inputs.by_price(sales, prices, "sales")
+            shown, sold = (
+                inputs.by_price(visitors, prices, "visitors"),
+                inputs.by_price(sales, prices, "sales"),
+            )
             checks.as_counts(shown, sold, prices)
             if connection.scalar(sa.select(visits.c.seq).where(visits.c.day == ordinal).limit(1)):
                 raise ValueError(f"{inputs.day_name(ordinal)} has visitors from ask, who would count twice; use tell.")
@@ -246,7 +255,9 @@ class Experiment:
             offers = log.offers(connection)
         value = offers["value"].fillna(0)
         times = {
-            name: pd.to_datetime(offers[column].astype(float), unit="s", utc=True).dt.round("us").dt.tz_convert(self._zone)
+            name: pd.to_datetime(offers[column].astype(float), unit="s", utc=True)
+            .dt.round("us")
+            .dt.tz_convert(self._zone)
             for name, column in (("asked_at", "at"), ("told_at", "told_at"))
         }
         outcome = {"bought": value > 0} if self.kind == "posted" else {"revenue": value}
@@ -257,7 +268,13 @@ class Experiment:
         with self._store.transaction() as connection:
             stored, prices = every(connection, "record"), Plan.read(connection).prices
         rows = [
-            (inputs.day_name(each["day"]), pd.Timestamp(each["as_of"], unit="s", tz=self._zone), price, int(n), int(s))
+            (
+                inputs.day_name(each["day"]),
+                pd.Timestamp(each["as_of"], unit="s", tz=self._zone),
+                price,
+                int(n),
+                int(s),
+            )
             for each in stored
             for price, n, s in zip(prices, each["visitors"], each["sales"], strict=False)
         ]

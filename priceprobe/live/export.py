@@ -26,6 +26,8 @@ def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         # Excel's format has no place for control characters.
-        table.replace({"id": r"[\x00-\x08\x0b\x0c\x0e-\x1f]"}, {"id": "\ufffd"}, regex=True).to_excel(writer, index=False)
+        table.replace({"id": r"[\x00-\x08\x0b\x0c\x0e-\x1f]"}, {"id": "\ufffd"}, regex=True).to_excel(
+            writer, index=False
+        )
         for cell in writer.sheets["Sheet1"]["A"]:
             cell.data_type = "s"

@@ -72,7 +72,9 @@ def by_price(values: Any, prices: Array, name: str) -> Array:
     if isinstance(values, Mapping) or hasattr(values, "items"):
         keys, given = zip(*values.items(), strict=True) if len(values) else ([prices[0]], [0])
         counts = np.zeros_like(prices)
-        counts[positions(as_prices(keys, f"The index of {name}"), prices, f"In {name}, price")] = as_amounts(given, name)
+        counts[positions(as_prices(keys, f"The index of {name}"), prices, f"In {name}, price")] = as_amounts(
+            given, name
+        )
     else:
         counts = as_amounts(values, name)
     if counts.shape != prices.shape or (counts % 1).any():

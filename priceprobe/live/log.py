@@ -44,7 +44,9 @@ def days(connection: sa.Connection) -> tuple[Plan, list[Day]]:
 
     recorded: dict[int, list[tuple[int, Array, Array]]] = defaultdict(list)
     for each in sorted(records, key=lambda record: (record["as_of"], record["seq"])):
-        visitors, sales = (np.pad(each[name], (0, len(plan.prices) - len(each[name]))) for name in ("visitors", "sales"))
+        visitors, sales = (
+            np.pad(each[name], (0, len(plan.prices) - len(each[name]))) for name in ("visitors", "sales")
+        )
         recorded[each["day"]].append((each["age"], visitors, sales))
     found = [Day(day, revisions) for day, revisions in recorded.items()]
 

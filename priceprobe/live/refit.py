@@ -69,7 +69,10 @@ class Replay:
                 for index, day in enumerate(days)
             ]
             return cls(plan, prior, blocks, totals, len(days))
-        arm, paid = positions(offers["price"], np.array(plan.prices)), offers["value"].fillna(0).to_numpy(float)
+        arm, paid = (
+            positions(offers["price"], np.array(plan.prices)),
+            offers["value"].fillna(0).to_numpy(float),
+        )
         totals[2] = np.bincount(arm, paid, len(plan.prices))
         size = max(100, len(arm) // _AUCTION_BLOCKS)
         parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from priceprobe.checks import as_count, as_number
 from priceprobe.models.base import Belief, Draws, PriceModel
+from priceprobe.seeding import derive, seeded
 
 Program = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -36,7 +37,8 @@ class _Refitted(PriceModel):
         if scheduled and seen_then <= seen < seen_then * (1 + self.refit):
             return fits
         if "fits" not in self.cache:
-            with torch.enable_grad():
+            # Seeded by the data, so that the fit is the same whenever it is asked for.
+            with torch.enable_grad(), seeded(derive(self.visitors.tolist(), self.sales.tolist()), self.prices.device):
                 self.cache["fits"] = [self._fit_run(*run) for run in zip(self.visitors, self.sales, strict=True)]
             self.warm["fits"] = self.cache["fits"], seen
         return self.cache["fits"]
@@ -91,7 +93,11 @@ class PyroModel(_Refitted):
 
     def __init__(self, prices: Any, program: Program, draws: int = 200, warmup: int = 200, refit: float = 0.5):
         super().__init__(prices, refit)
-        self.program, self.draws, self.warmup = program, as_count(draws, "draws", 2), as_count(warmup, "warmup")
+        self.program, self.draws, self.warmup = (
+            program,
+            as_count(draws, "draws", 2),
+            as_count(warmup, "warmup"),
+        )
 
     def _fit_run(self, visitors: Tensor, sales: Tensor) -> Tensor:
         data = self.x, visitors, sales

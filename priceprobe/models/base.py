@@ -187,7 +187,14 @@ class PriceModel(Model):
             raise ValueError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
         return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
 
-    def update(self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None, timed: bool = True) -> Self:
+    def update(
+        self,
+        visitors: Any,
+        sales: Any,
+        block: Hashable | None = None,
+        age: int | None = None,
+        timed: bool = True,
+    ) -> Self:
         """Add one block's counts, of shape ``(prices,)`` or ``(runs, prices)``.
 
         A ``block`` label seen before revises that block. ``age`` says how many blocks ago it ran, where sales

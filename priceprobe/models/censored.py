@@ -21,11 +21,11 @@ from torch import Tensor
 from priceprobe.checks import TIE, as_auctions, as_number, positions
 from priceprobe.models.history import Slot, TimedModel
 from priceprobe.models.latent import LatentGP, LogitMixture, Sites
-from priceprobe.models.prior import Component, price_features
+from priceprobe.models.prior import Component
 from priceprobe.outcomes import Outcomes
 
 # Priors on the log odds of q. It usually falls, but the last component lets it rise.
-_STEEP: dict[str, Any] = {"level": -1.5, "level_sd": 1.2, "slope": 3.0, "slope_sd": 1.0}
+_STEEP: dict[str, Any] = {"level": -1.5, "level_sd": 1.2, "slope": 2.5, "slope_sd": 1.0}
 _VAGUE: dict[str, Any] = {"level": -0.5, "level_sd": 2.0, "slope": 1.5, "slope_sd": 1.5}
 WIN_PRIOR = (
     Component(sd=0.7, **_STEEP),
@@ -73,6 +73,14 @@ class RevenueCurve:
     def draws(self, sample_shape: Any) -> tuple[Tensor, Tensor]:
         """Joint draws of expected profit and of the chance of a sale."""
         return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
+
+
+def _features(reserves: Tensor) -> Tensor:
+    """``(reserves, 2)`` position and trend. Bids are spread by ratios, so q changes fastest at low reserves."""
+    trend = (reserves + 0.05).log()
+    even = torch.linspace(0, 1, len(reserves)).to(reserves)
+    position = (trend - trend[0]) / (trend[-1] - trend[0]).clamp(min=1e-300)
+    return torch.stack([(position + even) / 2, trend - trend.quantile(0.5)], -1)
 
 
 def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
@@ -163,7 +171,7 @@ class CensoredBids(TimedModel):
         self._digest()
         reserves = self.x[self.order]
         if "latent" not in self.static:
-            self.static["latent"] = LatentGP(price_features(reserves[None]), self.prior, _KNOTS, falling=False)
+            self.static["latent"] = LatentGP(_features(reserves)[None], self.prior, _KNOTS, falling=False)
         total = self.history.stacked().sum(2).to(reserves) if self.history.slots else self.visitors.expand(9, -1, -1)
         # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
         wins = self.static["latent"].fit(*(total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)), None, sites, tolerance)

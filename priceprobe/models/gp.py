@@ -122,10 +122,13 @@ class DemandGP(PriceModel):
         cell, (precision, residual) = self._weights().cell, self.sites()
         x = torch.atleast_2d(self.scaled(prices))
         points = torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1)
-        prior = sum(
-            (cell[:, 0] == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
-            for index in cell[:, 0].unique().tolist()
-        ) * self._grid().signal_sds[cell[:, 1], None, None].square()
+        prior = (
+            sum(
+                (cell[:, 0] == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
+                for index in cell[:, 0].unique().tolist()
+            )
+            * self._grid().signal_sds[cell[:, 1], None, None].square()
+        )
         n, root = precision.shape[-1], precision.sqrt()[..., None]
         factor = torch.linalg.cholesky(root * prior[..., :n, :n] * root.mT + torch.eye(n).to(prior))
         gain = torch.linalg.solve_triangular(factor, root * prior[..., :n, n:], upper=False)
@@ -143,6 +146,11 @@ class DemandGP(PriceModel):
         return pd.DataFrame(
             {"lengthscale": np.take(self.lengthscales, length), "signal_sd": np.take(self.signal_sds, sd)}
         )
+
+    def on_bounds(self) -> dict[str, float]:
+        """The first run's hyperparameters that were searched for and ended at either end of their range."""
+        found = zip(self.hyperparameters().iloc[0].items(), self._axes, strict=True)
+        return {name: value for (name, value), axis in found if len(axis) > 1 and value in (axis[0], axis[-1])}
 
     def exact_gp(self, run: int = 0) -> FixedNoiseGP:
         """The unconstrained GP of one run as a GPyTorch ``ExactGP`` on scaled prices, in evaluation mode."""

@@ -13,7 +13,13 @@ from priceprobe.models.basis import hats
 from priceprobe.models.covariance import covariance_root
 from priceprobe.models.levels import Levels
 from priceprobe.models.prior import Component
-from priceprobe.models.propagation import Approximation, Moments, binomial_moments, positive_moments, propagate
+from priceprobe.models.propagation import (
+    Approximation,
+    Moments,
+    binomial_moments,
+    positive_moments,
+    propagate,
+)
 
 Sites = tuple[Tensor, Tensor]
 
@@ -32,21 +38,25 @@ class LogitMixture:
     sites: Sites
     evidence: Tensor  # (runs,) log marginal likelihood, without the binomial coefficients
     ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
-    #: ``(runs, prices)`` the highest rate that the counts make plausible, whatever the prior says.
-    bound: Tensor
+    #: ``(2, runs, prices)`` rates that the counts do not rule out, and rates that a price's own sales suggest.
+    bounds: Tensor
     #: ``(runs, prices)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
     uneven: Tensor
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
 
     @property
-    def plausible(self) -> Tensor:
-        return self.bound[:, self.order]
+    def hopes(self) -> Tensor:
+        """`bounds` in the order of the results. They owe nothing to the prior."""
+        return self.bounds[..., self.order]
 
     @cached_property
     def nodes(self) -> tuple[Tensor, Tensor]:
         """Quadrature for each price's rate: values ``(nodes, runs, prices)`` and weights ``(nodes, runs, 1)``."""
-        mean, sd = self.center @ self.basis.mT, torch.linalg.vector_norm(self.basis[:, None] @ self.root, dim=-1)
+        mean, sd = (
+            self.center @ self.basis.mT,
+            torch.linalg.vector_norm(self.basis[:, None] @ self.root, dim=-1),
+        )
         values = torch.addcmul(mean.transpose(0, 1), sd.transpose(0, 1), _NODES.to(sd)[:, None, None, None])
         weights = (_WEIGHTS / _WEIGHTS.sum()).to(sd)[:, None, None] * self.weights.T
         if self.falling:
@@ -172,9 +182,11 @@ class LatentGP:
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
         sites = fit.precision, fit.shift
         ceiling, plausible = _upper_bounds(trials, successes, levels, self.falling)
+        suggested = torch.minimum(plausible, (successes + successes.sqrt()) / trials.clamp(min=1))
         uneven = 0 * trials + (0 if levels is None else levels.spread[:, None] > 0)
+        bounds, evidence = torch.stack([plausible, suggested]), joint.logsumexp(-1)
         return LogitMixture(
-            weights, center, root, self.basis, self.falling, sites, joint.logsumexp(-1), ceiling.logit(1e-15), plausible, uneven
+            weights, center, root, self.basis, self.falling, sites, evidence, ceiling.logit(1e-15), bounds, uneven
         )
 
     def _propagate(

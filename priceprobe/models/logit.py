@@ -86,7 +86,8 @@ class LogitGP(TimedModel):
 
     def spread(self, runs: int) -> Self:
         lag = self.lag
-        super().spread(runs).lag = lag.spread(self.visitors)
+        super().spread(runs)
+        self.lag = lag.spread(self.visitors)
         return self
 
     def _blocks_held(self) -> list[Outcomes]:
@@ -176,7 +177,9 @@ class LogitGP(TimedModel):
         timed = torch.tensor([slot.timed for slot in self.history.slots[1:]], device=visitors.device)
         kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
         while True:
-            chance = change_probability(visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed)
+            chance = change_probability(
+                visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed
+            )
             later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
             sure = (chance * settled).sum(-1, keepdim=True) > _SURE
             dropped = sure & (later > 0.5) & kept

@@ -58,7 +58,9 @@ class MonotoneGP(DemandGP):
         length, sd = weights.cell[:, 0], grid.signal_sds[weights.cell[:, 1], None, None]
         linked = torch.cat([grid.features[length, :1], grid.linked[length]], 1) * sd
         free = pad(grid.free[length], (0, 0, 1, 0)) * sd
-        return Gaussian(self.joint_prior + (linked @ weights.mean)[..., 0], torch.cat([linked @ weights.root, free], -1))
+        return Gaussian(
+            self.joint_prior + (linked @ weights.mean)[..., 0], torch.cat([linked @ weights.root, free], -1)
+        )
 
     def belief(self) -> Belief:
         return _Constrained(self)
@@ -101,7 +103,10 @@ class _Constrained:
         target, basis = self.model._truncated(), self.model.basis
         fit = target.approximate()
         fit.warn_if_unsettled()
-        return Gaussian((target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis, basis.T @ target.root @ fit.root)
+        return Gaussian(
+            (target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis,
+            basis.T @ target.root @ fit.root,
+        )
 
     @property
     def mean(self) -> Tensor:

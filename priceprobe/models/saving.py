@@ -17,9 +17,7 @@ from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.prior import Component
 
 FORMAT = 1
-_CLASSES = {
-    each.__name__: each for each in (BetaBernoulli, CensoredBids, DemandGP, LogitGP, MonotoneGP, NormalRevenue)
-}
+_CLASSES = {each.__name__: each for each in (BetaBernoulli, CensoredBids, DemandGP, LogitGP, MonotoneGP, NormalRevenue)}
 
 
 def describe(model: PriceModel, counts: bool = True) -> dict[str, Any]:

@@ -44,8 +44,16 @@ _BOUNDS = {
     "slope_sd": (0.05, 5.0),
 }
 _PRIOR_SD = 1.5  # of each raw parameter, whose sigmoid spans the bounds
+_NEAR_BOUND = 2.5  # raw; the last 8% of the range, which the prior keeps an estimate from quite crossing
 _RESTARTS, _CHAINS, _DRAWS, _MEMBERS = 4, 2, 200, 8
 _MOST_PRICES = 300
+
+
+def bound_warning(name: object, value: float) -> str:
+    return (
+        f"The hyperparameter {name} ({value:.3g}) sits on its bound, so the data pushes it further than the model "
+        "allows. Compare with another model."
+    )
 
 
 @dataclass
@@ -66,11 +74,7 @@ class Training:
     members: list[Values]
 
     def warnings(self) -> list[str]:
-        found = [
-            f"The hyperparameter {name} ({row['value']:.3g}) sits on its bound, so the data pushes it further than "
-            "the model allows. Try another model or kernel."
-            for name, row in self.table[self.table["on_bound"]].iterrows()
-        ]
+        found = [bound_warning(name, value) for name, value in self.table["value"][self.table["on_bound"]].items()]
         if self.method == "nuts" and (self.divergences or self.table["r_hat"].max() > 1.05):
             found.append(
                 f"NUTS may not have converged: R-hat up to {self.table['r_hat'].max():.2f}, "
@@ -126,7 +130,7 @@ def train(models: Sequence[PriceModel], method: str = "marginal") -> Training:
     def plain(point: Tensor) -> Values:
         return {name: float(value) for name, value in gp.values(point).items()}
 
-    table = pd.DataFrame({"value": plain(middle)}).assign(on_bound=(middle.abs() > 3).numpy())
+    table = pd.DataFrame({"value": plain(middle)}).assign(on_bound=(middle.abs() > _NEAR_BOUND).numpy())
     drawn = [plain(each) for each in flat[:: max(1, len(flat) // _MEMBERS)]]
     if method == "nuts":
         table["sd"] = [float(each.std()) for each in gp.values(flat).values()]

@@ -91,7 +91,9 @@ class TruncatedGaussian:
                 rejected[stuck] += 1
         return torch.minimum(position.reshape(n, count, d) + mean, self.upper), rejected.reshape(n, count)
 
-    def _trajectory(self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _trajectory(
+        self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
         """Follow x·cos t + v·sin t, reflecting at the walls. Returns end points and the lanes that gave up.
 
         Times are held as tan(t/2), which turns the hitting time into the root of a quadratic.

@@ -4,10 +4,20 @@ from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Acquisition, Progress, Thompson, UpperConfidenceBound
 from priceprobe.policies.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
 from priceprobe.policies.auto import Auto, HorizonBound, TemperedThompson
-from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.base import BasePolicy, Setting, winners
 from priceprobe.policies.fixed import Fixed, Uniform
-from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, IndexPolicy, PostedUCB
+from priceprobe.policies.guarded import Guarded
+from priceprobe.policies.index import (
+    KLUCB,
+    MOSSA,
+    OCUCB,
+    UCB1,
+    UCB2,
+    UCBV,
+    CoinThompson,
+    IndexPolicy,
+    PostedUCB,
+)
 from priceprobe.policies.mucb import MUCB
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.registry import can_split, make, names
@@ -15,8 +25,39 @@ from priceprobe.policies.reset import Reset
 from priceprobe.policies.spar import SPAR, NonStationarySPAR
 
 __all__ = [
-    "KLUCB", "MOSSA", "MUCB", "OCUCB", "SPAR", "UCB1", "UCB2", "UCBV", "Acquisition", "BasePolicy", "CoinThompson",
-    "Exp3BGZ", "Exp3P", "Exp3S", "Fixed", "IndexPolicy", "NonStationarySPAR", "Outcomes", "Policy", "PostedUCB",
-    "Progress", "Reset", "Setting", "ShiftBand", "Thompson", "Uniform", "UpperConfidenceBound", "make", "names",
-    "winners", "Auto", "HorizonBound", "TemperedThompson", "Guarded", "can_split",
+    "KLUCB",
+    "MOSSA",
+    "MUCB",
+    "OCUCB",
+    "SPAR",
+    "UCB1",
+    "UCB2",
+    "UCBV",
+    "Acquisition",
+    "Auto",
+    "BasePolicy",
+    "CoinThompson",
+    "Exp3BGZ",
+    "Exp3P",
+    "Exp3S",
+    "Fixed",
+    "Guarded",
+    "HorizonBound",
+    "IndexPolicy",
+    "NonStationarySPAR",
+    "Outcomes",
+    "Policy",
+    "PostedUCB",
+    "Progress",
+    "Reset",
+    "Setting",
+    "ShiftBand",
+    "TemperedThompson",
+    "Thompson",
+    "Uniform",
+    "UpperConfidenceBound",
+    "can_split",
+    "make",
+    "names",
+    "winners",
 ]

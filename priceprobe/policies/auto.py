@@ -26,12 +26,13 @@ class HorizonBound:
 
     Attributes:
         optimism: Multiplies the number of sds.
-        doubt: The weight given to the counts alone, against a prior that may be wrong.
+        doubt: Against a prior that may be wrong, the weights given to what the counts do not rule out and to what
+            a price's own sales suggest. Each adds its squared excess over the mean to the variance.
     """
 
     optimism: float = 1.0
-    doubt: float = 0.01
-    skew: float = 1 / 3
+    doubt: tuple[float, float] = (0.005, 0.08)
+    taper: float = 0.5
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
@@ -39,13 +40,15 @@ class HorizonBound:
         left = max(3 * seen, 100 * batch, 2000) if horizon is None else max(horizon - seen, batch)
         noise = (mean * (1 - mean)).clamp(min=1e-12)
         # Splitting costs a little profit. It pays when one batch can settle much, or blocks differ in level.
-        weight = batch * noise.gather(1, (margin * mean).argmax(1, keepdim=True))
-        split = ((weight - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * weight))
-        variance = variance + self.doubt * (getattr(posterior, "plausible", mean) - mean).clamp(min=0).square()
+        size = batch * noise.gather(1, (margin * mean).argmax(1, keepdim=True))
+        split = ((size - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * size))
+        for weight, hope in zip(self.doubt, getattr(posterior, "hopes", ()), strict=False):
+            variance = variance + weight * (hope - mean).clamp(min=0).square()
         worth = noise / variance
         sds = self.optimism * (1 - 0.4 * split) * (left / (worth + batch)).log1p().sqrt()
-        # A rate's posterior is skewed towards one half; this is the Cornish–Fisher term for a Beta.
-        bound = mean + sds * variance.sqrt() + self.skew * sds.square() * (1 - 2 * mean) / (worth + 2)
+        if horizon is not None:
+            sds *= min(left / horizon, 1) ** self.taper
+        bound = mean + sds * variance.sqrt()
         return winners(margin * (bound + 0.8 * split * (_draws(posterior) - mean)))
 
 

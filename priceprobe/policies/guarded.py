@@ -10,8 +10,8 @@ from priceprobe.deciding import Decision, dearest_sold
 from priceprobe.limits import Limits
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.auto import Schedule
-from priceprobe.policies.policy import started_model
 from priceprobe.policies.base import BasePolicy, Setting
+from priceprobe.policies.policy import started_model
 
 _DRAWS = 1000
 

@@ -50,7 +50,9 @@ class SPAR(BasePolicy):
         super().start(setting)
         self.sale, self.revenue = (started_model(source, setting) for source in self._sources)
         for model in (self.sale, self.revenue):
-            if model.prices.shape != setting.prices.shape or not torch.allclose(model.prices, setting.prices, rtol=TIE, atol=0):
+            if model.prices.shape != setting.prices.shape or not torch.allclose(
+                model.prices, setting.prices, rtol=TIE, atol=0
+            ):
                 raise ValueError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
         self._starting = True
@@ -112,7 +114,10 @@ class NonStationarySPAR(SPAR):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.explore, self.discount = as_number(explore, "explore", 0, 1), as_number(discount, "discount", 0, 1)
+        self.explore, self.discount = (
+            as_number(explore, "explore", 0, 1),
+            as_number(discount, "discount", 0, 1),
+        )
         self.threshold = as_number(threshold, "threshold", low=0)
         self.block, self.window = as_count(block, "block"), as_count(window, "window")
 

@@ -155,7 +155,9 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None
                 policy.observe(Outcomes(shown, reported[:, block - label], label, block - label))
 
 
-def _assigner(shares: Tensor, shape: tuple[int, int], ranks: np.random.Generator, label: str) -> Callable[[int], Tensor]:
+def _assigner(
+    shares: Tensor, shape: tuple[int, int], ranks: np.random.Generator, label: str
+) -> Callable[[int], Tensor]:
     """A function that draws ``(runs, n)`` arms from ``shares``."""
     if not isinstance(shares, Tensor) or shares.shape != shape:
         raise ValueError(

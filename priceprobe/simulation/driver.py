@@ -9,8 +9,8 @@ import torch
 
 from priceprobe.checks import as_count
 from priceprobe.envs.base import Market
-from priceprobe.policies.base import BasePolicy
 from priceprobe.limits import Limits
+from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.registry import as_policy
 from priceprobe.progress import progress_bar

@@ -1,0 +1,65 @@
+import json
+import sys
+
+import pytest
+
+from priceprobe.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, visitors):
+    monkeypatch.chdir(tmp_path)
+    visitors.to_csv("test.csv", index=False)
+
+    def command(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["priceprobe", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        assert ended.value.code == status
+        return capsys.readouterr()
+
+    return command
+
+
+def test_fit_prints_a_table_and_saves_a_figure(run, tmp_path):
+    printed = run("fit test.csv --price price --sales bought --cost 20").out
+    assert "Best price: 40." in printed
+    assert (tmp_path / printed.split("Saved ")[1].strip()).stat().st_size > 10_000
+
+
+def test_json_is_all_that_is_on_standard_output(run, tmp_path):
+    found = json.loads(run("fit test.csv --json --report page.html").out)
+    assert list(found) == ["best_price", "visitors", "sales", "curve", "warnings"]
+    assert (found["best_price"], found["visitors"], len(found["curve"])) == (30, 4000, 5)
+    assert (tmp_path / "page.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit none.csv", "no file"),
+        ("fit test.csv --sales sold", "price, bought"),
+        ("fit test.csv --report test.csv", "overwritten"),
+        ("simulate test.csv --wtp price --policies gp-tsm", "Did you mean"),
+        ("experiment report test.csv", "not a priceprobe experiment"),
+    ],
+)
+def test_errors_are_one_message(run, line, message):
+    printed = run(line, status=1)
+    assert printed.out == "" and message in printed.err and printed.err.count("\n") == 1
+
+
+def test_simulate_on_valuations_and_on_bids(run, tmp_path):
+    found = json.loads(run("simulate test.csv --wtp price --prices 10,30 --policies uniform --runs 20 --json").out)
+    assert found["uniform"]["pct_best_arm"] == pytest.approx(100 * (10 + 18) / 2 / 18, abs=1.5)
+    (tmp_path / "bids.csv").write_text("lot,who,bid\n1,a,5\n1,b,3\n1,a,9\n")
+    line = "simulate bids.csv --bid bid --auction-id lot --bidder who --policies rpzb --runs 1 --horizon 10 --json"
+    assert json.loads(run(line).out)["rpzb"]["mean_revenue"] == 3
+
+
+def test_an_experiment_from_start_to_export(run):
+    run("experiment create test.db --prices 19,29 --cost 8")
+    run("experiment record test.db 2026-03-01 --visitors 5000,5000 --sales 200,190")
+    assert json.loads(run("experiment allocation test.db --json").out)["allocation"][1]["share"] > 0.9
+    assert json.loads(run("experiment report test.db --json --html page.html").out)["stop"] is True
+    assert json.loads(run("experiment export test.db days.csv --json").out)["rows"] == 2

@@ -1,0 +1,154 @@
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+import priceprobe as pp
+from priceprobe.live import background
+from priceprobe.live.store import Store
+
+HERE = Path(__file__).parent
+
+
+def script(code, *arguments):
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+
+
+# Children are forked from one process that has done the imports, and write to a pipe after each call returns.
+KILLER = """
+import itertools, os, random, signal, sys, time
+from priceprobe import Experiment
+random.seed(0)
+for round in range(100):
+    ready, go = os.pipe()
+    child = os.fork()
+    if not child:
+        test = Experiment.open(sys.argv[1])
+        os.write(go, b".")
+        for step in itertools.count():
+            ids = [f"{round}-{step}-{each}" for each in range(3)]
+            os.write(1, f"ask {ids[0]} {test.ask_many(ids)[0].price}\\n".encode())
+            test.tell(ids[0], True)
+            os.write(1, f"tell {ids[0]} 1\\n".encode())
+    os.read(ready, 1)
+    time.sleep(random.uniform(0, 0.04))
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+"""
+
+
+def test_sigkill_at_100_points_loses_no_acknowledged_call_and_counts_none_twice(where):
+    pp.Experiment.create(where, [19, 29, 39], auto_refresh=False).close()
+    killer = script(KILLER, where)
+    lines = [line.split() for line in killer.communicate()[0].splitlines()]
+    asked, told = ({id: float(value) for kind, id, value in lines if kind == each} for each in ("ask", "tell"))
+    test = pp.Experiment.open(where)
+    history = test.history().set_index("id")
+    assert killer.returncode == 0 and len(told) > 20
+    assert history.index.is_unique and history["price"][list(asked)].to_dict() == asked
+    assert history["bought"][list(told)].all()
+    assert (history.groupby(history.index.str.rsplit("-", n=1).str[0]).size() == 3).all()
+    assert test.counts()[["visitors", "sales"]].sum().tolist() == [len(history), history["bought"].sum()]
+
+
+WORKER = """
+import json, random, sys
+from priceprobe import Experiment
+test, order, offers = Experiment.open(sys.argv[1]), list(range(2500)), {}
+random.Random(sys.argv[2]).shuffle(order)
+for step, id in enumerate(order):
+    offers[id] = test.ask(str(id)).price
+    test.tell(str(id), id % 10 == 0)
+    if step % 100 == 0:
+        test.pause(random.choice([19, 29, 39]))
+print(json.dumps([offers, "torch" in sys.modules]))
+"""
+
+
+def test_four_processes_with_5000_overlapping_calls_each_agree_exactly(where):
+    test = pp.Experiment.create(where, [19, 29, 39], auto_refresh=False)
+    results = [json.loads(each.communicate()[0]) for each in [script(WORKER, where, seed) for seed in range(4)]]
+    assert results == [[test.history().set_index("id")["price"].to_dict(), False]] * 4
+    assert test.counts()[["visitors", "sales"]].sum().tolist() == [2500, 250]
+
+
+def test_the_allocation_refreshes_by_itself_in_one_other_process(where, monkeypatch):
+    monkeypatch.setattr(background, "SOONEST", 0.0)
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *args, **options: started.append(popen(*args, **options)) or started[-1]
+    )
+    test, names = (
+        pp.Experiment.create(where, [19, 29], auto_refresh=False),
+        [str(each) for each in range(400)],
+    )
+    test.tell_many(names, [offer.price == 19 for offer in test.ask_many(names)])
+    test.set_auto_refresh(True)
+    assert pp.Experiment.open(where).ask("next").probability == 0.5
+    monkeypatch.undo()
+    deadline = time.monotonic() + 120
+    while test.allocation()[19] == 0.5 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert test.allocation()[19] > 0.9 and len(started) == 1
+
+
+def test_one_refit_at_a_time(where):
+    pp.Experiment.create(where, [19])
+    with Store(where).refit_lock(wait=False) as first, Store(where).refit_lock(wait=False) as second:
+        assert (first, second) == (True, False)
+    with Store(where).refit_lock(wait=False) as third:
+        assert third
+
+
+def test_missing_foreign_and_newer_files_are_refused_and_left_alone(tmp_path):
+    (tmp_path / "text").write_text("price,bought\n" * 100)
+    (tmp_path / "empty").touch()
+    pp.Experiment.create(tmp_path / "newer", [1]).close()
+    for name, statement in [
+        ("other", "CREATE TABLE t (x)"),
+        ("newer", "UPDATE priceprobe_head SET format = 2"),
+    ]:
+        with closing(sqlite3.connect(tmp_path / name)) as connection, connection:
+            connection.execute(statement)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for name, message in {
+        "none": "no experiment",
+        "text": "not a",
+        "empty": "not a",
+        "other": "not a",
+        "newer": "upgrade",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            pp.Experiment.open(tmp_path / name)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_locked_database_or_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
+    pp.Experiment.create(tmp_path / "test.db", [1], auto_refresh=False).ask("first")
+    test = pp.Experiment.open(tmp_path / "test.db", timeout=0.05)
+    with closing(sqlite3.connect(tmp_path / "test.db")) as other, pytest.raises(ValueError, match="locked"):
+        other.execute("BEGIN IMMEDIATE")
+        test.ask("second")
+    sa.event.listen(test._store.engine, "checkout", lambda raw, *_: raw.execute("PRAGMA max_page_count = 1"))
+    with pytest.raises(ValueError, match="disk is full"):
+        test.ask_many(map(str, range(5000)))
+    assert pp.Experiment.open(tmp_path / "test.db").history()["id"].tolist() == ["first"]
+
+
+def test_a_file_of_format_1_opens_whole(tmp_path):
+    """The fixture is synthetic, and must never be rewritten."""
+    test = pp.Experiment.open(shutil.copy(HERE / "format-1.db", tmp_path))
+    expected = json.loads((HERE / "format-1.json").read_text())
+    assert test.counts().to_dict("list") == expected["counts"]
+    assert test.allocation().tolist() == expected["allocation"]
+    assert test.history()["price"].tolist() == expected["offers"] and len(test.records()) == 6
+    assert list(test.ask("not yet seen")) == expected["next"]
+    test.refresh()
+    assert test.report().best_price == 30

@@ -1,0 +1,66 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from gpytorch.kernels import RQKernel
+
+from priceprobe import models
+
+PRICES = [30, 10, 20]
+
+
+def feed(model, days):
+    for day in days:
+        if isinstance(model, models.CensoredBids):
+            model.update_rounds(PRICES * 5, [0, 12 + day, 20] * 5)
+        else:
+            model.update([50, 40, 60], [day % 4, 20, 9], block=day, age=0)
+            model.update([50, 40, 60], [day % 3 + 4, 25, 12], block=max(day - 1, 0), age=1)
+    return model
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.LogitGP(PRICES, [models.Component(sd=0.4)], memory=2),
+        models.MonotoneGP(PRICES, "matern52", knots=np.array([0, 15, 30]), noise="heteroscedastic"),
+        models.DemandGP(PRICES, anchor=3),
+        models.BetaBernoulli(PRICES, 2, 5),
+        models.CensoredBids(PRICES, unsold=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_loaded_model_is_the_same_and_continues_identically(model, tmp_path):
+    feed(model, range(20)).sample(3)
+    model.save(tmp_path / "model.json")
+    restored = feed(model.like(), [5])
+    restored.sample(3)
+    restored.load_state_dict(model.state_dict())
+    twins = models.load(tmp_path / "model.json"), restored
+    for days in ([], range(20, 30)):
+        expected = feed(model, days).sample(20, seed=1)
+        for twin in twins:
+            assert torch.equal(feed(twin, days).sample(20, seed=1), expected)
+
+
+def test_hyperparameters_load_without_counts_on_other_prices(tmp_path):
+    path = tmp_path / "model.json"
+    feed(models.DemandGP(PRICES, lengthscale=0.33), [0]).save(path)
+    model = models.load(path, [1, 2], counts=False)
+    assert (model.lengthscales, model.visitors.sum()) == ([0.33], 0)
+    with pytest.raises(ValueError, match="counts=False"):
+        models.load(path, [1, 2])
+
+
+def test_what_cannot_be_saved_or_read_is_refused(tmp_path):
+    path = tmp_path / "model.json"
+    models.BetaBernoulli(PRICES).save(path)
+    with pytest.raises(ValueError, match="RQKernel"):
+        models.DemandGP(PRICES, RQKernel()).save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"priceprobe_model": 2}))
+    with pytest.raises(ValueError, match="upgrade"):
+        models.load(path)
+    path.write_text("[1]")
+    with pytest.raises(ValueError, match="not a model"):
+        models.load(path)
