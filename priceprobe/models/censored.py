@@ -50,6 +50,7 @@ class RevenueCurve:
     wins: LogitMixture  # q
     unsold: float
     order: Tensor
+    seen: Tensor  # (runs, reserves): auctions in all, the same in every column
 
     def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
         """Expected profit and the chance of a sale, in the order of the results."""
@@ -185,7 +186,8 @@ class CensoredBids(TimedModel):
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
         cell = dist.Normal(mean, ((scatter + width.square() / 12 / count) / count).sqrt(), validate_args=False)
-        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort())
+        seen = total[_ROUNDS].sum(-1, keepdim=True).expand_as(inside)
+        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort(), seen)
 
     def _digest(self) -> None:
         """Turn the waiting rounds into one slot of statistics."""

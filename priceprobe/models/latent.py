@@ -42,6 +42,8 @@ class LogitMixture:
     bounds: Tensor
     #: ``(runs, prices)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
     uneven: Tensor
+    #: ``(runs, prices)`` trials in all, the same in every column.
+    seen: Tensor
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
 
@@ -184,9 +186,10 @@ class LatentGP:
         ceiling, plausible = _upper_bounds(trials, successes, levels, self.falling)
         suggested = torch.minimum(plausible, (successes + successes.sqrt()) / trials.clamp(min=1))
         uneven = 0 * trials + (0 if levels is None else levels.spread[:, None] > 0)
+        seen = trials.sum(-1, keepdim=True).expand_as(trials)
         bounds, evidence = torch.stack([plausible, suggested]), joint.logsumexp(-1)
         return LogitMixture(
-            weights, center, root, self.basis, self.falling, sites, evidence, ceiling.logit(1e-15), bounds, uneven
+            weights, center, root, self.basis, self.falling, sites, evidence, ceiling.logit(1e-15), bounds, uneven, seen
         )
 
     def _propagate(

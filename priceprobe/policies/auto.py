@@ -1,6 +1,5 @@
 """The default policy, for both markets. docs/auto.md gives the reasons and the measurements."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -17,12 +16,28 @@ def _draws(posterior: Belief) -> Tensor:
     return posterior.sample((1000 if len(posterior.mean) == 1 else 64,))
 
 
+def _left(progress: Progress) -> int:
+    """Customers still to come. With no horizon, the test is taken to be at most a quarter done."""
+    if progress.horizon is None:
+        return max(3 * progress.seen, 100 * progress.batch, 2000)
+    return max(progress.horizon - progress.seen, progress.batch)
+
+
+def _standing(posterior: Belief, progress: Progress) -> tuple[Tensor, Tensor]:
+    """The customers that the posterior rests on, and the share of the test still ahead.
+
+    After a change in demand the posterior rests on few, and exploring starts over.
+    """
+    seen = getattr(posterior, "seen", torch.full_like(posterior.mean, progress.seen))
+    return seen, _left(progress) / (_left(progress) + seen)
+
+
 @dataclass
 class HorizonBound:
     """An upper bound on profit that narrows as the customers left run out, with large batches split.
 
     A price's bound is √log(1 + customers left / visitors its posterior is worth) sds above its mean, after Lai
-    (1987). Each draw from the posterior then nudges the bounds, and a price's share is how often it comes first.
+    (1987), shrunk by the share of the test still ahead. Each draw from the posterior then nudges the bounds, and a price's share is how often it comes first.
 
     Attributes:
         optimism: Multiplies the number of sds.
@@ -30,14 +45,12 @@ class HorizonBound:
             a price's own sales suggest. Each adds its squared excess over the mean to the variance.
     """
 
-    optimism: float = 1.0
+    optimism: float = 1.25
     doubt: tuple[float, float] = (0.005, 0.08)
-    taper: float = 0.5
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
-        seen, batch, horizon = progress.seen, progress.batch, progress.horizon
-        left = max(3 * seen, 100 * batch, 2000) if horizon is None else max(horizon - seen, batch)
+        batch, left = progress.batch, _left(progress)
         noise = (mean * (1 - mean)).clamp(min=1e-12)
         # Splitting costs a little profit. It pays when one batch can settle much, or blocks differ in level.
         size = batch * noise.gather(1, (margin * mean).argmax(1, keepdim=True))
@@ -46,8 +59,7 @@ class HorizonBound:
             variance = variance + weight * (hope - mean).clamp(min=0).square()
         worth = noise / variance
         sds = self.optimism * (1 - 0.4 * split) * (left / (worth + batch)).log1p().sqrt()
-        if horizon is not None:
-            sds *= min(left / horizon, 1) ** self.taper
+        sds = sds * _standing(posterior, progress)[1] ** 0.9
         bound = mean + sds * variance.sqrt()
         return winners(margin * (bound + 0.8 * split * (_draws(posterior) - mean)))
 
@@ -59,8 +71,9 @@ class TemperedThompson:
         mean = posterior.mean
         noise = _draws(posterior) - mean
         leader = noise.gather(2, mean.argmax(1)[:, None].expand(len(noise), -1, -1))
-        warmth = 0.4 + 0.5 * min(max(math.log((progress.seen + 1) / 300, 20), 0), 1)
-        return winners(mean + 0.3 * (noise - leader).std(0) + warmth * noise)
+        seen, ahead = _standing(posterior, progress)
+        warmth = 0.4 + 0.5 * ((seen + 1) / 300).log10().clamp(0, 1)
+        return winners(mean + ahead * (0.3 * (noise - leader).std(0) + warmth * noise))
 
 
 class Schedule:

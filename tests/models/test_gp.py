@@ -22,7 +22,10 @@ SALES = np.array([19, 27, 0, 52, 30, 11, 4, 1, 0, 0.0])
 
 def close(ours, theirs, tolerance):
     np.testing.assert_allclose(
-        torch.as_tensor(ours).detach().numpy(), torch.as_tensor(theirs, dtype=torch.float64).numpy(), atol=tolerance, rtol=0
+        torch.as_tensor(ours).detach().numpy(),
+        torch.as_tensor(theirs, dtype=torch.float64).numpy(),
+        atol=tolerance,
+        rtol=0,
     )
 
 
@@ -125,7 +128,10 @@ def test_curves_fall_on_awkward_data(prices, visitors, rates, knots):
 
 def test_heteroscedastic_noise_narrows_the_posterior_where_sales_are_rare():
     plain, varied = (
-        models.DemandGP(PRICES, noise=noise, lengthscale=0.2, signal_sd=0.7, anchor=0).update([5000] * 10, [100] * 10).belief().variance.mean()
+        models.DemandGP(PRICES, noise=noise, lengthscale=0.2, signal_sd=0.7, anchor=0)
+        .update([5000] * 10, [100] * 10)
+        .belief()
+        .variance.mean()
         for noise in ("worst-case", "heteroscedastic")
     )
     assert varied / plain == pytest.approx(0.02 * 0.98 / 0.25, rel=0.3)
