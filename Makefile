@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint notebook install
 
 demo: install
 	$(BIN)/priceprobe demo
@@ -13,6 +13,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+notebook: install
+	$(BIN)/pip install -q -c constraints.txt -e ".[notebook]"
+	$(BIN)/jupyter lab notebooks
 
 install: .venv/installed
 

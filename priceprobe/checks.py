@@ -114,7 +114,7 @@ def as_count(value: Any, name: str, low: int = 1) -> int:
     """One whole number, ``low`` or more. 1e6 counts as whole."""
     if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < low:
         raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")
-    return math.floor(value)
+    return int(value)  # type: ignore[call-overload]
 
 
 def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.intp]:

@@ -45,7 +45,7 @@ class Limits:
     def bounds(self, prices: Array, active: NDArray[np.bool_] | None = None) -> tuple[Array, Array]:
         """The least and most share of each price. Refuses limits that no shares could meet."""
         active = np.ones(len(prices), bool) if active is None else active
-        low, high = active * self.floor, active * self.cap
+        low, high = np.where(active, self.floor, 0.0), np.where(active, self.cap, 0.0)
         control = self.control_position(prices)
         if control is not None:
             if not active[control]:

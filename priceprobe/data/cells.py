@@ -96,8 +96,10 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
         whole = [mark for mark in marks if counts and all(each[mark].is_integer() for each in readings)]
         if len(whole) == 1:
             marks = whole
-        elif table.point_is_decimal and not any("," in str(cell) for cell in cells):
+        elif table.point_is_decimal and (counts or not any("," in str(cell) for cell in cells)):
             marks = ["."]
+        elif any(each["."] != each[","] for each in readings):
+            marks = _marks_elsewhere(table) or marks
     for index, reading in enumerate(readings):
         if reading[marks[0]] != reading[marks[-1]]:
             raise fault(
@@ -106,6 +108,12 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
                 "comma, and no other cell shows which. Say so with decimal='.' or decimal=',' (--decimal).",
             )
     return np.array([reading[marks[0]] for reading in readings])[codes]
+
+
+def _marks_elsewhere(table: Table) -> list[str]:
+    """The decimal marks that cells in the other wanted columns must be using."""
+    readings = (_readings(cell, False)[0] for name in table.wanted for cell in table.column(name).head(1000).dropna())
+    return sorted({mark for reading in readings if len(reading) == 1 for mark in reading})
 
 
 def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[NDArray[np.intp], list[Any]]:

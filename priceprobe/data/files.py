@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -19,7 +19,11 @@ MAX_EXCEL_BYTES = 50 * 2**20
 _PREAMBLE = 50
 _SEPARATORS = ",;\t|"
 
-Source = pd.DataFrame | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
+
+class MissingColumn(ValueError):
+    """The table has no column of that name."""
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Table:
     decimal: str | None = None
     #: Whether 1.299 is a fraction. Where commas are decimal marks, files are not separated by them.
     point_is_decimal: bool = False
+    #: The columns that were asked for.
+    wanted: Sequence[Hashable] = ()
 
     def column(self, name: Hashable) -> pd.Series:
         """A column by name. Letter case and surrounding spaces do not matter, unless they tell two apart."""
@@ -41,7 +47,7 @@ class Table:
         if len(found) > 1:
             raise ValueError(f"{len(found)} columns are called {name!r}; rename all but one.")
         if not found:
-            raise unknown("column", name, labels)
+            raise MissingColumn(*unknown("column", name, labels).args)
         return self.rows.iloc[:, found[0]]
 
     def fault(self, column: pd.Series, position: int, problem: str) -> ValueError:
@@ -59,7 +65,7 @@ def read_table(source: Source, wanted: Sequence[Hashable], decimal: str | None =
         table = _read_file(Path(source), {_key(name) for name in wanted})
     else:
         raise ValueError(f"The data must be a DataFrame or a file's path, not {type(source).__name__}.")
-    table.decimal = decimal
+    table.decimal, table.wanted = decimal, wanted
     suspects = table.column(wanted[0]).isna().to_numpy()
     if suspects.any():
         empty = suspects.copy()
@@ -69,6 +75,8 @@ def read_table(source: Source, wanted: Sequence[Hashable], decimal: str | None =
         table.column(name)
     if table.rows.empty:
         raise ValueError("The table has a header but no rows; check that the right data was exported.")
+    if any(_key(cell).rstrip(":") in ("total", "totals", "grand total") for cell in table.rows.iloc[-1]):
+        raise ValueError(f"{table.unit} {table.rows.index[-1]} is a row of totals, which would count twice; delete it.")
     return table
 
 
@@ -97,7 +105,7 @@ def _read_file(path: Path, wanted: set[str]) -> Table:
         raise ValueError(f"{path} cannot be read as a table: {str(error).strip()}") from None
 
 
-def _header(candidates: list[tuple[Any, Sequence[Any]]], wanted: set[str]) -> tuple[Any, list[str]]:
+def _header(candidates: Sequence[tuple[Any, Sequence[Any]]], wanted: set[str]) -> tuple[Any, list[str]]:
     """The first (place, cells) with most of the wanted names. With none of them, the widest, for the error."""
     if not any(any(str(cell).strip() for cell in cells) for _, cells in candidates):
         raise ValueError("The file is empty; check that the right data was exported.")

@@ -145,7 +145,7 @@ def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: boo
     code, reserves = distinct_prices(floor)
     if len(reserves) > MAX_PRICES:
         raise ValueError(f"The log has {len(reserves):,} distinct reserves, over {MAX_PRICES:,}; round them down.")
-    auctions, sales, earned = (np.bincount(code, each) for each in (shown, sold, paid))
+    auctions, sales, earned = (np.bincount(code, each).astype(float) for each in (shown, sold, paid))
     counts = Counts(reserves, auctions[None], sales[None])
     if not totals:
         return from_model(CensoredBids(reserves, drift=False).update_rounds(reserves[code], paid), counts, earned)

@@ -76,7 +76,8 @@ def fit(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
         )
     together = [[(index, groups[index]) for index in batch] for batch in batches(choice, groups)]
-    training, draws = None, {}
+    training = None
+    draws: dict[int, Array] = {}
     with seeded(seed):
         if train is not None:
             training = train_models([loaded(choice, [each for _, each in batch]) for batch in together], train)

@@ -1,5 +1,6 @@
 """The result of `fit`."""
 
+import html
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +57,11 @@ def as_text(curve: pd.DataFrame) -> pd.DataFrame:
     formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}
     formats |= dict.fromkeys(["visitors", "auctions", "sales"], "{:,.0f}".format)
     return curve.apply(lambda column: column.map(formats.get(column.name, figure)))
+
+
+def in_notebook(words: str, warnings: list[str], table: pd.DataFrame) -> str:
+    notes = "".join(f"<p>Warning: {html.escape(each)}</p>" for each in warnings)
+    return f"<p><b>{html.escape(words)}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"
 
 
 class Fit:
@@ -118,6 +124,10 @@ class Fit:
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+        # As with any binomial interval, a rate of 0 stays in the band where nothing sold, and of 1 where all did.
+        sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
+        low[prices > self.prices[sales > 0].max(initial=-1)] = 0
+        high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
         return {
             "price": prices,
             "demand": draws.mean(0),
@@ -203,6 +213,10 @@ class Fit:
         """`curve` with the counts, as text for people."""
         counts = {f"{self.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
         return as_text(self.curve.iloc[:, :1].assign(**counts).join(self.curve.iloc[:, 1:]))
+
+    def _repr_html_(self) -> str:
+        trained = self.training.table.round(3).to_html() if self.training else ""
+        return in_notebook(self.recommendation(), self.warnings, self.table()) + trained
 
     def __repr__(self) -> str:
         lines = [

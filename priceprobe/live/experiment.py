@@ -115,7 +115,8 @@ class Experiment:
             limits=limits or Limits(),
         )
         # The default starts from an even split, which needs no model.
-        shares, record = [1 / len(listed)] * len(listed), {}
+        shares = [1 / len(listed)] * len(listed)
+        record: dict[str, Any] = {}
         if plan.policy != "auto" or options or prior is not None:
             from priceprobe.live.refit import first_shares
 
@@ -153,7 +154,8 @@ class Experiment:
         moments = self._moments(at, len(ids))
         with self._store.transaction() as connection:
             allocation = latest(connection, "allocation")
-            bounds, rows = list(accumulate(allocation["shares"])), {}
+            bounds = list(accumulate(allocation["shares"]))
+            rows: dict[str, dict[str, Any]] = {}
             for id, (seconds, day) in zip(ids, moments, strict=True):
                 digest = hashlib.blake2b(f"{self._seed}:{id}".encode(), digest_size=6).digest()
                 arm = bisect_right(bounds, int.from_bytes(digest) / 2**48 * bounds[-1])

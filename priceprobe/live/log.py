@@ -20,7 +20,7 @@ class Day:
     revisions: list[tuple[int, Array, Array]]
 
 
-def _frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:  # type: ignore[type-arg]
+def _frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
     result = connection.execute(query)
     return pd.DataFrame.from_records(result.fetchall(), columns=list(result.keys()))
 
@@ -56,7 +56,7 @@ def days(connection: sa.Connection) -> tuple[Plan, list[Day]]:
     told = told.assign(change=sold - sold.groupby(told["visit"]).shift(fill_value=0))
     changes = dict(iter(told[told["change"] != 0].groupby("visit_day")))
     for day, rows in asked.groupby("day"):
-        visitors = np.bincount(_places(rows["price"], plan), rows["n"], len(plan.prices))
+        visitors = np.bincount(_places(rows["price"], plan), rows["n"], len(plan.prices)).astype(float)
         mine = changes.get(day, told[:0])
         age = (mine["day"].to_numpy(int) - day).clip(min=0)
         ages = np.unique([0, *age, *(age - 1).clip(min=0), today - day])

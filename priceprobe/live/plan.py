@@ -38,7 +38,8 @@ class Plan:
     def read(cls, connection: sa.Connection) -> "Plan":
         body = latest(connection, "plan")
         del body["at"]
-        return cls(**body | {"limits": Limits(**body["limits"])})
+        body["limits"] = Limits(**body["limits"])
+        return cls(**body)
 
     @property
     def active(self) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from scipy import stats
 from priceprobe.checks import positions
 from priceprobe.deciding import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
 from priceprobe.fitting.diagnostics import amount
-from priceprobe.fitting.result import Gain, as_text
+from priceprobe.fitting.result import Gain, as_text, in_notebook
 from priceprobe.live.inputs import day_name
 from priceprobe.live.refit import Replay
 from priceprobe.live.store import Store, every, latest
@@ -103,6 +103,9 @@ class Report:
             "curve": self.curve.to_dict("records"),
             "warnings": self.warnings,
         }
+
+    def _repr_html_(self) -> str:
+        return in_notebook(self.recommendation(), self.warnings, self.table())
 
     def __repr__(self) -> str:
         lines = [self.table().to_string(index=False), self.recommendation()]

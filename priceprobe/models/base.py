@@ -1,6 +1,7 @@
 """What every model shares: a price list, running totals per run, and the two ways to ask for a posterior."""
 
 import copy
+import html
 import inspect
 import os
 from abc import abstractmethod
@@ -10,6 +11,7 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
@@ -276,6 +278,14 @@ class PriceModel(Model):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.cache, self.warm, self.static = {}, {}, {}
         return super()._apply(fn, recurse)
+
+    def _repr_html_(self) -> str:
+        belief = self.belief()
+        columns = {"price": self.prices, "visitors": self.visitors[0], "sales": self.sales[0]}
+        columns |= {"mean": belief.mean[0], "sd": belief.variance[0].sqrt()}
+        table = pd.DataFrame({name: values.tolist() for name, values in columns.items()})
+        first = ", of which the first is shown" * (self.runs > 1)
+        return f"<p>{html.escape(repr(self))}{first}</p>{table.to_html(index=False, max_rows=30, float_format='{:.4g}'.format)}"
 
     def __repr__(self) -> str:
         return (

@@ -13,7 +13,7 @@ from priceprobe.models.levels import log_bayes_factor
 
 #: Prior chance, sd of the shift in log odds, and sd of the shift in their slope.
 _CALM = 1.0, 0.03, 0.1
-_PROMOTION = 0.05, 0.45, 0.2
+_PROMOTION = 0.1, 0.5, 0.12
 _CHANGE = 0.02, 1.2, 2.0
 
 

@@ -221,7 +221,8 @@ class DemandGP(PriceModel):
         anchor = self.visitors.new_ones(self.runs, 1)
         precision = torch.cat([anchor * self.anchor / 0.25, torch.where(tested, self.visitors / variance, 0)], -1)
         rates = torch.cat([anchor, torch.where(tested, self.sales / self.visitors, 0)], -1)
-        self.cache["data"] = precision, rates - self._prior_mean(self.inputs())
+        residual = rates - self._prior_mean(self.inputs())
+        self.cache["data"] = precision, residual
         # The last optimum is a safe start only while the data has not changed much.
         seen = float(self.visitors.sum())
         start, seen_then = self.warm.get(stage, (None, 0.0))
@@ -230,7 +231,7 @@ class DemandGP(PriceModel):
             start = torch.tensor(cell, device=anchor.device).expand(self.runs, 2)
         elif seen > 1.5 * seen_then:
             start = None
-        weights = self._grid().fit(*self.cache["data"], start)
+        weights = self._grid().fit(precision, residual, start)
         self.warm[stage] = weights.cell, seen
         return weights
 

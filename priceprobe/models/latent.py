@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from priceprobe.models.basis import hats
@@ -89,32 +90,25 @@ class LogitMixture:
         noise = self.root.new_empty(runs, rank, n).normal_()
         every = (self.root.flatten(1, 2) @ noise).unflatten(1, (-1, knots)).add_(self.center[..., None])
         chosen = torch.multinomial(self.weights, n, replacement=True)[:, None, None].expand(-1, -1, knots, -1)
-        draws = every.gather(1, chosen)[:, 0]
-        if self.falling:
-            variance = (self.weights[..., None] * self.root.square().sum(-1)).sum(1)
-            draws = _make_falling(draws, variance)
-        return draws.permute(2, 0, 1)
+        draws = every.gather(1, chosen)[:, 0].permute(2, 0, 1).contiguous()
+        if not self.falling:
+            return draws
+        return _make_falling(draws, (self.weights[..., None] * self.root.square().sum(-1)).sum(1))
 
 
 def _make_falling(draws: Tensor, variance: Tensor) -> Tensor:
-    """Clamp each knot of ``(runs, knots, n)`` draws between its better-known neighbours, best known first.
+    """The nearest falling curve to each of ``(n, runs, knots)`` draws, with well-known knots moving least.
 
-    The Gaussian matches the constrained posterior's moments but lets a draw rise here and there.
+    This flattens the free components' curves, and the few rises that a Gaussian fit allows the strict ones.
     """
-    runs, knots, n = draws.shape
-    order = variance.argsort(-1)
-    rank, place = order.argsort(-1), torch.arange(knots, device=draws.device)
-    known = rank[:, None, :] < rank[:, :, None]
-    left = torch.where(known & (place < place[:, None]), place + 1, 0).amax(-1)
-    right = torch.where(known & (place > place[:, None]), place + 1, knots + 1).amin(-1)
-    rows = torch.stack([order + 1, left.gather(1, order), right.gather(1, order)])
-    rows += (knots + 2) * torch.arange(runs, device=draws.device)[:, None]
-    edge = draws.new_full((runs, 1, n), torch.inf)
-    flat = torch.cat([edge, draws, -edge], 1).flatten(0, 1)
-    for step in rows.permute(2, 0, 1)[1:]:
-        own, above, below = flat[step]
-        flat[step[0]] = own.clamp(below, above)
-    return flat.unflatten(0, (runs, -1))[:, 1:-1]
+    rising = (draws.diff() > 0).any(-1)
+    curves, weights = draws[rising].cpu().numpy(), variance.reciprocal().expand_as(draws)[rising].cpu().numpy()
+    if len(curves):
+        # Laid end to end, each wholly below the one before, they take a single call.
+        steps = np.cumsum(np.append(0, curves[1:].max(1) - curves[:-1].min(1) + 1))[:, None]
+        fitted = isotonic_regression((curves - steps).ravel(), weights=weights.ravel(), increasing=False).x
+        draws[rising] = torch.from_numpy(fitted.reshape(curves.shape) + steps).to(draws)
+    return draws
 
 
 def _upper_bounds(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:
@@ -183,13 +177,14 @@ class LatentGP:
         center = self.mean + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
         sites = fit.precision, fit.shift
-        ceiling, plausible = _upper_bounds(trials, successes, levels, self.falling)
-        suggested = torch.minimum(plausible, (successes + successes.sqrt()) / trials.clamp(min=1))
+        bounds = _upper_bounds(trials, successes, levels, self.falling)
         uneven = 0 * trials + (0 if levels is None else levels.spread[:, None] > 0)
         seen = trials.sum(-1, keepdim=True).expand_as(trials)
-        bounds, evidence = torch.stack([plausible, suggested]), joint.logsumexp(-1)
+        own = torch.minimum(bounds[1], (successes + successes.sqrt()) / trials.clamp(min=1))
+        hopes = torch.stack([bounds[1], own])
+        ceiling, evidence = bounds[0].logit(1e-15), joint.logsumexp(-1)
         return LogitMixture(
-            weights, center, root, self.basis, self.falling, sites, evidence, ceiling.logit(1e-15), bounds, uneven, seen
+            weights, center, root, self.basis, self.falling, sites, evidence, ceiling, hopes, uneven, seen
         )
 
     def _propagate(

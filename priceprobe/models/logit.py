@@ -38,6 +38,7 @@ class LogitGP(TimedModel):
     """
 
     features: Tensor
+    lag: Lag
     separates_blocks = True
 
     def __init__(

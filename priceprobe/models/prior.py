@@ -87,6 +87,7 @@ DEMAND_PRIOR = (
     Component(sd=0.2),
     Component(sd=0.7),
     Component(sd=2.0),
-    Component(sd=2.0, lengthscale=0.15),
+    Component(sd=0.3, slope=1.0, slope_sd=1.5, strict=False, weight=0.5),
     Component(sd=2.0, lengthscale=0.15, strict=False),
+    Component(sd=2.5, kernel="matern12", slope=1.5, strict=False, weight=1.5),
 )

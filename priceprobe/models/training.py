@@ -86,13 +86,19 @@ class Training:
 class _Trainable(FixedNoiseGP, GPyTorchModel):
     """Groups of data, padded to one length, that share the named hyperparameters."""
 
+    raw: torch.nn.Parameter
+    train_inputs: Any
+    likelihood: Any
+
     def __init__(self, data: list[Tensor], names: list[str], prior: Callable[[Tensor, Values], MultivariateNormal]):
         x, precision, y = data
         super().__init__(x, y, 1 / precision.clamp(min=1e-6), None, None)  # type: ignore[arg-type]
         self.names, self.prior = names, prior
         self.register_parameter("raw", torch.nn.Parameter(y.new_zeros(1, len(names))))
         # GPyTorch adds the prior once per group, so it is widened to count once in all.
-        self.register_prior("raw_prior", gpytorch.priors.NormalPrior(0.0, _PRIOR_SD * math.sqrt(len(y))), "raw")
+        gpytorch.Module.register_prior(
+            self, "raw_prior", gpytorch.priors.NormalPrior(0.0, _PRIOR_SD * math.sqrt(len(y))), "raw"
+        )
 
     def values(self, raw: Tensor) -> Values:
         found = {}

@@ -37,7 +37,8 @@ class HorizonBound:
     """An upper bound on profit that narrows as the customers left run out, with large batches split.
 
     A price's bound is √log(1 + customers left / visitors its posterior is worth) sds above its mean, after Lai
-    (1987), shrunk by the share of the test still ahead. Each draw from the posterior then nudges the bounds, and a price's share is how often it comes first.
+    (1987), shrunk by the share of the test still ahead. Each draw from the posterior then nudges the bounds,
+    and a price's share is how often it comes first.
 
     Attributes:
         optimism: Multiplies the number of sds.
@@ -46,7 +47,7 @@ class HorizonBound:
     """
 
     optimism: float = 1.25
-    doubt: tuple[float, float] = (0.005, 0.08)
+    doubt: tuple[float, float] = (0.012, 0.08)
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
@@ -58,7 +59,7 @@ class HorizonBound:
         for weight, hope in zip(self.doubt, getattr(posterior, "hopes", ()), strict=False):
             variance = variance + weight * (hope - mean).clamp(min=0).square()
         worth = noise / variance
-        sds = self.optimism * (1 - 0.4 * split) * (left / (worth + batch)).log1p().sqrt()
+        sds = self.optimism * (1.05 - 0.85 * split) * (left / (worth + batch)).log1p().sqrt()
         sds = sds * _standing(posterior, progress)[1] ** 0.9
         bound = mean + sds * variance.sqrt()
         return winners(margin * (bound + 0.8 * split * (_draws(posterior) - mean)))

@@ -69,6 +69,7 @@ def test_any_amount_in_any_convention(cents, marks):
         ("price,bought\n$1,1\n€2,1\n", "one currency"),
         ("price,bought\n19,99,1\n20,50,0\n", "Line 2 has more cells"),
         ("price,price,bought\n1,2,1\n", "2 columns are called"),
+        ("arm,price,bought\nA,1,1\nTotal,1,1\n", "Line 3 is a row of totals"),
         ("price,bought\n", "no rows"),
         ("", "empty"),
     ],
@@ -76,6 +77,10 @@ def test_any_amount_in_any_convention(cents, marks):
 def test_what_cannot_be_read_says_where_and_why(written, text, message):
     with pytest.raises(ValueError, match=message):
         read(written(text))
+
+
+def test_another_column_can_settle_the_decimal_mark(written):
+    assert read(written("price;bought\n1,5;12.000\n")) == [[1.5], [12_000]]
 
 
 def test_the_decimal_mark_can_be_given(written):
