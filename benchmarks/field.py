@@ -67,6 +67,7 @@ def scores(options):
             found[rival.__name__] = np.array([rival(f.prices, f.visitors[0], f.sales[0]) for f in folds])
         table = log_scores(found, shown, sold)
         rows[name] = table["log_score"].loc[list(found)].map("{:.5f}".format)
+        rows[name]["± se of a score"] = f"{table['log_score_se'].max():.4f}"
         rows[name]["default behind the best"] = "{behind:.5f} ± {behind_se:.5f}".format(**table.loc["default"])
     show(pd.DataFrame(rows).T)
 

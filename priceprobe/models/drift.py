@@ -15,15 +15,18 @@ from priceprobe.models.levels import log_bayes_factor
 _CALM = 1.0, 0.03, 0.1
 _PROMOTION = 0.1, 0.5, 0.12
 _CHANGE = 0.02, 1.2, 2.0
+#: A shift that has lasted longer than this, on both sides, is less and less likely to be a promotion.
+_PROMOTION_BLOCKS = 7
 
 
-def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> Tensor:
+def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor, shorter: Tensor) -> Tensor:
     """``(runs, slots − 1)`` probability that demand changed right after each slot.
 
     Args:
         visitors: ``(runs, slots, prices)``, as is ``sales``.
         trend: ``(prices,)`` the coordinate along which the slope is measured.
         possible: ``(slots − 1,)`` mask of the boundaries that are points in time.
+        shorter: ``(slots − 1,)`` blocks on the shorter side of each boundary.
     """
     shown, sold = visitors.cumsum(1), sales.cumsum(1)
     total, bought = shown[:, -1:].clamp(min=1e-9), sold[:, -1:]
@@ -53,6 +56,7 @@ def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible:
         + log_bayes_factor(tilt, slope, slope_sd)
         for chance, level_sd, slope_sd in (_CALM, _PROMOTION, _CHANGE)
     )
+    promotion = promotion - 3 * (shorter / _PROMOTION_BLOCKS).clamp(min=1).log()
     # A boundary with no data on one side, as after an earlier change, cannot be a new one.
     change = change.masked_fill((level < 1e-6) | ~possible, -math.inf)
     return torch.cat([change, promotion, calm], -1).softmax(-1)[:, : level.shape[-1]]

@@ -174,12 +174,13 @@ class LogitGP(TimedModel):
 
     def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:
         """``(runs, slots)`` weight of each slot today, and whether it comes after every settled change."""
-        settled = visitors.new_tensor(self.history.blocks_after()[:-1]) >= _SETTLED
+        after = visitors.new_tensor(self.history.blocks_after()[:-1])
+        settled, shorter = after >= _SETTLED, after.minimum(after[0] + self.history.slots[0].blocks - after)
         timed = torch.tensor([slot.timed for slot in self.history.slots[1:]], device=visitors.device)
         kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
         while True:
             chance = change_probability(
-                visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed
+                visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed, shorter
             )
             later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
             sure = (chance * settled).sum(-1, keepdim=True) > _SURE

@@ -37,8 +37,8 @@ class HorizonBound:
     """An upper bound on profit that narrows as the customers left run out, with large batches split.
 
     A price's bound is √log(1 + customers left / visitors its posterior is worth) sds above its mean, after Lai
-    (1987), shrunk by the share of the test still ahead. Each draw from the posterior then nudges the bounds,
-    and a price's share is how often it comes first.
+    (1987), shrunk by the share of the test still ahead. Each draw from the posterior then nudges the bounds, and
+    a price's share is how often it comes first.
 
     Attributes:
         optimism: Multiplies the number of sds.
@@ -46,23 +46,27 @@ class HorizonBound:
             a price's own sales suggest. Each adds its squared excess over the mean to the variance.
     """
 
-    optimism: float = 1.25
-    doubt: tuple[float, float] = (0.012, 0.08)
+    optimism: float = 1.3
+    doubt: tuple[float, float] = (0.012, 0.1)
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
-        batch, left = progress.batch, _left(progress)
-        noise = (mean * (1 - mean)).clamp(min=1e-12)
-        # Splitting costs a little profit. It pays when one batch can settle much, or blocks differ in level.
-        size = batch * noise.gather(1, (margin * mean).argmax(1, keepdim=True))
-        split = ((size - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * size))
         for weight, hope in zip(self.doubt, getattr(posterior, "hopes", ()), strict=False):
             variance = variance + weight * (hope - mean).clamp(min=0).square()
-        worth = noise / variance
-        sds = self.optimism * (1.05 - 0.85 * split) * (left / (worth + batch)).log1p().sqrt()
-        sds = sds * _standing(posterior, progress)[1] ** 0.9
-        bound = mean + sds * variance.sqrt()
-        return winners(margin * (bound + 0.8 * split * (_draws(posterior) - mean)))
+        profit, noise = margin * mean, (mean * (1 - mean)).clamp(min=1e-12)
+        best, leader = profit.max(1, keepdim=True)
+
+        # Splitting takes over from optimism when one batch can settle much, or when blocks differ in level.
+        size = progress.batch * noise.gather(1, leader)
+        split = ((size - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * size))
+        sds = (_left(progress) / (noise / variance + progress.batch)).log1p().sqrt()
+        sds = sds * self.optimism * (1 - 0.8 * split) * _standing(posterior, progress)[1] ** 0.9
+        # Among prices that could all be far better than the leader, the one expected to earn most goes first.
+        enough = best + 0.4 * best.abs() + 0.1 * (profit - best)
+        bound = torch.minimum(profit + margin.abs() * sds * variance.sqrt(), enough)
+        # The first few dozen customers are spread widely, to see the whole curve once.
+        spread = (0.8 * split).clamp(min=1.5 * (1 - progress.seen / 40))
+        return winners(bound + spread * margin * (_draws(posterior) - mean))
 
 
 class TemperedThompson:
