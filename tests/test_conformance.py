@@ -7,7 +7,7 @@ from priceprobe.testing import check_model, check_policy
 
 
 def sampled(prices):
-    return models.PyroModel(prices, models.BetaBernoulli(prices).program, draws=20, warmup=20, refit=100)
+    return models.PyroModel(prices, models.BetaBernoulli(prices).program, draws=20, warmup=60, refit=100)
 
 
 @pytest.mark.parametrize(

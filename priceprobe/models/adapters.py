@@ -1,5 +1,6 @@
 """Other libraries' models as price models. They fit one run at a time, so they suit small studies."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from pyro.infer import MCMC, NUTS
 from torch import Tensor
 
 from priceprobe.checks import as_count, as_number
-from priceprobe.models.base import Belief, Draws, PriceModel
+from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
 from priceprobe.seeding import derive, seeded
 
 Program = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -95,7 +96,7 @@ class PyroModel(_Refitted):
         super().__init__(prices, refit)
         self.program, self.draws, self.warmup = (
             program,
-            as_count(draws, "draws", 2),
+            as_count(draws, "draws", 4),
             as_count(warmup, "warmup"),
         )
 
@@ -103,7 +104,10 @@ class PyroModel(_Refitted):
         data = self.x, visitors, sales
         chain = MCMC(NUTS(self.program, max_tree_depth=7), self.draws, self.warmup, disable_progbar=True)
         chain.run(*data)
-        sites = chain.get_samples()
+        sites, divergences = chain.get_samples(), len(chain.diagnostics()["divergences"]["chain 0"])
+        if divergences > self.draws / 20:
+            message = f"{divergences} of {self.draws} NUTS draws diverged; raise warmup= or reparametrise the model."
+            warnings.warn(message, NumericalWarning, stacklevel=2)
         replays = (pyro.condition(self.program, {k: v[i] for k, v in sites.items()}) for i in range(self.draws))
         return torch.stack([replay(*data) for replay in replays]).detach().to(self.prices)
 

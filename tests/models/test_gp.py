@@ -128,7 +128,7 @@ def test_curves_fall_on_awkward_data(prices, visitors, rates, knots):
 
 def test_heteroscedastic_noise_narrows_the_posterior_where_sales_are_rare():
     plain, varied = (
-        models.DemandGP(PRICES, noise=noise, lengthscale=0.2, signal_sd=0.7, anchor=0)
+        models.DemandGP(PRICES, noise=noise, lengthscale=0.01, signal_sd=0.7, anchor=0)
         .update([5000] * 10, [100] * 10)
         .belief()
         .variance.mean()
