@@ -51,7 +51,7 @@ def drive(name: str, daily: bool, seed: int) -> float:
 
 def shops(options):
     keys = [(name, daily) for name in ("shop", "late", "promo") for daily in (False, True)]
-    runs = options.runs or 16
+    runs = options.runs or 12
     jobs = (joblib.delayed(drive)(*key, seed) for key in keys for seed in range(runs))
     found = pd.DataFrame(np.reshape(joblib.Parallel(options.workers)(jobs), (6, runs)), pd.MultiIndex.from_tuples(keys))
     text = found.mean(axis=1).map("{:.1f}".format) + found.sem(axis=1).map(" ± {:.1f}".format)

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,25 @@ def as_prices(values: Any, name: str = "prices") -> Array:
     return prices
 
 
+def aligned(values: Any, prices: Array) -> Any:
+    """A dict, or a Series indexed by the prices, in the order of ``prices``. Anything else as it is."""
+    keyed = isinstance(values, Mapping)
+    if not keyed and (getattr(values, "ndim", 0) != 1 or not hasattr(values, "items")):
+        return values
+    labelled = dict(values.items())
+    if keyed or labelled.keys() >= set(prices.tolist()):
+        keys = as_prices(list(labelled), "The keys")
+        return np.array(list(labelled.values()))[positions(prices, keys, "Nothing is given for a price:")]
+    return values
+
+
 def as_margin(prices: Array, cost: float = 0.0, margin: Any = None) -> Array:
     """Profit per sale at each price: ``margin`` if given, otherwise price − cost."""
     if margin is None:
         return prices - as_number(cost, "cost", low=0)
     if cost:
         raise ValueError(f"Both cost={cost} and margin= were given; a margin already includes the cost.")
-    margins = as_array(margin, "margin")
+    margins = as_array(aligned(margin, prices), "margin")
     if margins.shape != prices.shape or not np.isfinite(margins).all():
         raise ValueError(f"margin must be {prices.size} finite numbers, one per price, not {margins}.")
     return margins
@@ -67,7 +79,7 @@ def as_margin(prices: Array, cost: float = 0.0, margin: Any = None) -> Array:
 
 def as_counts(visitors: Any, sales: Any, prices: Array) -> tuple[Array, Array]:
     """Visitors and sales, each of shape ``(..., prices)``."""
-    shown, sold = as_amounts(visitors, "visitors"), as_amounts(sales, "sales")
+    shown, sold = as_amounts(aligned(visitors, prices), "visitors"), as_amounts(aligned(sales, prices), "sales")
     if shown.shape != sold.shape or shown.shape[-1:] != prices.shape:
         raise ValueError(
             f"visitors has shape {shown.shape} and sales {sold.shape}; "

@@ -88,8 +88,6 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Print profit at each price, and whether to stop."""
-    if html and html.resolve() == Path(where).resolve():
-        raise ValueError(f"{html} is the experiment itself and would be overwritten; choose another name.")
     with pp.Experiment.open(where) as test:
         found = test.report()
     if html:

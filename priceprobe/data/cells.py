@@ -96,7 +96,8 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
         whole = [mark for mark in marks if counts and all(each[mark].is_integer() for each in readings)]
         if len(whole) == 1:
             marks = whole
-        elif table.point_is_decimal and (counts or not any("," in str(cell) for cell in cells)):
+        elif table.point_is_decimal and not named and counts == any("," in str(cell) for cell in cells):
+            # Between commas, a bare 1.299 is a fraction and a count of "12,000" is thousands.
             marks = ["."]
         elif any(each["."] != each[","] for each in readings):
             marks = _marks_elsewhere(table) or marks

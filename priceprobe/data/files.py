@@ -75,7 +75,8 @@ def read_table(source: Source, wanted: Sequence[Hashable], decimal: str | None =
         table.column(name)
     if table.rows.empty:
         raise ValueError("The table has a header but no rows; check that the right data was exported.")
-    if any(_key(cell).rstrip(":") in ("total", "totals", "grand total") for cell in table.rows.iloc[-1]):
+    last = [(column, _key(column.iloc[-1]).rstrip(":")) for _, column in table.rows.items()]
+    if any(key in ("total", "totals", "grand total") and (each == each.iloc[-1]).sum() == 1 for each, key in last):
         raise ValueError(f"{table.unit} {table.rows.index[-1]} is a row of totals, which would count twice; delete it.")
     return table
 

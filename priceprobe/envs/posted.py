@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array, as_amounts, as_count, as_margin, as_number, as_prices
+from priceprobe.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.valuations import as_valuations, with_left_digit_bias
 
@@ -79,7 +79,7 @@ class PostedPrice(Market):
                 )
 
     def _probabilities(self, demand: Any) -> Array:
-        rows = np.atleast_2d(as_amounts(demand, "demand"))
+        rows = np.atleast_2d(as_amounts(aligned(demand, self.prices), "demand"))
         if rows.ndim != 2 or rows.shape[1] != len(self.prices):
             raise ValueError(f"demand has shape {np.shape(demand)}; give one value per price ({len(self.prices)}).")
         if rows.max() > 1:

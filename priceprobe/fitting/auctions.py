@@ -77,9 +77,9 @@ class AuctionFit(Fit):
     def market(self, **options: Any) -> Market:
         if not isinstance(self.model, CensoredBids):
             raise ValueError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
-        return SecondPriceAuction(self.prices, Scenarios(self.prices, *self._bids), **options)
+        return SecondPriceAuction(self.prices, Scenarios(*self._bids), **options)
 
-    _bids: tuple[Array, Array, Array]
+    _bids: tuple[Array, Array, Array, Array]
 
     def raw(self) -> tuple[Array, Array]:
         return super().raw()[0], self._paid / self.counts.visitors.sum(0).clip(min=1e-300)
@@ -88,11 +88,12 @@ class AuctionFit(Fit):
 def from_model(model: CensoredBids, counts: Counts, paid: Array) -> AuctionFit:
     """The fit of a model with one run."""
     curve = replace(model.curve(), order=torch.arange(len(model.prices)))
+    at = positions(counts.prices, np.sort(model.prices.numpy()))
     hazard, cell, wins = (each.sample((DRAWS,)) for each in (curve.hazard, curve.cell, curve.wins))
     revenue, fill = (each[:, 0].numpy() for each in curve.profit(hazard, cell, wins))
-    found = AuctionFit(counts, paid, fill, revenue * model.scale, model)
+    found = AuctionFit(counts, paid, fill[:, at], revenue[:, at] * model.scale, model)
     below = (1 - hazard[:, 0]).flip(-1).cumprod(-1).flip(-1).numpy()
-    found._bids = fill, 1 - below, cell[:, 0].numpy() * model.scale
+    found._bids = np.sort(model.prices.numpy()), fill, 1 - below, cell[:, 0].numpy() * model.scale
     return found
 
 

@@ -96,6 +96,8 @@ def _codes(column: pd.Series, rows: Rows) -> Codes | None:
     # Beside counts, a column of fractions or of many numbers is nearly always worked out from them.
     summed = rows.visitors.max() > 1
     head = column.iloc[:: max(1, len(column) // 5000)]
+    if head.dtype == object and not head.map(pd.api.types.is_hashable).all():
+        return None
     distinct = head.nunique()
     if distinct < 2 or (summed and numeric and (distinct > len(head) / 2 or (head % 1).any())):
         return None

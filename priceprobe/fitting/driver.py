@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import Array, as_count, as_margin, positions
+from priceprobe.checks import Array, aligned, as_count, as_margin
 from priceprobe.data.files import Source
 from priceprobe.fitting.auctions import fit_auctions
 from priceprobe.fitting.counts import Counts, read_rows
@@ -45,7 +45,8 @@ def fit(
         price: The column of prices offered.
         sales: The column that says who bought (``"bought"`` by default), or with ``visitors`` how many did.
         visitors: The column of visitors (or auctions), where each row is a count.
-        cost: Unit cost. Or give ``margin``: a mapping from price to profit per sale, or a list by ascending price.
+        cost: Unit cost. Or give ``margin``: a mapping from price to profit per sale, or a list with one per
+            price: in the order of the rows if each price has one, and otherwise ascending.
         block: A column, such as a village or a day, whose values each get a level of their own under one curve.
         by: A column, such as a product, whose values each get a curve of their own.
         model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, or any model or model class.
@@ -70,7 +71,11 @@ def fit(
     choice = "logit-gp" if model is None else model
     rows = read_rows(data, price, "bought" if sales is None else sales, visitors, block, by, decimal)
     groups, notes = rows.counts(), confounders(rows)
-    margins = [_margin(each.prices, cost, margin) for each in groups]
+    if isinstance(margin, list | tuple | np.ndarray | pd.Series) and len(margin) == len(rows.price) == len(rows.prices):
+        # With a row per price, margins are in the order of the rows.
+        listed = rows.prices[rows.price]
+        margin = dict(zip(listed, aligned(margin, listed), strict=True))
+    margins = [as_margin(each.prices, cost, margin) for each in groups]
     if block is not None and not new_model(choice, groups[0].prices).separates_blocks:
         raise ValueError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
@@ -89,6 +94,7 @@ def fit(
             indices, counts = (list(each) for each in zip(*batch, strict=True))
             parts = [draws_of(loaded(choice, counts, **options), counts, size) for options in members]
             draws.update(zip(indices, np.concatenate(parts, 1), strict=True))
+    informed = isinstance(choice, PriceModel) and bool(choice.visitors.any())
     settings = [training.options, *members] if training else [{}]
     fits = {
         label: Fit(
@@ -100,6 +106,7 @@ def fit(
             training,
             tuple(notes) if by is None else (),
             seed,
+            informed,
         )
         for index, label in enumerate(rows.groups)
     }
@@ -108,10 +115,3 @@ def fit(
 
 def _models(choice: ModelChoice, counts: Counts, settings: list[dict[str, Any]]) -> list[PriceModel]:
     return [loaded(choice, [counts], **options) for options in settings]
-
-
-def _margin(prices: Array, cost: float, margin: Any) -> Array:
-    if isinstance(margin, dict | pd.Series):
-        given = pd.Series(margin)
-        margin = given.to_numpy()[positions(prices, given.index.to_numpy(float), "margin= lacks a price: the tested")]
-    return as_margin(prices, cost, margin)

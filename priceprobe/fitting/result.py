@@ -86,7 +86,10 @@ class Fit:
         training: Training | None = None,
         notes: tuple[str, ...] = (),
         seed: int = 0,
+        informed: bool = False,
     ) -> None:
+        #: Whether the model held data before these counts.
+        self._informed = informed
         self.counts, self.margin, self.cost, self.draws = counts, margin, cost, draws
         self.prices, self.training, self._notes, self._seed = counts.prices, training, notes, seed
         self.visitors, self.sales = round(counts.visitors.sum()), round(counts.sales.sum())
@@ -125,9 +128,10 @@ class Fit:
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
         # As with any binomial interval, a rate of 0 stays in the band where nothing sold, and of 1 where all did.
-        sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
-        low[prices > self.prices[sales > 0].max(initial=-1)] = 0
-        high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
+        if not self._informed:
+            sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
+            low[prices > self.prices[sales > 0].max(initial=-1)] = 0
+            high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
         return {
             "price": prices,
             "demand": draws.mean(0),

@@ -8,7 +8,6 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import accumulate
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -95,10 +94,10 @@ class Experiment:
             raise ValueError(f"policy must be a name, as only data is stored, not {policy!r}; see options= and prior=.")
         try:
             ZoneInfo(timezone), json.dumps(options)
-        except (ZoneInfoNotFoundError, TypeError) as error:
-            raise ValueError(
-                f"{error.args[0]}; give a zone like 'Europe/Paris', and options as plain values."
-            ) from None
+        except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
+            raise ValueError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
+        if not isinstance(limits, Limits | None):
+            raise ValueError(f"limits must be a priceprobe.Limits, not {limits!r}.")
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
             kind="auction" if auction else "posted",
@@ -151,7 +150,7 @@ class Experiment:
     def ask_many(self, ids: Iterable[str], at: Any = None) -> list[Offer]:
         """`ask` for many visitors in one transaction, with one time or a time each."""
         ids = inputs.as_ids(ids)
-        moments = self._moments(at, len(ids))
+        moments = self._moments(at, ids)
         with self._store.transaction() as connection:
             allocation = latest(connection, "allocation")
             bounds = list(accumulate(allocation["shares"]))
@@ -178,7 +177,7 @@ class Experiment:
         name, given, other = ("bought", bought, revenue) if self.kind == "posted" else ("revenue", revenue, bought)
         if given is None or other is not None:
             raise ValueError(f"In this {self.kind} test, tell takes {name}= and nothing else about the outcome.")
-        values, moments = inputs.for_each(given, len(ids), name), self._moments(at, len(ids))
+        values, moments = inputs.for_each(given, ids, name), self._moments(at, ids)
         with self._store.transaction() as connection:
             found = _find(connection, ids)
             for id in ids:
@@ -216,7 +215,8 @@ class Experiment:
                 inputs.by_price(sales, prices, "sales"),
             )
             checks.as_counts(shown, sold, prices)
-            if connection.scalar(sa.select(visits.c.seq).where(visits.c.day == ordinal).limit(1)):
+            asked = connection.scalar(sa.select(visits.c.seq).where(visits.c.day == ordinal).limit(1))
+            if asked and all(each["day"] != ordinal for each in every(connection, "record")):
                 raise ValueError(f"{inputs.day_name(ordinal)} has visitors from ask, who would count twice; use tell.")
             when = {"day": ordinal, "as_of": seconds, "age": max(known - ordinal, 0)}
             append(connection, "record", when | {"visitors": shown.tolist(), "sales": sold.tolist()})
@@ -287,8 +287,7 @@ class Experiment:
 
         Returns the number of rows.
         """
-        if Path(path).resolve() == self._store.path:
-            raise ValueError(f"{path} is the experiment itself and would be overwritten; choose another name.")
+        self._store.protect(path)
         table = self.records() if records else self.history()
         table = self.records() if table.empty else table
         export(table, path)
@@ -312,7 +311,7 @@ class Experiment:
     def retire_price(self, price: float) -> None:
         """Offer a price to no new visitor. Its data still shapes the curve, and its visitors can still be told."""
         with changing(self._store) as (_, plan):
-            listed = plan.prices[checks.positions(price, np.array(plan.prices))]
+            listed = plan.prices[checks.positions(checks.as_number(price, "price"), np.array(plan.prices))]
             plan.retired = sorted({*plan.retired, listed})
             if not plan.active.any() or listed == plan.paused:
                 raise ValueError(f"{price:g} is the only price being served; add another or resume first.")
@@ -346,10 +345,10 @@ class Experiment:
         with self._store.transaction() as connection:
             return Plan.read(connection)
 
-    def _moments(self, at: Any, count: int) -> list[tuple[float, int]]:
+    def _moments(self, at: Any, ids: list[str]) -> list[tuple[float, int]]:
         if isinstance(at, str) or not isinstance(at, Iterable):
-            return [inputs.as_moment(at, self._zone)] * count
-        return [inputs.as_moment(each, self._zone) for each in inputs.for_each(at, count, "at")]
+            return [inputs.as_moment(at, self._zone)] * len(ids)
+        return [inputs.as_moment(each, self._zone) for each in inputs.for_each(at, ids, "at")]
 
     def _look(self) -> None:
         """At most once a second, see whether a refit is due. The caller's work is stored, so this cannot fail it."""

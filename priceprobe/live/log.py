@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,11 @@ def _places(prices: pd.Series, plan: Plan) -> np.ndarray:
     return pd.Index(plan.prices).get_indexer(prices)
 
 
+def by_knowledge(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Daily records by the date they were taken. Within a date the later call wins, as ``as_of`` may be a bare date."""
+    return sorted(records, key=lambda record: (record["day"] + record["age"], record["seq"]))
+
+
 def days(connection: sa.Connection) -> tuple[Plan, list[Day]]:
     """The plan, and every day's counts in order of time."""
     # Each read is of what the one before refers to, so writes in between cannot leave anything dangling.
@@ -43,7 +49,7 @@ def days(connection: sa.Connection) -> tuple[Plan, list[Day]]:
     asked, plan = _frame(connection, query), Plan.read(connection)
 
     recorded: dict[int, list[tuple[int, Array, Array]]] = defaultdict(list)
-    for each in sorted(records, key=lambda record: (record["as_of"], record["seq"])):
+    for each in by_knowledge(records):
         visitors, sales = (
             np.pad(each[name], (0, len(plan.prices) - len(each[name]))) for name in ("visitors", "sales")
         )

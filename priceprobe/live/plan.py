@@ -1,6 +1,6 @@
 """An experiment's settings, and the allocation that follows from them and from the latest refit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -45,10 +45,11 @@ class Plan:
     def active(self) -> NDArray[np.bool_]:
         return ~np.isin(self.prices, self.retired)
 
-    def allocation(self, wanted: list[float]) -> dict[str, Any]:
-        """The shares to serve, given those the policy wanted. A price it has not yet seen gets an even share."""
+    def allocation(self, wanted: Sequence[float | None]) -> dict[str, Any]:
+        """The shares to serve, given those the policy wanted. A price it has not weighed gets an even share."""
         prices, active = np.array(self.prices), self.active
-        shares = np.append(wanted, [1 / active.sum()] * (len(prices) - len(wanted)))
+        padded = [*wanted, *[None] * (len(prices) - len(wanted))]
+        shares = np.array([1 / active.sum() if each is None else each for each in padded])
         shares = self.limits.apply(shares, prices, active)
         only = self.limits.control if self.overspent else None
         only = only if self.paused is None else self.paused

@@ -9,7 +9,7 @@ import torch
 
 from priceprobe import policies
 from priceprobe.checks import Array, positions
-from priceprobe.fitting.auctions import from_model
+from priceprobe.fitting.auctions import AuctionFit, from_model
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.live import log
@@ -39,8 +39,14 @@ def first_shares(plan: Plan, prior: Any) -> tuple[list[float], dict[str, Any]]:
     model = prior.model if isinstance(prior, Fit) else prior
     if model is not None and not (isinstance(model, PriceModel) and model.runs == 1):
         raise ValueError(f"prior must be a Fit or a model with one run, not {prior!r}.")
-    if model is not None and isinstance(model, CensoredBids) != (plan.kind == "auction"):
-        raise ValueError(f"A {type(model).__name__} cannot start a test in a {plan.kind} market; drop prior=.")
+    auction = isinstance(model, CensoredBids)
+    if model is not None and (auction != (plan.kind == "auction") or (isinstance(prior, AuctionFit) and not auction)):
+        raise ValueError(
+            "This prior cannot start this test. Posted prices need a demand fit, and reserves need a fit to a log "
+            "with a row per auction."
+        )
+    if model is not None and plan.policy != "auto":
+        raise ValueError(f"prior= brings its own model, which would replace that of {plan.policy!r}; use 'auto'.")
     record = {} if model is None else saving.describe(model)
     with seeded(plan.seed):
         return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record
@@ -106,8 +112,6 @@ class Replay:
         if isinstance(policy, policies.Policy):
             policy.source = self.model(policy.source)
             policy.start(self.setting(active))
-        elif self.prior:
-            raise ValueError(f"Policy {self.plan.policy!r} has no model to start from prior=; use 'auto'.")
         else:
             policy.start(self.setting(active))
             for revisions in self.blocks:
@@ -126,7 +130,15 @@ class Replay:
         if isinstance(model, CensoredBids):
             return from_model(model, counts, paid)
         draws = model.sample(DRAWS, prices=prices).clamp(0, 1).numpy()
-        return Fit(counts, np.take(plan.margin, order), plan.cost, draws, lambda: [model], seed=plan.seed)
+        return Fit(
+            counts,
+            np.take(plan.margin, order),
+            plan.cost,
+            draws,
+            lambda: [model],
+            seed=plan.seed,
+            informed=bool(self.prior.get("data")),
+        )
 
     def seed(self) -> int:
         return derive(self.plan.seed, self.totals.tolist())
@@ -146,8 +158,13 @@ def refit(store: Store, wait: bool = True) -> None:
             if limits.loss_budget is not None:
                 fit = replay.fit()
                 overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
+        wanted = [float(share) if active else None for share, active in zip(shares, replay.plan.active, strict=True)]
         with changing(store) as (connection, plan):
-            append(connection, "refit", {"shares": shares.tolist(), **read})
+            append(
+                connection,
+                "refit",
+                {"shares": wanted, **read},
+            )
             plan.overspent |= overspent and plan.limits == limits
 
 

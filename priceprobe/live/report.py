@@ -14,6 +14,7 @@ from priceprobe.deciding import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, ch
 from priceprobe.fitting.diagnostics import amount
 from priceprobe.fitting.result import Gain, as_text, in_notebook
 from priceprobe.live.inputs import day_name
+from priceprobe.live.log import by_knowledge
 from priceprobe.live.refit import Replay
 from priceprobe.live.store import Store, every, latest
 from priceprobe.seeding import seeded
@@ -34,7 +35,7 @@ class Report:
     """
 
     def __init__(self, store: Store) -> None:
-        replay = Replay.read(store)
+        self._protect, replay = store.protect, Replay.read(store)
         with seeded(replay.seed()):
             self.fit = fit = replay.fit()
         plan, (visitors, sales) = replay.plan, (fit.counts.visitors[0], fit.counts.sales[0])
@@ -89,6 +90,7 @@ class Report:
         """Write one self-contained HTML page."""
         from priceprobe.fitting.page import write_page
 
+        self._protect(path)
         write_page({None: (self.fit, self)}, path, title)
 
     def to_dict(self) -> dict[str, Any]:
@@ -139,7 +141,7 @@ def _mismatched_days(records: list[dict[str, Any]], allocations: list[dict[str, 
     Those are the one in force when the day was first recorded, the one before it, and any in force on that date.
     """
     first = {record["day"]: record["seq"] for record in reversed(records)}
-    last = {record["day"]: record for record in sorted(records, key=lambda record: (record["as_of"], record["seq"]))}
+    last = {record["day"]: record for record in by_knowledge(records)}
     dates = np.array([datetime.fromtimestamp(each["at"], zone).toordinal() for each in allocations])
     sequence, found = [each["seq"] for each in allocations], []
     for day, record in sorted(last.items()):

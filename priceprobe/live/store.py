@@ -146,6 +146,11 @@ class Store:
                 self.path.unlink()
             raise
 
+    def protect(self, path: str | os.PathLike[str]) -> None:
+        """Refuse to write an export or a page over the database."""
+        if self.path and Path(path).exists() and self.path.samefile(path):
+            raise ValueError(f"{path} is the experiment itself and would be overwritten; choose another name.")
+
     def verify(self) -> None:
         """Refuse anything but an experiment that this release can read. It only reads."""
         foreign = ValueError(f"{self.name} is not a priceprobe experiment; check the name, or use Experiment.create.")

@@ -19,7 +19,7 @@ from botorch.posteriors import Posterior
 from botorch.posteriors.ensemble import EnsemblePosterior
 from torch import Tensor
 
-from priceprobe.checks import TIE, as_count, as_counts, as_prices, positions
+from priceprobe.checks import TIE, as_amounts, as_count, as_counts, as_prices, positions
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.seeding import seeded
 
@@ -231,7 +231,7 @@ class PriceModel(Model):
 
     def sample(self, n: int, seed: int | None = None, prices: Any = None) -> Tensor:
         """``(n, *batch_shape, prices)`` independent posterior curves, at the listed prices by default."""
-        at = self.prices if prices is None else torch.as_tensor(prices, dtype=torch.float64).to(self.prices)
+        at = self.prices if prices is None else self.prices.new_tensor(as_amounts(prices, "prices").reshape(-1))
         with seeded(seed, self.prices.device):
             draws = self.curves(as_count(n, "n"), at)
         return draws if self._batched else draws[:, 0]
@@ -285,7 +285,8 @@ class PriceModel(Model):
         columns |= {"mean": belief.mean[0], "sd": belief.variance[0].sqrt()}
         table = pd.DataFrame({name: values.tolist() for name, values in columns.items()})
         first = ", of which the first is shown" * (self.runs > 1)
-        return f"<p>{html.escape(repr(self))}{first}</p>{table.to_html(index=False, max_rows=30, float_format='{:.4g}'.format)}"
+        rows = table.to_html(index=False, max_rows=30, float_format="{:.4g}".format)
+        return f"<p>{html.escape(repr(self))}{first}</p>{rows}"
 
     def __repr__(self) -> str:
         return (

@@ -8,6 +8,8 @@ from torch import Tensor
 from priceprobe.models.history import MAX_LAG
 from priceprobe.outcomes import Outcomes
 
+_BENEFIT_OF_DOUBT = 3.0  # log likelihood by which the learned lag may fit worse than a weaker one
+
 
 class Lag:
     """For each age, the sales known just before it and just after, over the blocks seen at both."""
@@ -36,16 +38,31 @@ class Lag:
         if earlier.age is None or earlier.age >= MAX_LAG:
             return
         start, stop = earlier.age, earlier.age + 1 if later.age is None else min(later.age, MAX_LAG)
-        # Where the visitors changed too, new sales may be theirs and say nothing about the lag.
-        if stop <= start or not torch.equal(earlier.visitors, later.visitors):
+        if stop <= start:
             return
-        first, last = earlier.sales.sum(-1, keepdim=True), later.sales.sum(-1, keepdim=True)
+        # A recount moves the visitors a little. Where they moved a lot, new sales say nothing about the lag.
+        growth = later.visitors.sum(-1, keepdim=True) / earlier.visitors.sum(-1, keepdim=True).clamp(min=1e-12)
+        same = (growth - 1).abs() < 0.1
+        first, last = same * growth * earlier.sales.sum(-1, keepdim=True), same * later.sales.sum(-1, keepdim=True)
         # Over a gap of several ages, the sales are taken to have come evenly.
         path = first.lerp(last, torch.linspace(0, 1, stop - start + 1).to(first))
         self._before[:, start + 1 : stop + 1] += path[:, :-1]
         self._after[:, start + 1 : stop + 1] += path[:, 1:]
         if stop > self.longest and not torch.equal(first, last):
             self.longest = stop
+
+    def discount(self, visitors: Tensor, sales: Tensor, ages: list[int]) -> Tensor:
+        """``(runs, blocks, 1)`` weights for the ``(runs, blocks, prices)`` visitors of blocks with these ages.
+
+        A corrected mistake looks just like late sales. So the lag is applied only as far as younger blocks really
+        do show fewer sales than older ones at the same prices.
+        """
+        powers = visitors.new_tensor([1, 0.75, 0.5, 0.25, 0])[:, None, None, None]
+        weights = self.reported()[:, ages, None] ** powers
+        exposure = (visitors * weights).sum(2).clamp(min=1e-300)
+        fit = (sales * weights.log()).sum((2, 3)) - (sales.sum(1) * exposure.log()).sum(-1)
+        fit[0] += _BENEFIT_OF_DOUBT
+        return weights[fit.argmax(0), torch.arange(len(visitors), device=fit.device)]
 
     def reported(self) -> Tensor:
         """``(runs, MAX_LAG + 1)`` share of its final sales that a block shows at each age."""

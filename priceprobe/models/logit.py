@@ -169,7 +169,7 @@ class LogitGP(TimedModel):
         visitors, sales = self.history.stacked().to(self.prices)
         if self.lag.longest:
             ages = [MAX_LAG if slot.age is None else slot.age for slot in self.history.slots]
-            visitors = visitors * self.lag.reported()[:, ages, None]
+            visitors = visitors * self.lag.discount(visitors, sales, ages)
         return torch.maximum(visitors, sales), sales
 
     def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:

@@ -60,7 +60,9 @@ class HorizonBound:
         size = progress.batch * noise.gather(1, leader)
         split = ((size - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * size))
         sds = (_left(progress) / (noise / variance + progress.batch)).log1p().sqrt()
-        sds = sds * self.optimism * (1 - 0.8 * split) * _standing(posterior, progress)[1] ** 0.9
+        sds = sds * self.optimism * _standing(posterior, progress)[1] ** 0.9
+        # Draws reach about two sds. A test with many batches left needs more than that, or it could stall.
+        sds = sds - split * (0.8 * sds).clamp(max=1.9)
         # Among prices that could all be far better than the leader, the one expected to earn most goes first.
         enough = best + 0.4 * best.abs() + 0.1 * (profit - best)
         bound = torch.minimum(profit + margin.abs() * sds * variance.sqrt(), enough)

@@ -70,6 +70,7 @@ def test_any_amount_in_any_convention(cents, marks):
         ("price,bought\n19,99,1\n20,50,0\n", "Line 2 has more cells"),
         ("price,price,bought\n1,2,1\n", "2 columns are called"),
         ("arm,price,bought\nA,1,1\nTotal,1,1\n", "Line 3 is a row of totals"),
+        ("price,bought\n1.299 €,1\n", "ambiguous"),
         ("price,bought\n", "no rows"),
         ("", "empty"),
     ],

@@ -32,6 +32,7 @@ def test_rows_and_counts_in_any_order_agree_and_leave_the_generator_alone(visito
 def test_costs_margins_predictions_and_gains(visitors):
     assert pp.fit(visitors, cost=20).best_price == 40
     assert pp.fit(visitors, margin={50: 1, 40: 1, 30: 1, 20: 1, 10: 1}).best_price == 10
+    assert counts([3, 2, 1], 100, 50, margin=[9, 1, 1]).best_price == 3
     fit = pp.fit(visitors)
     assert fit.predict([25])["demand"][0] == pytest.approx(0.35, abs=0.03)
     gain = fit.versus(10)
@@ -76,7 +77,12 @@ def test_blocks_undo_a_promotion_that_pooling_credits_to_the_wrong_price():
 def test_columns_that_follow_from_the_outcome_or_the_price_are_no_confounders(visitors):
     noise = np.random.default_rng(1).integers(3, size=len(visitors))
     assert (
-        pp.fit(visitors.assign(paid=visitors.prod(axis=1), arm=visitors["price"].map(str), other=noise)).warnings == []
+        pp.fit(
+            visitors.assign(
+                paid=visitors.prod(axis=1), arm=visitors["price"].map(str), other=noise, tags=[[each] for each in noise]
+            )
+        ).warnings
+        == []
     )
 
 

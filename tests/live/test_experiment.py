@@ -187,3 +187,46 @@ def test_ids_stay_text_in_exports(tmp_path):
     cells = openpyxl.load_workbook(tmp_path / "offers.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type) for cell in cells] == [(name, "s") for name in names]
     assert pd.read_parquet(tmp_path / "offers.parquet")["id"].tolist() == names
+
+
+def test_a_corrected_day_is_not_taken_for_late_sales(tmp_path):
+    test, days = create(tmp_path / "test.db"), pd.date_range("2026-03-01", periods=6)
+    for day in range(5):
+        test.record(days[day], [4000] * 3, 4000 * DEMAND * (day > 0), as_of=days[day + 1])
+    test.record(days[0], [4000] * 3, 4000 * DEMAND, as_of=days[5])
+    np.testing.assert_allclose(test.report().curve["profit"], DEMAND * [21, 11, 31], rtol=0.02)
+
+
+def test_the_lag_is_learned_through_a_recount_of_visitors(tmp_path):
+    test, days = create(tmp_path / "test.db"), pd.date_range("2026-03-01", periods=5)
+    for day in range(4):
+        test.record(days[day], [4000] * 3, 1000 * DEMAND, as_of=days[day + 1])
+        if day:
+            test.record(days[day - 1], [4001, 4000, 4000], 4000 * DEMAND, as_of=days[day + 1])
+    np.testing.assert_allclose(test.report().curve["profit"], DEMAND * [21, 11, 31], rtol=0.02)
+
+
+def test_outcomes_and_margins_keyed_by_label_are_matched_by_label(tmp_path):
+    test = pp.Experiment.create(tmp_path / "test.db", [1, 2], margin=pd.Series({2: 0.0, 1: 5.0}))
+    test.ask_many(["a", "b", 0, 1], at=0)
+    test.tell_many(["a", "b"], pd.Series({"b": True, "a": False}))
+    test.tell_many([0, 1], {0: True, 1: False})
+    assert test.history().query("bought")["id"].tolist() == ["0", "b"]
+    assert test.report().curve["profit"].gt(0).tolist() == [True, False]
+
+
+def test_a_price_brought_back_gets_traffic_and_no_page_overwrites_the_test(tmp_path):
+    test = create(tmp_path / "test.db")
+    test.retire_price(29)
+    run_days(test, 1)
+    test.add_price(29)
+    assert test.allocation()[29] == pytest.approx(0.25)
+    with pytest.raises(ValueError, match="overwritten"):
+        test.report().html(tmp_path / "test.db")
+
+
+def test_an_auction_test_starts_from_a_fit_on_more_reserves(tmp_path):
+    log = pd.DataFrame({"floor": [1, 5, 9] * 100, "paid": [2, 5, 0] * 100})
+    prior = pp.fit(log, reserve="floor", revenue="paid", auction="second-price")
+    test = pp.Experiment.create(tmp_path / "test.db", reserves=[9, 5], auction="second-price", prior=prior)
+    assert test.report().curve["profit"].tolist() == pytest.approx([0, 5], abs=0.3)
