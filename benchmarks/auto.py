@@ -30,7 +30,8 @@ def posted(options):
 def generated(options):
     cases = {f"generated {index}": envs.random_market(REPORTING_SEED, index) for index in range(200)}
     mean, error = scores(studies(options, cases, ["gp-ts-m", "ts", "auto"], 8))
-    versus, noise = against_the_papers(mean), np.hypot(error["auto"], error[["ts", "gp-ts-m"]].max(axis=1))
+    versus = against_the_papers(mean)
+    noise = np.hypot(error["auto"], error["ts"].where(mean["ts"] > mean["gp-ts-m"], error["gp-ts-m"]))
     show(pd.DataFrame({"mean": mean.mean(), "± se": mean.sem(), "median": mean.median(), "worst": mean.min()}).round(1))
     logs = np.log(versus["regret ratio"])
     print(

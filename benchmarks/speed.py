@@ -62,8 +62,10 @@ def posted(options):
 def auction(options):
     from river import bandit
 
-    market, arms, rounds = markets.auctions()["uniform2"].market, list(range(30)), 20_000
-    second, top = np.sort(np.random.default_rng(0).random((rounds, 2))).T.tolist()
+    # Both sides get their bids ready drawn.
+    arms, rounds = list(range(30)), 20_000
+    pairs = np.sort(np.random.default_rng(0).random((rounds, 2)))[:, ::-1]
+    market, (top, second) = pp.envs.SecondPriceAuction(markets.RESERVES, pairs), pairs.T.tolist()
 
     def river():
         policy = bandit.UCB(delta=1, seed=0)

@@ -39,14 +39,12 @@ class Outcomes:
 
         Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
         """
-        empty = revenue.new_zeros(arm.shape[0], reserves.shape[0])
-        sold = (revenue >= reserves.take(arm) * 0.5).to(revenue.dtype)
-        return cls(
-            empty.scatter_add(1, arm, torch.ones_like(sold)),
-            empty.scatter_add_(1, arm, sold),
-            arm=arm,
-            revenue=revenue,
-        )
+        visitors = revenue.new_zeros(arm.shape[0], reserves.shape[0])
+        sold = reserves.take(arm).sub_(revenue, alpha=2).le_(0)
+        if arm.shape[1] == 1:
+            return cls(visitors.scatter_(1, arm, 1.0), visitors * sold, None, None, arm, revenue)
+        sales = visitors.scatter_add(1, arm, sold)
+        return cls(visitors.scatter_add_(1, arm, torch.ones_like(sold)), sales, arm=arm, revenue=revenue)
 
     def moved(self, place: Tensor, size: int) -> "Outcomes":
         """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""

@@ -1,8 +1,10 @@
 """A DataFrame or a file, as the named columns of a table."""
 
 import csv
+import io
 import itertools
 import os
+import warnings
 import zipfile
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -70,7 +72,7 @@ def read_table(source: Source, wanted: Sequence[Hashable], decimal: str | None =
     if suspects.any():
         empty = suspects.copy()
         empty[suspects] = table.rows[suspects].isna().all(axis=1)
-        table.rows = table.rows[~empty]
+        table.rows = table.rows[~empty] if empty[:-1].any() else table.rows.iloc[: len(empty) - empty[-1]]
     for name in wanted:
         table.column(name)
     if table.rows.empty:
@@ -142,21 +144,24 @@ def _read_text(path: Path, wanted: set[str]) -> Table:
     (row, separator), names = _header(candidates, wanted)
     # With a single column nothing is separated, and a comma can only be part of a number.
     separator = separator if len(names) > 1 else "\t"
-    # The wanted columns stay text, because pandas would read 1.299 as a fraction without asking.
+    # The wanted columns are read as categories, so that a million rows cost what their few values do. A last row of
+    # letters keeps them text, where pandas would take 1.299 for a fraction without asking.
     # A spare column catches rows with too many cells, which pandas would otherwise cut short or shift.
-    rows = pd.read_csv(
-        path,
-        encoding="utf-8-sig",
-        sep=separator,
-        skiprows=row + 1,
-        names=range(len(names) + 1),
-        dtype={index: str for index, name in enumerate([*names, ""]) if _key(name) in {*wanted, ""}},
-        low_memory=False,
-        keep_default_na=False,
-        na_values=[""],
-        skipinitialspace=True,
-        skip_blank_lines=False,
-    )
+    textual = [_key(name) in wanted for name in names]
+    letters = separator.join("x" * each for each in textual)
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        rows = pd.read_csv(
+            io.BytesIO(path.read_bytes() + f"\n{letters}".encode()),
+            encoding="utf-8-sig",
+            sep=separator,
+            skiprows=row + 1,
+            names=range(len(names) + 1),
+            dtype={index: "category" for index, each in enumerate([*textual, True]) if each},
+            keep_default_na=False,
+            na_values=[""],
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        ).iloc[:-1]
     spare = rows.pop(len(names)).notna().to_numpy()
     if spare.any() or not isinstance(rows.index, pd.RangeIndex):
         raise ValueError(

@@ -83,11 +83,12 @@ class _Auctions(Traffic):
 
     def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
         top, second = customers.unbind()
-        return torch.maximum(self.reserves.take(arm), second).mul_(top >= self.floors.take(arm))
+        return torch.maximum(self.reserves.take(arm), second).mul_(self.floors.take(arm).le_(top))
 
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
-        revenue = self.respond(customers, arm)
-        profit = torch.where(customers[0] >= self.floors[arm], revenue, self.market.unsold)
+        profit = revenue = self.respond(customers, arm)
+        if self.market.unsold:
+            profit = torch.where(customers[0] >= self.floors.take(arm), revenue, self.market.unsold)
         return torch.stack([self.profit.gather(1, arm), revenue, customers[0], profit])
 
 

@@ -74,7 +74,9 @@ class Traffic(ABC):
                 best = truth.profit.max(-1)
                 self._rates[0], self._rates[1] = best, np.maximum(best, truth.optimum)
                 self.profit = self.tensor(truth.profit).expand(self.runs, -1)
-            self._tape = self.tensor(self.draw(min(TAPE, self.period - into) if self.period else TAPE))
+            drawn = self.draw(min(TAPE, self.period - into) if self.period else TAPE)
+            # Stored customer by customer, which is how they are read.
+            self._tape = torch.from_numpy(drawn.transpose(2, 0, 1).copy()).to(self.device).permute(1, 2, 0)
             self._cursor = 0
         return self._tape.shape[-1] - self._cursor
 

@@ -60,7 +60,7 @@ class Pairs(Bids):
                 raise ValueError(f"Row {row} of bids, ({top[row]:g}, {second[row]:g}), has {fault}.")
 
     def draw(self, runs: int, n: int, rng: np.random.Generator) -> Array:
-        return self.pairs.T[:, rng.integers(len(self.pairs), size=(runs, n))]
+        return self.pairs.take(rng.integers(len(self.pairs), size=(runs, n)).T, axis=0).T
 
     def profit(self, reserves: Array, unsold: float = 0.0) -> Array:
         top, second = np.sort(self.pairs, axis=0).T

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import final
 
 import torch
 from torch import Tensor
@@ -46,7 +47,7 @@ class Setting:
 
     def scaled(self, money: Tensor, scale: float | None = None) -> Tensor:
         """Money over the largest price, rounded so that cents and dollars give the very same numbers."""
-        return (money / (scale or self.scale)).round(decimals=12)
+        return money.div(scale or self.scale).round_(decimals=12)
 
     def zeros(self) -> Tensor:
         """``(runs, prices)``"""
@@ -69,6 +70,8 @@ class BasePolicy(ABC):
     kinds: tuple[str, ...] = ("posted", "auction")
     #: Whether its state follows from the outcomes alone, so that a live test can rebuild it from the log.
     replayable = True
+    #: False if nothing in it takes gradients, which lets torch skip some bookkeeping on every operation.
+    autograd = True
 
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""
@@ -89,14 +92,28 @@ class BasePolicy(ABC):
         return {}
 
     def __repr__(self) -> str:
-        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str) and k[0] != "_"}
+        plain = {
+            k: v for k, v in vars(self).items() if isinstance(v, int | float | str) and k[0] != "_" and k != "autograd"
+        }
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
+
+
+class OnePricePolicy(BasePolicy):
+    """A policy that always puts a whole batch on one price. `simulate` asks for it directly, which is quicker."""
+
+    @abstractmethod
+    def best(self, seen: int) -> Tensor:
+        """``(runs, 1)`` position of each run's next price."""
+
+    @final
+    def shares(self, seen: int, batch: int) -> Tensor:
+        return self.setting.only(self.best(seen))
 
 
 def winners(scores: Tensor) -> Tensor:
     """``(runs, prices)`` share of the ``(draws, runs, prices)`` scores in which each price comes first."""
-    best = scores.argmax(-1).T
-    if len(scores) == 1:
+    best = scores.max(-1).indices.T
+    if scores.shape[0] == 1:
         return scores.new_zeros(scores.shape[1:]).scatter_(1, best, 1.0)
     return torch.zeros_like(scores[0]).scatter_add_(1, best, scores.new_ones(best.shape)) / len(scores)
 

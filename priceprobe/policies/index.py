@@ -8,11 +8,11 @@ from torch import Tensor
 
 from priceprobe.checks import as_positive
 from priceprobe.outcomes import Ledger, Outcomes
-from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, winners
+from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, OnePricePolicy, Setting, winners
 from priceprobe.policies.rewards import RewardPolicy, Rewards
 
 
-class IndexPolicy(RewardPolicy):
+class IndexPolicy(RewardPolicy, OnePricePolicy):
     """Plays every arm once and then the highest `index`. Ties go to the lowest price."""
 
     bounded = False
@@ -24,18 +24,14 @@ class IndexPolicy(RewardPolicy):
 
     @abstractmethod
     def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
-        """``(runs, arms)`` from each arm's mean reward and pulls, after ``t`` rounds."""
+        """``(runs, arms)`` from each arm's mean reward and pulls, after ``t`` rounds. It may overwrite ``mean``."""
 
     def best(self, seen: int) -> Tensor:
-        """``(runs,)`` arms to play."""
         # An arm with no pulls has mean 0/0, and NaN ranks above every number.
         index = self.index(self.total / self.pulls, self.pulls, max(seen, 1))
         if self._sorted:
-            return index.argmax(-1)
-        return self.setting.ascending[index[:, self.setting.ascending].argmax(-1)]
-
-    def shares(self, seen: int, batch: int) -> Tensor:
-        return self.setting.only(self.best(seen))
+            return index.max(-1, keepdim=True)[1]
+        return self.setting.ascending[index[:, self.setting.ascending].argmax(-1, keepdim=True)]
 
     def learn(self, rewards: Rewards) -> None:
         self.pulls += rewards.outcomes.visitors
@@ -46,7 +42,7 @@ class UCB1(IndexPolicy):
     """Auer, Cesa-Bianchi and Fischer (2002)."""
 
     def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
-        return mean.add(n.rsqrt(), alpha=math.sqrt(2 * math.log(t)))
+        return mean.add_(n.rsqrt(), alpha=math.sqrt(2 * math.log(t)))
 
 
 class MOSSA(IndexPolicy):
@@ -126,36 +122,34 @@ class UCB2(IndexPolicy):
 
     def best(self, seen: int) -> Tensor:
         free = self.pulls.gather(1, self._arm) >= self._until
-        self._arm = torch.where(free, super().best(seen)[:, None], self._arm)
+        self._arm = torch.where(free, super().best(seen), self._arm)
         # Epochs of no rounds change no index, so go straight to the first τ = ⌈(1 + α)ᵏ⌉ above the pulls so far.
         rate = math.log1p(self.alpha)
         epoch = (self.pulls.gather(1, self._arm).log() / rate + 1e-9).floor() + 1
         self._until = torch.where(free, ((epoch * rate).exp() - 1e-9).ceil(), self._until)
-        return self._arm[:, 0]
+        return self._arm
 
 
-class CoinThompson(IndexPolicy):
+class CoinThompson(RewardPolicy):
     """Beta Thompson sampling that turns each reward into a coin flip (Agrawal and Goyal, 2012)."""
 
     kinds = ("auction",)
-    bounded = True
 
     def __init__(self, split: bool = False, scale: float | None = None) -> None:
         super().__init__(scale)
         self.split = split
 
-    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
-        return self._draws(1)[0]
-
-    def _draws(self, count: int) -> Tensor:
-        heads = 1 + self.total
-        return torch.distributions.Beta(heads, 2 + self.pulls - heads, validate_args=False).sample((count,))
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.pulls, self.total = setting.zeros(), setting.zeros()
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        return winners(self._draws(min(batch, SPLIT_DRAWS))) if self.split else super().shares(seen, batch)
+        posterior = torch.distributions.Beta(1 + self.total, 1 + self.pulls - self.total, validate_args=False)
+        return winners(posterior.sample((min(batch, SPLIT_DRAWS) if self.split else 1,)))
 
     def learn(self, rewards: Rewards) -> None:
-        super().learn(Rewards(rewards.outcomes, rewards.values.bernoulli()))
+        self.pulls += rewards.outcomes.visitors
+        Rewards(rewards.outcomes, rewards.values.bernoulli()).add_to(self.total)
 
 
 class PostedUCB(BasePolicy):

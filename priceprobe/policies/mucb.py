@@ -34,7 +34,7 @@ class MUCB(IndexPolicy):
         self.gamma = min(1.0, math.sqrt(self.segments * arms * width / (2 * horizon)))
         # Each arm's running total after each of its last pulls, so that a half-sum is one subtraction.
         self._totals = setting.prices.new_zeros(setting.runs, arms * (self.window + 1))
-        self._batches = setting.zeros()[:, 0].long()
+        self._batches = setting.zeros()[:, :1].long()
 
     def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
         return mean + (2 * n.sum(-1, keepdim=True).log() / n).sqrt()

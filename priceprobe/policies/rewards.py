@@ -36,6 +36,7 @@ class RewardPolicy(BasePolicy):
 
     #: Whether the rule needs rewards of at most 1.
     bounded = True
+    autograd = False
 
     def __init__(self, scale: float | None = None) -> None:
         self.scale = None if scale is None else as_positive(scale, "scale")
@@ -50,14 +51,14 @@ class RewardPolicy(BasePolicy):
         return reward.clamp_(0, 1) if self.bounded else reward
 
     def observe(self, outcomes: Outcomes) -> None:
-        new = self._ledger.increment(outcomes)
         if self.setting.kind == "posted":
+            new = self._ledger.increment(outcomes)
             self.learn(Rewards(new, self._reward(self.setting.margin).expand_as(new.sales)))
             return
-        arm, profit = new.rounds()
+        arm, profit = outcomes.rounds()
         if self.setting.unsold:
             profit = torch.where((profit > 0) | (self.setting.prices[arm] == 0), profit, self.setting.unsold)
-        self.learn(Rewards(new, self._reward(profit)))
+        self.learn(Rewards(outcomes, self._reward(profit)))
 
     @abstractmethod
     def learn(self, rewards: Rewards) -> None:

@@ -45,6 +45,7 @@ class SPAR(BasePolicy):
         if split and rule == "index":
             raise ValueError("The 'index' rule has one best reserve and cannot split; use 'alt1' or 'alt2'.")
         self.rule, self.split, self._sources = rule, split, (sale_model, revenue_model)
+        self.autograd = self._sources != (BetaBernoulli, NormalRevenue)
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
@@ -62,7 +63,7 @@ class SPAR(BasePolicy):
     def scores(self, draws: int = 1) -> Tensor:
         """``(draws, runs, reserves)`` values of the rule, as a fraction of the top reserve."""
         sale, revenue = self.sale.belief(), self.revenue.belief().mean
-        chance = (sale.mean + sale.variance)[None] if self.rule == "index" else sale.sample((draws,))
+        chance = (sale.variance + sale.mean).unsqueeze(0) if self.rule == "index" else sale.sample((draws,))
         if self.rule == "alt2":
             revenue = revenue + torch.randn_like(chance) * self.selected.clamp(min=1).rsqrt()
         if self.setting.unsold:
@@ -78,14 +79,16 @@ class SPAR(BasePolicy):
         return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
 
     def observe(self, outcomes: Outcomes) -> None:
-        self.selected += outcomes.visitors
+        if self._starting or self.rule == "alt2":
+            self.selected += outcomes.visitors
         arms, paid = outcomes.rounds()
-        unsold = paid < self._floors.take(arms)
-        columns = arms, paid.masked_fill(unsold, -1), self.setting.scaled(paid), unsold.to(paid.dtype)
+        unsold = self._floors.take(arms).gt_(paid)
+        # An unsold round reaches no reserve, not even 0.
+        columns = arms, paid - unsold, self.setting.scaled(paid), unsold
         rounds = [columns] if arms.shape[1] == 1 else zip(*(each.split(1, dim=1) for each in columns), strict=True)
         for arm, reached, revenue, failed in rounds:
-            above = self._at_or_above.index_select(0, arm.reshape(-1))
-            success = (self._floors <= reached).to(paid.dtype)
+            above = self._at_or_above.index_select(0, arm.squeeze(1))
+            success = torch.le(self._floors, reached, out=torch.empty_like(above))
             counted = success * above
             self.sale.observe(Outcomes(torch.addcmul(success, above, failed), success))
             self.revenue.observe(Outcomes(counted, counted * revenue))

@@ -13,7 +13,7 @@ from torch import Tensor
 from priceprobe.checks import Array
 from priceprobe.envs.base import Market, Traffic
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import BasePolicy, Setting
+from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
 from priceprobe.seeding import derive, seeded
 
 #: Runs per chunk. Changing it changes the results for a seed.
@@ -46,7 +46,8 @@ class Job:
 
 def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
     """`TOTALS`, each ``(runs, checkpoints)``, and ``plays``, ``(runs, prices)``. ``tick`` hears of progress."""
-    with seeded(derive(job.seed, job.chunk, job.label), job.device), _one_thread(), torch.no_grad():
+    mode = torch.no_grad if job.policy and job.policy.autograd else torch.inference_mode
+    with seeded(derive(job.seed, job.chunk, job.label), job.device), _one_thread(), mode():
         rng = np.random.default_rng(derive(job.seed, job.chunk))
         traffic = job.market.open(job.runs, rng, torch.device(job.device))
         score = _Score(job, traffic, tick)
@@ -130,14 +131,17 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None
     recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=lags)
     for block, seen in enumerate(range(0, job.customers, job.batch_size)):
         batch = min(job.batch_size, job.customers - seen)
-        assign = _assigner(policy.shares(seen, batch), shape, ranks, job.label)
+        if isinstance(policy, OnePricePolicy):
+            assign = _everyone(policy.best(seen))
+        else:
+            assign = _assigner(policy.shares(seen, batch), shape, ranks, job.label)
         if market.kind == "auction":
             arms, revenues = [], []
             for customers in score.pieces(batch):
                 arms.append(assign(customers.shape[-1]))
                 revenues.append(traffic.respond(customers, arms[-1]))
                 score.offers.append(arms[-1])
-            arm, revenue = (each[0] if len(each) == 1 else torch.cat(each, 1) for each in (arms, revenues))
+            arm, revenue = (arms[0], revenues[0]) if len(arms) == 1 else (torch.cat(arms, 1), torch.cat(revenues, 1))
             policy.observe(Outcomes.of_auctions(prices, arm, revenue))
             continue
         visitors, sales = setting.zeros(), prices.new_zeros(job.runs, lags * shape[1])
@@ -155,6 +159,10 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: _Score) -> None
                 policy.observe(Outcomes(shown, reported[:, block - label], label, block - label))
 
 
+def _everyone(arm: Tensor) -> Callable[[int], Tensor]:
+    return lambda n: arm if n == 1 else arm.expand(-1, n)
+
+
 def _assigner(
     shares: Tensor, shape: tuple[int, int], ranks: np.random.Generator, label: str
 ) -> Callable[[int], Tensor]:
@@ -165,8 +173,8 @@ def _assigner(
             f"not {getattr(shares, 'shape', type(shares))}."
         )
     largest, arm = shares.max(1, keepdim=True)
-    if largest.min().item() == 1 and shares.abs().sum().item() == shape[0]:
-        return lambda n: arm if n == 1 else arm.expand(-1, n)
+    if largest.min().item() == 1 and shares.count_nonzero().item() == shape[0]:
+        return _everyone(arm)
     bounds = shares.cumsum(-1, dtype=torch.float64)
     total = bounds[:, -1:]
     if not (shares.min().item() >= 0 and (total - 1).abs().max().item() < 1e-5):
