@@ -34,10 +34,7 @@ def generated(options):
     noise = np.hypot(error["auto"], error["ts"].where(mean["ts"] > mean["gp-ts-m"], error["gp-ts-m"]))
     show(pd.DataFrame({"mean": mean.mean(), "± se": mean.sem(), "median": mean.median(), "worst": mean.min()}).round(1))
     logs = np.log(versus["regret ratio"])
-    print(
-        f"Regret ratio: geometric mean {np.exp(logs.mean()):.3f} ± {np.exp(logs.mean()) * logs.sem():.3f}",
-        end="",
-    )
+    print(f"Regret ratio: geometric mean {np.exp(logs.mean()):.3f} ± {np.exp(logs.mean()) * logs.sem():.3f}", end="")
     print(f", median {np.exp(logs.median()):.3f}. Median lead {versus['lead'].median():.1f}.")
     print(f"Behind by more than 0.3 + 2 standard errors on {(versus['lead'] < -0.3 - 2 * noise).sum()}. The worst:\n")
     about = pd.DataFrame({name: {"shape": c.shape, "prices": len(c.market.prices)} for name, c in cases.items()}).T

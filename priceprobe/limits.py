@@ -27,13 +27,7 @@ class Limits:
     loss_budget: float | None = None
 
     def __post_init__(self) -> None:
-        for name, high in {
-            "control": np.inf,
-            "control_share": 1,
-            "floor": 1,
-            "cap": 1,
-            "loss_budget": np.inf,
-        }.items():
+        for name, high in {"control": np.inf, "control_share": 1, "floor": 1, "cap": 1, "loss_budget": np.inf}.items():
             if getattr(self, name) is not None or high == 1:
                 object.__setattr__(self, name, as_number(getattr(self, name), name, 0, high))
         if self.loss_budget is not None and self.control is None:

@@ -34,10 +34,7 @@ def check_model(make: Callable[[Any], PriceModel]) -> None:
     model = make(_PRICES)
     _require(isinstance(model, PriceModel), "A model must subclass priceprobe.models.PriceModel.")
     prior = model.sample(50, seed=0)
-    _require(
-        prior.shape == (50, 4) and prior.dtype == torch.float64,
-        "sample(n) must be float64 of shape (n, prices).",
-    )
+    _require(prior.shape == (50, 4) and prior.dtype == torch.float64, "sample(n) must be float64 of shape (n, prices).")
     _require(prior.isfinite().all(), "A model with no data must give finite draws.")
 
     model, truth = _fed(model, 5000)
@@ -51,16 +48,12 @@ def check_model(make: Callable[[Any], PriceModel]) -> None:
     )
     _require(0 < draws.std(0).mean() < prior.std(0).mean(), "Data must narrow the posterior, but not to a point.")
     posterior = model.posterior(model.prices[:, None]).mean
-    _require(
-        np.allclose(posterior.detach()[:, 0], truth, atol=0.08 * unit),
-        "posterior(X) must agree with sample().",
-    )
+    _require(np.allclose(posterior.detach()[:, 0], truth, atol=0.08 * unit), "posterior(X) must agree with sample().")
 
     twin = copy.deepcopy(model)
     _fed(twin, 5000, _DEMAND / 5)
     _require(
-        twin.sample(200, seed=1).mean() < 0.9 * draws.mean(),
-        "New data must reach the posterior: is a cache stale?",
+        twin.sample(200, seed=1).mean() < 0.9 * draws.mean(), "New data must reach the posterior: is a cache stale?"
     )
     _require(torch.equal(draws, model.sample(200, seed=1)), "A copy must share no state with its original.")
 
@@ -91,11 +84,7 @@ def check_policy(policy: BasePolicy | str, kind: str = "posted") -> None:
     _require(torch.equal(state, torch.get_rng_state()), "A study must leave torch's generator as it was.")
     _require(set(getattr(policy, "__dict__", ())) == before, "A study must leave the policy object as it was.")
     _require(
-        (first == plays(market(1))).all(),
-        "The same seed must give the same choices; draw from torch's generator.",
+        (first == plays(market(1))).all(), "The same seed must give the same choices; draw from torch's generator."
     )
-    _require(
-        (first == plays(market(0.01))).all(),
-        "Cents and dollars must give the same choices; see Setting.scaled.",
-    )
+    _require((first == plays(market(0.01))).all(), "Cents and dollars must give the same choices; see Setting.scaled.")
     _require((plays(market(1, _PRICES[:1])) == 67).all(), "A policy must work with a single price.")

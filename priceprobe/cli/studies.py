@@ -6,18 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import priceprobe as pp
-from priceprobe.cli.output import (
-    FOLDER,
-    Cost,
-    Decimal,
-    Folder,
-    Json,
-    Seed,
-    announce,
-    numbers,
-    save_figure,
-    show,
-)
+from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, announce, numbers, save_figure, show
 
 _POSTED, _AUCTION = ["ts", "gp-ts", "gp-ts-m", "auto"], ["rpzb", "mossa", "bmab-spar", "auto"]
 
@@ -36,10 +25,7 @@ def demo(out: Folder = FOLDER) -> None:
     import numpy as np
     from scipy import stats
 
-    print(
-        "Posted prices: 10 prices, Beta(2, 9) valuations, 2,500 customers in batches of 10, 50 runs",
-        flush=True,
-    )
+    print("Posted prices: 10 prices, Beta(2, 9) valuations, 2,500 customers in batches of 10, 50 runs", flush=True)
     shop = pp.envs.PostedPrice(np.arange(1, 11) / 10, wtp=stats.beta(2, 9))
     _present(pp.simulate(shop, _POSTED, 2500, 10, runs=50), "posted", out)
     print("\nReserve prices: 30 reserves, two uniform bidders, 1,000 auctions, 30 runs", flush=True)

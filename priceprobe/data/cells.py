@@ -87,8 +87,7 @@ def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
         possible = [mark for mark in marks if mark in reading]
         if not possible:
             raise fault(
-                index,
-                f"does not use {marks[0]!r} as the decimal mark, as the rest do; use one mark throughout.",
+                index, f"does not use {marks[0]!r} as the decimal mark, as the rest do; use one mark throughout."
             )
         marks = possible
     if len(marks) == 2:

@@ -2,16 +2,7 @@
 
 from priceprobe.envs.auction import SecondPriceAuction
 from priceprobe.envs.base import Market, Traffic, Truth
-from priceprobe.envs.bids import (
-    Bidders,
-    Bids,
-    Mixture,
-    Pairs,
-    clusters,
-    ebay_mixture,
-    top_two,
-    trim_and_scale,
-)
+from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs, clusters, ebay_mixture, top_two, trim_and_scale
 from priceprobe.envs.generated import random_market
 from priceprobe.envs.posted import PostedPrice
 

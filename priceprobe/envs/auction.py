@@ -25,12 +25,7 @@ class SecondPriceAuction(Market):
     kind = "auction"
 
     def __init__(
-        self,
-        reserves: Any,
-        bids: Any,
-        order: str = "resample",
-        period: int | None = None,
-        unsold: float = 0.0,
+        self, reserves: Any, bids: Any, order: str = "resample", period: int | None = None, unsold: float = 0.0
     ) -> None:
         self.prices = self.margin = self.reserves = as_prices(reserves, "reserves")
         self.unsold = as_number(unsold, "unsold", low=0)
@@ -96,12 +91,7 @@ class _Replay(_Auctions):
     """Known bids in a known order: the truth is what happened, and the yardstick the best fixed reserve."""
 
     def __init__(
-        self,
-        market: SecondPriceAuction,
-        pairs: Array,
-        runs: int,
-        rng: np.random.Generator,
-        device: torch.device,
+        self, market: SecondPriceAuction, pairs: Array, runs: int, rng: np.random.Generator, device: torch.device
     ) -> None:
         super().__init__(market, runs, rng, device)
         self.pairs, self.earned = pairs, np.zeros(len(market.reserves))

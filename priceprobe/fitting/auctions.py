@@ -59,12 +59,7 @@ class AuctionFit(Fit):
     def columns(self) -> dict[str, Array]:
         low, high = np.quantile(self.profit, [0.05, 0.95], axis=0)
         band = {"revenue": self.profit.mean(0), "low": low, "high": high}
-        return {
-            "reserve": self.prices,
-            **band,
-            "fill_rate": self.draws.mean(0),
-            "p_best": chance_best(self.profit),
-        }
+        return {"reserve": self.prices, **band, "fill_rate": self.draws.mean(0), "p_best": chance_best(self.profit)}
 
     def predict(self, prices: Any) -> pd.DataFrame:
         """The curve at logged reserves. Bids heap on round numbers, so those between are not guessed."""
@@ -154,9 +149,6 @@ def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: boo
     fill = model.sample(DRAWS).numpy()
     # What a sale pays above its reserve, with one sale's worth of weight on the average over all reserves.
     premium = (earned - reserves * sales).clip(min=0)
-    mean, shape = (
-        (premium + premium.sum() / max(sales.sum(), 1)) / (sales + 1),
-        (sales + 1) / _PREMIUM_DISPERSION,
-    )
+    mean, shape = ((premium + premium.sum() / max(sales.sum(), 1)) / (sales + 1), (sales + 1) / _PREMIUM_DISPERSION)
     noise = torch.distributions.Gamma(torch.tensor(shape), torch.tensor(shape)).sample((DRAWS,)).numpy()
     return AuctionFit(counts, earned, fill, fill * (reserves + mean * noise), model)

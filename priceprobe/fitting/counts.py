@@ -95,15 +95,7 @@ def read_rows(
         raise table.fault(table.column(sales), row, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
     group, groups = read_groups(table, by)
     return Rows(
-        table,
-        used,
-        prices,
-        code,
-        shown,
-        sold,
-        None if block is None else read_labels(table, block)[0],
-        group,
-        groups,
+        table, used, prices, code, shown, sold, None if block is None else read_labels(table, block)[0], group, groups
     )
 
 

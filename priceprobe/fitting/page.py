@@ -28,10 +28,7 @@ class Findings(Protocol):
 
 
 def write_page(
-    parts: dict[Any, tuple[Fit, Findings]],
-    path: str | os.PathLike[str],
-    title: str,
-    notes: Sequence[str] = (),
+    parts: dict[Any, tuple[Fit, Findings]], path: str | os.PathLike[str], title: str, notes: Sequence[str] = ()
 ) -> None:
     """A section per part, headed by its label unless that is ``None``."""
     if len(parts) > _MOST_SECTIONS:

@@ -132,13 +132,7 @@ class Fit:
             sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
             low[prices > self.prices[sales > 0].max(initial=-1)] = 0
             high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
-        return {
-            "price": prices,
-            "demand": draws.mean(0),
-            "low": low,
-            "high": high,
-            "profit": draws.mean(0) * margin,
-        }
+        return {"price": prices, "demand": draws.mean(0), "low": low, "high": high, "profit": draws.mean(0) * margin}
 
     def columns(self) -> dict[str, Array]:
         """The columns of `curve`."""
@@ -223,10 +217,7 @@ class Fit:
         return in_notebook(self.recommendation(), self.warnings, self.table()) + trained
 
     def __repr__(self) -> str:
-        lines = [
-            f"{self.visitors:,} {self.customer}s, {self.sales:,} sales",
-            self.table().to_string(index=False),
-        ]
+        lines = [f"{self.visitors:,} {self.customer}s, {self.sales:,} sales", self.table().to_string(index=False)]
         if self.training:
             lines.append(self.training.table.round(3).to_string())
             lines += [f"{self.training.divergences} divergences"] * (self.training.method == "nuts")

@@ -210,10 +210,7 @@ class Experiment:
         with self._store.transaction(exclusive=True) as connection:
             plan = Plan.read(connection)
             prices = np.array(plan.prices)
-            shown, sold = (
-                inputs.by_price(visitors, prices, "visitors"),
-                inputs.by_price(sales, prices, "sales"),
-            )
+            shown, sold = (inputs.by_price(visitors, prices, "visitors"), inputs.by_price(sales, prices, "sales"))
             checks.as_counts(shown, sold, prices)
             asked = connection.scalar(sa.select(visits.c.seq).where(visits.c.day == ordinal).limit(1))
             if asked and all(each["day"] != ordinal for each in every(connection, "record")):
@@ -270,13 +267,7 @@ class Experiment:
         with self._store.transaction() as connection:
             stored, prices = every(connection, "record"), Plan.read(connection).prices
         rows = [
-            (
-                inputs.day_name(each["day"]),
-                pd.Timestamp(each["as_of"], unit="s", tz=self._zone),
-                price,
-                int(n),
-                int(s),
-            )
+            (inputs.day_name(each["day"]), pd.Timestamp(each["as_of"], unit="s", tz=self._zone), price, int(n), int(s))
             for each in stored
             for price, n, s in zip(prices, each["visitors"], each["sales"], strict=False)
         ]

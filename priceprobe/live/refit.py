@@ -75,10 +75,7 @@ class Replay:
                 for index, day in enumerate(days)
             ]
             return cls(plan, prior, blocks, totals, len(days))
-        arm, paid = (
-            positions(offers["price"], np.array(plan.prices)),
-            offers["value"].fillna(0).to_numpy(float),
-        )
+        arm, paid = (positions(offers["price"], np.array(plan.prices)), offers["value"].fillna(0).to_numpy(float))
         totals[2] = np.bincount(arm, paid, len(plan.prices))
         size = max(100, len(arm) // _AUCTION_BLOCKS)
         parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)
@@ -160,11 +157,7 @@ def refit(store: Store, wait: bool = True) -> None:
                 overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
         wanted = [float(share) if active else None for share, active in zip(shares, replay.plan.active, strict=True)]
         with changing(store) as (connection, plan):
-            append(
-                connection,
-                "refit",
-                {"shares": wanted, **read},
-            )
+            append(connection, "refit", {"shares": wanted, **read})
             plan.overspent |= overspent and plan.limits == limits
 
 

@@ -94,11 +94,7 @@ class PyroModel(_Refitted):
 
     def __init__(self, prices: Any, program: Program, draws: int = 200, warmup: int = 200, refit: float = 0.5):
         super().__init__(prices, refit)
-        self.program, self.draws, self.warmup = (
-            program,
-            as_count(draws, "draws", 4),
-            as_count(warmup, "warmup"),
-        )
+        self.program, self.draws, self.warmup = (program, as_count(draws, "draws", 4), as_count(warmup, "warmup"))
 
     def _fit_run(self, visitors: Tensor, sales: Tensor) -> Tensor:
         data = self.x, visitors, sales

@@ -190,12 +190,7 @@ class PriceModel(Model):
         return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
 
     def update(
-        self,
-        visitors: Any,
-        sales: Any,
-        block: Hashable | None = None,
-        age: int | None = None,
-        timed: bool = True,
+        self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None, timed: bool = True
     ) -> Self:
         """Add one block's counts, of shape ``(prices,)`` or ``(runs, prices)``.
 

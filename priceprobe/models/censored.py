@@ -20,7 +20,8 @@ from torch import Tensor
 
 from priceprobe.checks import TIE, as_auctions, as_number, positions
 from priceprobe.models.history import Slot, TimedModel
-from priceprobe.models.latent import LatentGP, LogitMixture, Sites
+from priceprobe.models.latent import LatentGP
+from priceprobe.models.mixture import LogitMixture, Sites
 from priceprobe.models.prior import Component
 from priceprobe.outcomes import Outcomes
 

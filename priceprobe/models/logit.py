@@ -13,8 +13,9 @@ from priceprobe.models.basis import hats
 from priceprobe.models.drift import change_probability
 from priceprobe.models.history import MAX_LAG, TimedModel
 from priceprobe.models.lag import Lag
-from priceprobe.models.latent import LatentGP, LogitMixture
+from priceprobe.models.latent import LatentGP
 from priceprobe.models.levels import Levels, block_levels
+from priceprobe.models.mixture import LogitMixture
 from priceprobe.models.prior import DEMAND_PRIOR, Component, price_features
 from priceprobe.outcomes import Outcomes
 

@@ -104,8 +104,7 @@ class _Constrained:
         fit = target.approximate()
         fit.warn_if_unsettled()
         return Gaussian(
-            (target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis,
-            basis.T @ target.root @ fit.root,
+            (target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis, basis.T @ target.root @ fit.root
         )
 
     @property

@@ -7,17 +7,7 @@ from priceprobe.policies.auto import Auto, HorizonBound, TemperedThompson
 from priceprobe.policies.base import BasePolicy, Setting, winners
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.guarded import Guarded
-from priceprobe.policies.index import (
-    KLUCB,
-    MOSSA,
-    OCUCB,
-    UCB1,
-    UCB2,
-    UCBV,
-    CoinThompson,
-    IndexPolicy,
-    PostedUCB,
-)
+from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, IndexPolicy, PostedUCB
 from priceprobe.policies.mucb import MUCB
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.registry import can_split, make, names

@@ -59,10 +59,7 @@ class Policy(BasePolicy):
     kinds: tuple[str, ...] = ("posted",)
 
     def __init__(
-        self,
-        model: ModelSource | None = None,
-        acquisition: Acquisition | None = None,
-        random_start: bool = False,
+        self, model: ModelSource | None = None, acquisition: Acquisition | None = None, random_start: bool = False
     ):
         self.source, self.acquisition, self.random_start = model, acquisition or Thompson(), random_start
 

@@ -117,10 +117,7 @@ class NonStationarySPAR(SPAR):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.explore, self.discount = (
-            as_number(explore, "explore", 0, 1),
-            as_number(discount, "discount", 0, 1),
-        )
+        self.explore, self.discount = (as_number(explore, "explore", 0, 1), as_number(discount, "discount", 0, 1))
         self.threshold = as_number(threshold, "threshold", low=0)
         self.block, self.window = as_count(block, "block"), as_count(window, "window")
 

@@ -31,12 +31,7 @@ class Study:
     """
 
     def __init__(
-        self,
-        kind: str,
-        prices: Array,
-        checkpoints: Any,
-        results: dict[str, dict[str, Array]],
-        horizons: list[int],
+        self, kind: str, prices: Array, checkpoints: Any, results: dict[str, dict[str, Array]], horizons: list[int]
     ) -> None:
         self.kind, self.prices, self.checkpoints = kind, prices, checkpoints
         self.horizon = int(checkpoints[-1])

@@ -63,10 +63,7 @@ def test_blocks_undo_a_promotion_that_pooling_credits_to_the_wrong_price():
     rows = [
         (day, price, round(20_000 * share), round(20_000 * share * rate * (1.6 if day >= 14 else 1)))
         for day in range(21)
-        for price, rate, share in [
-            (20, 0.03, 0.8 if day >= 14 else 0.5),
-            (30, 0.022, 0.2 if day >= 14 else 0.5),
-        ]
+        for price, rate, share in [(20, 0.03, 0.8 if day >= 14 else 0.5), (30, 0.022, 0.2 if day >= 14 else 0.5)]
     ]
     frame = pd.DataFrame(rows, columns=["day", "price", "n", "bought"])
     pooled, blocked = pp.fit(frame, visitors="n"), pp.fit(frame, visitors="n", block="day")

@@ -85,10 +85,7 @@ def test_the_allocation_refreshes_by_itself_in_one_other_process(where, monkeypa
     monkeypatch.setattr(
         subprocess, "Popen", lambda *args, **options: started.append(popen(*args, **options)) or started[-1]
     )
-    test, names = (
-        pp.Experiment.create(where, [19, 29], auto_refresh=False),
-        [str(each) for each in range(400)],
-    )
+    test, names = (pp.Experiment.create(where, [19, 29], auto_refresh=False), [str(each) for each in range(400)])
     test.tell_many(names, [offer.price == 19 for offer in test.ask_many(names)])
     test.set_auto_refresh(True)
     assert pp.Experiment.open(where).ask("next").probability == 0.5
@@ -111,10 +108,7 @@ def test_missing_foreign_and_newer_files_are_refused_and_left_alone(tmp_path):
     (tmp_path / "text").write_text("price,bought\n" * 100)
     (tmp_path / "empty").touch()
     pp.Experiment.create(tmp_path / "newer", [1]).close()
-    for name, statement in [
-        ("other", "CREATE TABLE t (x)"),
-        ("newer", "UPDATE priceprobe_head SET format = 2"),
-    ]:
+    for name, statement in [("other", "CREATE TABLE t (x)"), ("newer", "UPDATE priceprobe_head SET format = 2")]:
         with closing(sqlite3.connect(tmp_path / name)) as connection, connection:
             connection.execute(statement)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

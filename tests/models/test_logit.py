@@ -23,11 +23,7 @@ def test_agrees_with_importance_sampling_from_the_falling_prior():
         draws = component.at(model.features[0]).sample(torch.Size([400_000]))
         curves.append(draws[(draws.diff() <= 0).all(1)].sigmoid().numpy())
         weights.append(stats.binom.pmf(sales, visitors, curves[-1]).prod(1) / len(curves[-1]))
-    evidence, curves, weights = (
-        np.array([each.sum() for each in weights]),
-        np.vstack(curves),
-        np.hstack(weights),
-    )
+    evidence, curves, weights = (np.array([each.sum() for each in weights]), np.vstack(curves), np.hstack(weights))
     mean = np.average(curves, 0, weights)
     np.testing.assert_allclose(model.mixture().weights[0], evidence / evidence.sum(), atol=0.03)
     np.testing.assert_allclose(model.sample(20_000).mean(0), mean, atol=0.006)

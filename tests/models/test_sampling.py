@@ -13,11 +13,7 @@ def tensor(values):
 
 @pytest.mark.parametrize("rank", [4, 2])
 def test_truncated_draws_agree_with_rejection_sampling(rank):
-    mean, root, upper = (
-        tensor([[0.3, -0.2, 0.1, 0.0]]),
-        torch.rand(1, 4, rank).double() - 0.2,
-        tensor([0, 0, 0, 1]),
-    )
+    mean, root, upper = (tensor([[0.3, -0.2, 0.1, 0.0]]), torch.rand(1, 4, rank).double() - 0.2, tensor([0, 0, 0, 1]))
     free = mean + torch.randn(400_000, rank).double() @ root[0].T
     kept, before = free[(free <= upper).all(1)], (mean.clone(), root.clone())
     target = TruncatedGaussian(mean, root, upper)
