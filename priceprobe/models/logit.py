@@ -150,9 +150,22 @@ class LogitGP(TimedModel):
         return precision, value if levels is None else value - levels.offset
 
     def _fit(self, sites: Any, tolerance: float) -> LogitMixture:
-        mixture = self._latent().fit(*self.evidence(), sites, tolerance)
-        mixture.order = self.order.argsort()
+        visitors, sales, levels = self.evidence()
+        mixture = self._latent().fit(visitors, sales, levels, sites, tolerance)
+        mixture.order, mixture.trust = self.order.argsort(), self._trust(visitors.sum(-1, keepdim=True), sales)
         return mixture
+
+    def _trust(self, seen: Tensor, sales: Tensor) -> Tensor:
+        """Below 1 for prices beyond a reach of the dearest that sold, so that they count as if at that reach.
+
+        No affordable number of refusals rules out a price a thousand times the rest. The reach starts at four times
+        and grows with the data. Before any sale it is measured from a price that moves down as visitors refuse.
+        """
+        x = self.x[self.order]
+        guess = x[(len(x) / 2 * 30 / (30 + seen)).long()]
+        dearest = torch.where(sales.any(-1, keepdim=True), (x * (sales > 0)).amax(-1, keepdim=True), guess)
+        lowest = torch.where(x > 0, x, 1.0).min()
+        return (dearest.maximum(lowest) * (seen.sqrt() / 10).clamp(min=4) / self.x).clamp(max=1)
 
     def _resolution(self) -> int:
         """Detail between knots can only be learned from much data, and costs the cube of their number."""

@@ -31,6 +31,8 @@ class LogitMixture:
     uneven: Tensor
     #: ``(runs, prices)`` trials in all, the same in every column.
     seen: Tensor
+    #: ``(runs, prices)`` in the order of the results: how much of a price's promise a policy should act on.
+    trust: Tensor | None = None
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
 

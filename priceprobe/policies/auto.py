@@ -53,6 +53,7 @@ class HorizonBound:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
         for weight, hope in zip(self.doubt, getattr(posterior, "hopes", ()), strict=False):
             variance = variance + weight * (hope - mean).clamp(min=0).square()
+        margin = margin * getattr(posterior, "trust", 1)
         profit, noise = margin * mean, (mean * (1 - mean)).clamp(min=1e-12)
         best, leader = profit.max(1, keepdim=True)
 

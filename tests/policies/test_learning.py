@@ -33,6 +33,11 @@ def test_auto_splits_a_days_traffic_and_follows_a_change():
     assert scores(market, "auto", 60_000, 1000, runs=10)["auto"] > 89
 
 
+def test_auto_is_not_drawn_to_dear_prices_that_never_sell():
+    market = envs.PostedPrice(10.0 ** np.arange(6), demand=[0.5, 0.2, 0.001, 0, 0, 0])
+    assert scores(market, "auto", 20_000, 100, runs=5)["auto"] > 85
+
+
 def test_spar_and_auto_are_far_ahead_of_a_generic_bandit():
     market = envs.SecondPriceAuction(np.linspace(1, 0, 30), envs.Bidders(stats.uniform(), 2))
     found = scores(market, ["mossa", "bmab-spar", "auto"], 1000, runs=10)
