@@ -42,7 +42,8 @@ class Valuations(ABC):
         """Mean valuation after each ``shift``, counting a negative one as 0."""
         values, demand = self.table
         mass = -np.diff(demand, append=0)
-        return np.array([np.maximum(values + each, 0) @ mass for each in shift])
+        # Not a dot product: BLAS would round differently with each number of threads.
+        return np.array([(np.maximum(values + each, 0) * mass).sum() for each in shift])
 
 
 class Empirical(Valuations):

@@ -34,5 +34,5 @@ def test_a_stock_single_task_gp_learns_in_a_policy():
 
 def test_spar_takes_a_pyro_model():
     market = envs.SecondPriceAuction([0, 1, 2], [[1.5, 0.2]])
-    sampled = models.PyroModel(market.prices, models.BetaBernoulli([1]).program, draws=40, warmup=30, refit=5)
+    sampled = models.PyroModel(market.prices, models.BetaBernoulli([1]).program, draws=40, warmup=80, refit=5)
     assert pp.simulate(market, policies.SPAR(sale_model=sampled), 300, 20, runs=1).plays("SPAR").argmax() == 1
