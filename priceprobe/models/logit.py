@@ -56,7 +56,8 @@ class LogitGP(TimedModel):
         self.register_buffer("features", price_features(self.x[None, self.order]))
 
     def reset(self, runs: int | None = None) -> Self:
-        super().reset(runs).lag = Lag(self.visitors)
+        super().reset(runs)
+        self.lag = Lag(self.visitors)
         return self
 
     def price_each_run(self, prices: Tensor) -> Self:

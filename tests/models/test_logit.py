@@ -85,6 +85,12 @@ def test_the_lag_is_learned_from_revisions():
     assert model.visitors.sum() == 6 * 9 * 5000
 
 
+def test_a_model_reset_to_several_runs_learns_a_lag_for_each():
+    model, visitors = models.LogitGP([1]).reset(2), [[1000], [1000]]
+    model.update(visitors, [[50], [100]], block=0, age=0).update(visitors, [[200], [200]], block=0, age=1)
+    np.testing.assert_allclose(model.lag.reported()[:, 0], [0.25, 0.5], atol=0.005)
+
+
 def test_censored_bids_recover_the_revenue_curve_of_two_uniform_bidders():
     rng, reserves = np.random.default_rng(0), np.array([80, 0, 20, 60, 40.0])
     second, top = np.sort(100 * rng.random((100_000, 2))).T
