@@ -40,10 +40,6 @@ class AuctionFit(Fit):
     def profit(self) -> Array:
         return self._revenue
 
-    @property
-    def best_reserve(self) -> float:
-        return self.best_price
-
     @cached_property
     def warnings(self) -> list[str]:
         low, high = self.prices[[0, -1]]

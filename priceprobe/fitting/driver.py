@@ -80,18 +80,17 @@ def fit(
         raise ValueError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
         )
-    together = [[(index, groups[index]) for index in batch] for batch in batches(choice, groups)]
+    together = [(batch, [groups[index] for index in batch]) for batch in batches(choice, groups)]
     training = None
     draws: dict[int, Array] = {}
     with seeded(seed):
         if train is not None:
-            training = train_models([loaded(choice, [each for _, each in batch]) for batch in together], train)
+            training = train_models([loaded(choice, counts) for _, counts in together], train)
             notes += training.warnings()
         members = training.members if training else [{}]
         # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
         size = max(400, min(DRAWS, 25 * DRAWS // len(groups))) // len(members)
-        for batch in together:
-            indices, counts = (list(each) for each in zip(*batch, strict=True))
+        for indices, counts in together:
             parts = [draws_of(loaded(choice, counts, **options), counts, size) for options in members]
             draws.update(zip(indices, np.concatenate(parts, 1), strict=True))
     informed = isinstance(choice, PriceModel) and bool(choice.visitors.any())
