@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 REVISABLE = 256
 
 
-@dataclass(slots=True)
+@dataclass
 class Outcomes:
     """What one block of traffic (a batch, a day, a village) showed.
 
@@ -33,18 +34,15 @@ class Outcomes:
     revenue: Tensor | None = None
     timed: bool = True
 
-    @classmethod
-    def of_auctions(cls, reserves: Tensor, arm: Tensor, revenue: Tensor) -> "Outcomes":
+    @staticmethod
+    def of_auctions(reserves: Tensor, arm: Tensor, revenue: Tensor) -> "Outcomes":
         """The record of some auctions, from reserve and revenue alone.
 
         Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
         """
-        visitors = revenue.new_zeros(arm.shape[0], reserves.shape[0])
-        sold = reserves.take(arm).sub_(revenue, alpha=2).le_(0)
-        if arm.shape[1] == 1:
-            return cls(visitors.scatter_(1, arm, 1.0), visitors * sold, None, None, arm, revenue)
-        sales = visitors.scatter_add(1, arm, sold)
-        return cls(visitors.scatter_add_(1, arm, torch.ones_like(sold)), sales, arm=arm, revenue=revenue)
+        record = object.__new__(_Auctions)
+        record.reserves, record.arm, record.revenue = reserves, arm, revenue
+        return record
 
     def moved(self, place: Tensor, size: int) -> "Outcomes":
         """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""
@@ -65,6 +63,24 @@ class Outcomes:
         if self.arm is None or self.revenue is None:
             raise ValueError("These outcomes have no auction rounds; build them with Outcomes.of_auctions.")
         return self.arm, self.revenue
+
+
+class _Auctions(Outcomes):
+    """Counts per reserve are worked out when first read. Most auction policies need only the rounds."""
+
+    reserves: Tensor
+
+    @cached_property
+    def visitors(self) -> Tensor:  # type: ignore[override]
+        return self._per_reserve(torch.ones_like(self.rounds()[1]))
+
+    @cached_property
+    def sales(self) -> Tensor:  # type: ignore[override]
+        arm, revenue = self.rounds()
+        return self._per_reserve(self.reserves.take(arm).sub_(revenue, alpha=2).le_(0))
+
+    def _per_reserve(self, values: Tensor) -> Tensor:
+        return values.new_zeros(values.shape[0], self.reserves.shape[0]).scatter_add_(1, self.rounds()[0], values)
 
 
 class Ledger:

@@ -1,9 +1,9 @@
 """The studies of both papers, each as a table and a figure."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
 from matplotlib import pyplot as plt
 
 from priceprobe.checks import unknown
@@ -22,29 +22,24 @@ STUDIES: dict[str, Callable[[Context], Output]] = {
         pricing.left_digit,
         pricing.seasons,
         pricing.heteroscedastic,
+        reserves.stationary,
         reserves.alternatives,
         reserves.warm_start,
         reserves.clustering,
-        reserves.stationary,
-        reserves.sensitivity,
         reserves.drifting,
+        reserves.sensitivity,
     )
 }
 
 
-def run(
-    name: str | None, folder: Path, quick: bool, runs: int | None, data: list[Path], workers: int | None
-) -> Iterator[tuple[str, float, list[Path]]]:
-    """Run one study, or all. Yields each one's name, its seconds and the files it wrote."""
-    if name is not None and name not in STUDIES:
+def run(name: str, context: Context) -> tuple[pd.DataFrame, list[Path]]:
+    """Run one study. Returns its table, and the files that hold the table and the figure."""
+    if name not in STUDIES:
         raise unknown("study", name, STUDIES)
-    context = Context.reading(data, folder / "chunks", quick, runs, workers)
-    folder.mkdir(parents=True, exist_ok=True)
-    for each in STUDIES if name is None else [name]:
-        start = time.perf_counter()
-        table, figure = STUDIES[each](context)
-        paths = [folder / f"{each}.csv", folder / f"{each}.png"]
-        table.to_csv(paths[0], index=False, float_format="%.6g")
-        figure.savefig(paths[1], dpi=110)
-        plt.close(figure)
-        yield each, time.perf_counter() - start, paths
+    context.folder.mkdir(parents=True, exist_ok=True)
+    table, figure = STUDIES[name](context)
+    paths = [context.folder / f"{name}.csv", context.folder / f"{name}.png"]
+    table.to_csv(paths[0], index=False, float_format="%.5g")
+    figure.savefig(paths[1], dpi=100)
+    plt.close(figure)
+    return table, paths

@@ -8,7 +8,8 @@ from scipy import stats
 
 from priceprobe.checks import Array
 from priceprobe.envs import PostedPrice
-from priceprobe.papers.context import Context, Output, gather, panels
+from priceprobe.papers.context import Context, Output
+from priceprobe.papers.figures import curves, panels
 from priceprobe.policies import Reset
 
 BETAS = {f"Beta({a},{b})": stats.beta(a, b) for a, b in [(2, 9), (2, 2), (9, 2)]}
@@ -28,7 +29,10 @@ def _study(
         name: context.simulate(market, policies, horizon, 10, 1000, horizons=[horizon // 5])
         for name, market in markets.items()
     }
-    return gather(studies, heading, "pct_optimal", 3, source)
+    rows = pd.concat({name: study.over_time() for name, study in studies.items()}, names=["market"])
+    table = rows[rows["customers"].isin([horizon // 5, horizon])].filter(regex="policy|customers|pct_")
+    table = table.reset_index("market").assign(runs=context.runs(1000), data=source)
+    return table, curves(studies, f"{heading} ({source})", "pct_optimal", 3)
 
 
 def _main_markets() -> dict[str, PostedPrice]:

@@ -3,13 +3,19 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from priceprobe import envs
+from priceprobe.checks import Array
 from priceprobe.envs.bids import EBAY_CLUSTERS
-from priceprobe.papers.context import Context, Output, gather
+from priceprobe.papers.context import Context, Output
+from priceprobe.papers.figures import curves, panels, share_legend
+from priceprobe.plotting import line_style
 from priceprobe.policies import NonStationarySPAR
+from priceprobe.simulation.study import Study
 
+_RUNS = 200
 _GENERIC = ["ts", "mossa", "ucb1", "ucb2", "ucb-v", "ocucb", "kl-ucb"]
 _DRIFT = ["bmab-spar-ns", "rpzb", "exp3-bgz", "exp3-s", "exp3-p", "shiftband", "m-ucb", "auto"]
 #: Table EC.3: exploration, threshold, block and window.
@@ -43,14 +49,25 @@ def _by_gap(context: Context) -> dict[str, envs.Mixture]:
     return {name: envs.Mixture([parts[index] for index in chosen]) for name, chosen in _BY_GAP.items()}
 
 
+def _markets(sets: dict[str, envs.Mixture]) -> dict[str, envs.SecondPriceAuction]:
+    return {f"{name}, K = {count}": _auction(bids, count) for count in (30, 60) for name, bids in sets.items()}
+
+
+def _table(context: Context, studies: dict[str, Study], source: str) -> pd.DataFrame:
+    """Each market's table in the form of EC.4 to EC.15, one below another."""
+    table = pd.concat({name: study.table() for name, study in studies.items()}, names=["market"])
+    table.columns = [f"{metric} {horizon}" for metric, horizon in table.columns]
+    return table.reset_index().assign(runs=context.runs(_RUNS), data=source)
+
+
 def _stationary(context: Context, heading: str, sets: dict[str, envs.Mixture], policies: list[str]) -> Output:
     marks = [context.size(each, each // 200) for each in (1000, 5000, 7500, 10_000, 20_000, 40_000)]
     studies = {
-        f"{name}, K = {count}": context.simulate(_auction(bids, count), policies, marks[-1], 1, 200, horizons=marks)
-        for count in (30, 60)
-        for name, bids in sets.items()
+        name: context.simulate(market, policies, marks[-1], 1, _RUNS, horizons=marks)
+        for name, market in _markets(sets).items()
     }
-    return gather(studies, heading, "revenue_rate", 4, context.bids.source)
+    source = context.bids.source
+    return _table(context, studies, source), curves(studies, f"{heading} ({source})", "revenue_rate", 4)
 
 
 def alternatives(context: Context) -> Output:
@@ -71,38 +88,72 @@ def clustering(context: Context) -> Output:
 
 
 def warm_start(context: Context) -> Output:
-    """Unscored earlier rounds, on our eBay-1 with 30 reserves (Table EC.1)."""
-    market, marks = _auction(_by_gap(context)["eBay-1"]), [250, context.size(500, 250), context.size(40_000, 250)]
-    studies = {
-        f"H = {rounds}": context.simulate(
-            market, ["bmab-spar", *_GENERIC, "auto"], marks[-1], 1, 200, horizons=marks, warm_start=rounds
-        )
-        for rounds in (0, 250, 500, 1000)
-    }
-    return gather(studies, "Warm starts", "revenue_rate", 4, context.bids.source)
+    """Unscored earlier rounds, on our eBay-1 to 4 (Table EC.1, Figures EC.5 to EC.16)."""
+    starts = [context.size(each, each // 10) for each in (0, 250, 500, 1000)]
+    spans = [context.size(*each) for each in ((250, 25), (500, 50), (40_000, 100))]
+    ends, markets = [start + span for start in starts for span in spans], _markets(_by_gap(context))
+    figure, axes = panels(list(markets), 4, f"Warm starts ({context.bids.source})")
+    tables = {}
+    for ax, (name, market) in zip(axes, markets.items(), strict=True):
+        # A warm start only changes which rounds are scored, so one long run serves every H.
+        policies = ["bmab-spar", *_GENERIC, "auto"]
+        study = context.simulate(market, policies, ends[-1], 1, _RUNS, horizons=ends + starts[1:])
+        for index, policy in enumerate(policies):
+            rates = {f"H {h}, RR {span}": rate_between(study, policy, h, h + span) for h in starts for span in spans}
+            table = tables[name, policy] = pd.DataFrame(rates).agg(["mean", "std"])
+            ax.plot(starts, table.iloc[0, :: len(spans)], marker="o", ms=3, label=policy, **line_style(index))
+        ax.set(xlabel="Unscored rounds, H", ylabel=f"Revenue rate in the next {spans[0]}", xticks=starts)
+    share_legend(figure, axes)
+    table = pd.concat(tables, names=["market", "policy", "statistic"]).reset_index()
+    return table.assign(runs=context.runs(_RUNS), data=context.bids.source), figure
 
 
-def _drifting(context: Context, heading: str, names: list[str], policies: Any) -> Output:
+def rate_between(study: Study, policy: str, start: int, end: int) -> Array:
+    """``(runs,)`` revenue rate between two checkpoints, of which the first may be 0."""
+    places = np.append(0, study.checkpoints).searchsorted([start, end])
+    totals = study.raw(policy)
+    revenue, bids = (np.diff(np.pad(totals[name], ((0, 0), (1, 0)))[:, places]) for name in ("revenue", "worth"))
+    return (revenue / np.where(bids > 0, bids, np.inf))[:, 0]
+
+
+def _drifting(context: Context, policies: Any) -> tuple[dict[str, Study], str]:
     """Four regimes, forwards (set 1) or backwards (set 2), as they are (A) or with bids a third as large (B)."""
     pairs = envs.trim_and_scale(context.bids.values)
     top, second = pairs.T
     high, gap = pairs[top >= 0.4], pairs[(top >= 0.15) & (second <= 0.6 * top)]
-    marks = [context.size(each, each // 375) for each in (40_000, 100_000, 200_000, 300_000, 400_000, 450_000)]
+    if not len(gap):
+        raise ValueError(
+            f"One regime takes the dearer auctions whose second bid is at most 60% of the top bid, and "
+            f"{context.bids.source} has none; give more varied bids, or run the other studies by name."
+        )
+    marks = [context.size(each, each // 1250) for each in (40_000, 100_000, 200_000, 300_000, 400_000, 450_000)]
     studies = {}
-    for name in names:
-        size = 1 if name[0] == "A" else 1 / 3
+    for site, size in ("A", 1), ("B", 1 / 3):
         regimes = [size * high, size * pairs, envs.Bidders(stats.uniform(0, size), 2), size * gap]
-        market = _auction(regimes[:: 1 if name[1] == "1" else -1], period=marks[-1] // 4)
-        studies[f"Set {name}"] = context.simulate(market, policies, marks[-1], 1, 200, horizons=marks)
-    return gather(studies, heading, "revenue_rate", 2, f"{context.bids.source}, with a synthetic regime")
-
-
-def sensitivity(context: Context) -> Output:
-    """The 15 settings of BMAB-SPAR-NS on our drifting set A1 (Table EC.3, Figure EC.22)."""
-    policies = {label: NonStationarySPAR(*values) for label, values in _SETTINGS.items()}
-    return _drifting(context, "Settings of BMAB-SPAR-NS", ["A1"], policies | {"exp3-bgz": "exp3-bgz", "auto": "auto"})
+        for number, order in (1, regimes), (2, regimes[::-1]):
+            market = _auction(order, period=marks[-1] // 4)
+            studies[f"Set {site}{number}"] = context.simulate(market, policies, marks[-1], 1, _RUNS, horizons=marks)
+    return studies, f"{context.bids.source}, with a synthetic regime"
 
 
 def drifting(context: Context) -> Output:
     """All drift policies on our four drifting sets (Tables EC.12 to EC.15)."""
-    return _drifting(context, "Drifting bids", ["A1", "A2", "B1", "B2"], _DRIFT)
+    studies, source = _drifting(context, _DRIFT)
+    return _table(context, studies, source), curves(studies, f"Drifting bids ({source})", "revenue_rate", 2)
+
+
+def sensitivity(context: Context) -> Output:
+    """The 15 settings of BMAB-SPAR-NS on our four drifting sets (Table EC.3, Figures EC.22 to EC.27)."""
+    settings = {label: NonStationarySPAR(*values) for label, values in _SETTINGS.items()}
+    rivals = {name: name for name in ("rpzb", "exp3-bgz", "auto")}
+    studies, source = _drifting(context, settings | rivals)
+    figure, axes = panels(list(studies), 2, f"Settings of BMAB-SPAR-NS ({source})")
+    for ax, study in zip(axes, studies.values(), strict=True):
+        summary = study.summary()
+        rate, error = summary["revenue_rate"], 1.96 * summary["revenue_rate_se"][list(settings)]
+        ax.errorbar(["base", *list(settings)[1:]], rate[list(settings)], error, fmt="o", ms=4, label="bmab-spar-ns")
+        for index, name in enumerate(rivals, 1):
+            ax.axhline(rate[name], label=name, **line_style(index))
+        ax.set(xlabel="Setting", ylabel=f"Revenue rate after {study.horizon:,}")
+    share_legend(figure, axes)
+    return _table(context, studies, source), figure

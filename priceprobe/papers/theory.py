@@ -11,7 +11,8 @@ from priceprobe.checks import Array
 from priceprobe.envs import PostedPrice
 from priceprobe.models import DemandGP, MonotoneGP
 from priceprobe.models.basis import hats, integrated_hats
-from priceprobe.papers.context import Context, Output, panels
+from priceprobe.papers.context import Context, Output
+from priceprobe.papers.figures import panels
 from priceprobe.papers.pricing import BETAS, grid
 from priceprobe.policies import Policy, Setting
 
@@ -81,7 +82,7 @@ class _Watched(Policy):
 def decay(context: Context) -> Output:
     """The decay of E_t, Assumption 1 and the regret bound (Figure EC.3, Theorem EC.1). The markets are ours."""
     last = context.size(2500, 150)
-    times = np.unique(np.geomspace(1, last / 10, 12).round().astype(int) * 10)
+    times = np.unique(np.geomspace(1, last / 10, 16).round().astype(int) * 10)
     titles = [f"{name}: {what}" for what in ("|E_t|", "P(monotone)", "regret") for name in BETAS]
     figure, axes = panels(titles, 3, "Terms of the regret bound for GP-TS-M on 10 prices (synthetic)")
     frames = []
@@ -90,19 +91,21 @@ def decay(context: Context) -> Output:
         policy = _Watched(int((market.demand * market.margin).argmax()), times.tolist(), context.size(200, 50))
         study = context.simulate(market, {"gp-ts-m": policy}, last + 10, 10, 1000, horizons=times)
         raw = {key: values.mean(0) for key, values in study.raw("gp-ts-m").items()}
-        slope, level = np.polyfit(np.log(times), np.log(np.abs(raw["gap"])), 1)
+        # The paper fits a line through every update, so each time counts for the updates nearest to it.
+        slope, level = np.polyfit(np.log(times), np.log(np.abs(raw["gap"])), 1, w=np.gradient(times) ** 0.5)
         regret = (raw["best"] - raw["expected"])[study.checkpoints.searchsorted(times)]
         # The theorem's second line, with the information gained so far for γ and 0.25 for σ₀².
         width = times * raw["information"] * math.log(5) * np.log(times**2 * 10 / math.sqrt(2 * math.pi))
         bound = np.sqrt(width) + (raw["gap"] * np.diff(times, prepend=0)).cumsum() + 1
         columns = {
             "E_t": raw["gap"],
+            "E_t_se": pd.DataFrame(study.raw("gp-ts-m")["gap"]).sem(),
             "exponent": -slope,
             "p_monotone": raw["monotone"],
             "regret": regret,
             "bound": bound,
         }
-        frames.append(pd.DataFrame({"market": name, "customers": times, **columns, "runs": context.runs(1000)}))
+        frames.append(pd.DataFrame({"market": name, "customers": times, **columns}))
         top, middle, bottom = axes[column::3]
         top.loglog(times, np.abs(raw["gap"]), "k.-")
         top.loglog(times, np.exp(level) * times**slope, ":", label=f"exponent {-slope:.2f}")
@@ -110,4 +113,4 @@ def decay(context: Context) -> Output:
         bottom.loglog(times, bound, label="bound")
         bottom.loglog(times, regret, "k.-", label="regret")
         top.legend(), bottom.legend(), bottom.set(xlabel="Customers")
-    return pd.concat(frames), figure
+    return pd.concat(frames).assign(runs=context.runs(1000), data="synthetic"), figure

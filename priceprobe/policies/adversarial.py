@@ -54,7 +54,7 @@ class ExponentialWeights(RewardPolicy):
             used = self._used.setdefault(rewards.outcomes.block, used)
             if len(self._used) > REVISABLE:
                 del self._used[next(iter(self._used))]
-        rounds = float(rewards.outcomes.visitors[0].sum())
+        rounds = rewards.rounds
         earned = rewards.add_to(torch.full_like(used, rounds * tuning.bonus))
         grown = torch.addcdiv(self.log_weights, earned, used, value=tuning.rate)
         if tuning.mixing and rounds > 0:

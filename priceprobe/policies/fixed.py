@@ -5,7 +5,7 @@ from torch import Tensor
 
 from priceprobe.checks import positions
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import BasePolicy, Setting
+from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
 
 
 class Uniform(BasePolicy):
@@ -18,7 +18,7 @@ class Uniform(BasePolicy):
         """There is nothing to learn."""
 
 
-class Fixed(Uniform):
+class Fixed(OnePricePolicy):
     """One price for everyone. Without a ``price``, the lowest: the zero reserve (RPZB) of the auction paper."""
 
     def __init__(self, price: float | None = None) -> None:
@@ -28,7 +28,10 @@ class Fixed(Uniform):
         super().start(setting)
         prices = setting.prices.cpu().numpy()
         arm = prices.argmin() if self.price is None else positions(self.price, prices, "The fixed price")
-        self._shares = setting.only(torch.tensor([arm], device=setting.prices.device))
+        self._arm = torch.full((setting.runs, 1), int(arm), device=setting.prices.device)
 
-    def shares(self, seen: int, batch: int) -> Tensor:
-        return self._shares
+    def best(self, seen: int) -> Tensor:
+        return self._arm
+
+    def observe(self, outcomes: Outcomes) -> None:
+        """There is nothing to learn."""

@@ -34,7 +34,7 @@ class IndexPolicy(RewardPolicy, OnePricePolicy):
         return self.setting.ascending[index[:, self.setting.ascending].argmax(-1, keepdim=True)]
 
     def learn(self, rewards: Rewards) -> None:
-        self.pulls += rewards.outcomes.visitors
+        rewards.count_in(self.pulls)
         rewards.add_to(self.total)
 
 
@@ -148,7 +148,7 @@ class CoinThompson(RewardPolicy):
         return winners(posterior.sample((min(batch, SPLIT_DRAWS) if self.split else 1,)))
 
     def learn(self, rewards: Rewards) -> None:
-        self.pulls += rewards.outcomes.visitors
+        rewards.count_in(self.pulls)
         Rewards(rewards.outcomes, rewards.values.bernoulli()).add_to(self.total)
 
 

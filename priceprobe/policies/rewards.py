@@ -18,6 +18,18 @@ class Rewards:
     outcomes: Outcomes
     values: Tensor
 
+    @property
+    def rounds(self) -> float:
+        """How many customers each run had."""
+        return float(self.outcomes.visitors[0].sum() if self.outcomes.arm is None else self.outcomes.arm.shape[1])
+
+    def count_in(self, pulls: Tensor) -> None:
+        """Add the customers to a ``(runs, prices)`` count in place."""
+        if self.outcomes.arm is None:
+            pulls.add_(self.outcomes.visitors)
+        else:
+            pulls.scatter_add_(1, self.outcomes.arm, torch.ones_like(self.values))
+
     def add_to(self, total: Tensor, power: int = 1) -> Tensor:
         """Add the rewards, or a power of them, to a ``(runs, prices)`` total in place."""
         values = self.values if power == 1 else self.values**power

@@ -125,24 +125,25 @@ class NonStationarySPAR(SPAR):
         super().start(setting)
         # The models' totals at the start of each block in the window.
         self._marks = deque([self._totals()], maxlen=math.ceil(self.window / self.block))
-        self._earned, self._rounds = setting.zeros()[:, 0], 0
+        self._even = setting.zeros() + self.explore / len(setting.prices)
+        self._paid: list[Tensor] = []
+        self._rounds = 0
         self._last_mean: Tensor | None = None
 
     def _totals(self) -> Tensor:
         return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        shares = super().shares(seen, batch) * (1 - self.explore) + self.explore / len(self.setting.prices)
+        shares = self._even.add(super().shares(seen, batch), alpha=1 - self.explore)
         return shares if self.split or batch == 1 else self.setting.only(pick(shares))
 
     def observe(self, outcomes: Outcomes) -> None:
         super().observe(outcomes)
-        paid = outcomes.rounds()[1]
-        self._earned += self.setting.scaled(paid).sum(1)
-        self._rounds += paid.shape[1]
+        self._paid.append(outcomes.rounds()[1])
+        self._rounds += self._paid[-1].shape[1]
         if self._rounds < self.block:
             return
-        mean = self._earned / self._rounds
+        mean = self.setting.scaled(torch.cat(self._paid, 1)).mean(1)
         if self._last_mean is not None:
             changed = ((mean - self._last_mean).abs() > self.threshold)[:, None]
             lost = self._marks[0] * changed * (1 - self.discount**self._rounds)
@@ -151,4 +152,4 @@ class NonStationarySPAR(SPAR):
             for mark in self._marks:
                 mark -= lost
         self._marks.append(self._totals())
-        self._last_mean, self._earned, self._rounds = mean, torch.zeros_like(mean), 0
+        self._last_mean, self._paid, self._rounds = mean, [], 0

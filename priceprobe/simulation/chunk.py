@@ -172,15 +172,18 @@ def _assigner(
             f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = {shape}, "
             f"not {getattr(shares, 'shape', type(shares))}."
         )
-    largest, arm = shares.max(1, keepdim=True)
-    if largest.min().item() == 1 and shares.count_nonzero().item() == shape[0]:
-        return _everyone(arm)
+    least, most = (each.item() for each in shares.aminmax())
+    if least == 0 and most == 1:
+        largest, arm = shares.max(1, keepdim=True)
+        if largest.min().item() == 1 and shares.count_nonzero().item() == shape[0]:
+            return _everyone(arm)
     bounds = shares.cumsum(-1, dtype=torch.float64)
-    total = bounds[:, -1:]
-    if not (shares.min().item() >= 0 and (total - 1).abs().max().item() < 1e-5):
+    total = bounds.narrow(1, -1, 1)
+    low, high = (each.item() for each in total.aminmax())
+    if not (least >= 0 and low > 1 - 1e-5 and high < 1 + 1e-5):
         raise ValueError(
-            f"Policy {label!r} gave shares as low as {shares.min():g} that sum to between {total.min():g} and "
-            f"{total.max():g}; each run's must be 0 or more and sum to 1."
+            f"Policy {label!r} gave shares as low as {least:g} that sum to between {low:g} and {high:g}; "
+            "each run's must be 0 or more and sum to 1."
         )
 
     def draw(n: int) -> Tensor:
