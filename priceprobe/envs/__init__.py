@@ -2,9 +2,10 @@
 
 from priceprobe.envs.auction import SecondPriceAuction
 from priceprobe.envs.base import Market, Traffic, Truth
-from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs, clusters, ebay_mixture, top_two, trim_and_scale
+from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs
 from priceprobe.envs.generated import random_market
 from priceprobe.envs.posted import PostedPrice
+from priceprobe.envs.recipes import clusters, ebay_mixture, top_two, trim_and_scale
 
 __all__ = [
     "Bidders",

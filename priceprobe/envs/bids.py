@@ -4,19 +4,26 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from scipy.cluster.vq import kmeans, vq
 
-from priceprobe.checks import TIE, Array, as_array, as_count, unknown
+from priceprobe.checks import TIE, Array, as_array, as_count
 from priceprobe.envs.valuations import Empirical, as_valuations
-
-#: The clusters, in order of mean top bid, that each data set of Table EC.2 draws from.
-EBAY_CLUSTERS = {"ebay-5": range(6), "ebay-6": (0, 1), "ebay-7": (4, 5), "ebay-8": (2, 3)}
 
 
 def lowest_winning_bid(reserves: Array) -> Array:
     """The top bid at which each reserve sells. A top bid of 0 stands for no bidders, and never does."""
     return np.maximum(reserves * (1 - TIE), 1e-200)
+
+
+def _profit(top: Array, second: Array, weights: Array, reserves: Array, unsold: float) -> Array:
+    """r·P(top ≥ r) + E[(second − r)⁺] over weighted pairs, and ``unsold`` where nothing sells."""
+
+    def total_from(floors: Array, bids: Array, values: Array) -> Array:
+        order = bids.argsort()
+        return np.append(values[order][::-1].cumsum()[::-1], 0)[np.searchsorted(bids[order], floors)]
+
+    sold = total_from(lowest_winning_bid(reserves), top, weights)
+    premium = total_from(reserves, second, weights * second) - reserves * total_from(reserves, second, weights)
+    return (reserves * sold + premium + unsold * (weights.sum() - sold)) / weights.sum()
 
 
 class Bids(ABC):
@@ -63,11 +70,8 @@ class Pairs(Bids):
         return self.pairs.take(rng.integers(len(self.pairs), size=(runs, n)).T, axis=0).T
 
     def profit(self, reserves: Array, unsold: float = 0.0) -> Array:
-        top, second = np.sort(self.pairs, axis=0).T
-        sold = len(top) - np.searchsorted(top, lowest_winning_bid(reserves))
-        below = np.searchsorted(second, reserves)
-        premium = np.append(second[::-1].cumsum()[::-1], 0)[below] - reserves * (len(top) - below)
-        return (reserves * sold + premium + unsold * (len(top) - sold))[None] / len(top)
+        top, second = self.pairs.T
+        return _profit(top, second, np.ones_like(top), reserves, unsold)[None]
 
     def candidates(self) -> Array:
         return np.append(np.unique(self.pairs[:, 0]), 2 * self.pairs.max() + 1)
@@ -150,7 +154,10 @@ class Scenarios(Bids):
 
     def _bids(self, rank: Array) -> Array:
         """One rank sets both bids. Expected revenue depends on each bid's own distribution only."""
-        reached, passed = ((rank[..., None] < chance[:, None]).sum(-1) for chance in (self.fill, self.above))
+        reached, passed = (
+            np.stack([np.searchsorted(-falling, -ranks) for falling, ranks in zip(chance, rank, strict=True)])
+            for chance in (self.fill, self.above)
+        )
         second = np.take_along_axis(np.pad(self.second, ((0, 0), (1, 0))), passed, 1)
         return np.stack([np.maximum(np.append(0, self.reserves)[reached], second), second])
 
@@ -159,63 +166,8 @@ class Scenarios(Bids):
 
     def profit(self, reserves: Array, unsold: float = 0.0) -> Array:
         edges = np.sort(np.pad(np.hstack([self.fill, self.above]), ((0, 0), (1, 1)), constant_values=(0, 1)))
-        top, second = self._bids((edges[:, 1:] + edges[:, :-1]) / 2)[..., None]
-        earned = np.where(top >= lowest_winning_bid(reserves), np.maximum(second, reserves), unsold)
-        return (earned * np.diff(edges)[..., None]).sum(1)
+        runs = zip(*self._bids((edges[:, 1:] + edges[:, :-1]) / 2), np.diff(edges), strict=True)
+        return np.stack([_profit(top, second, weights, reserves, unsold) for top, second, weights in runs])
 
     def candidates(self) -> Array:
         return self.reserves
-
-
-def trim_and_scale(pairs: Any) -> Array:
-    """Drop the pairs whose top bid is above the 95th percentile, and divide by the largest bid left."""
-    pairs = Pairs(pairs).pairs
-    kept = pairs[pairs[:, 0] <= np.percentile(pairs[:, 0], 95)]
-    return kept / (kept.max() or 1)
-
-
-def clusters(pairs: Any, gap: bool = False, seed: int = 0) -> list[Array]:
-    """Six k-means clusters of the trimmed and scaled pairs, by mean top bid.
-
-    With ``gap`` they are clustered on top bid and relative gap (top − second) / top, and ordered by mean gap.
-    """
-    pairs = trim_and_scale(pairs)
-    top, second = pairs.T
-    features = np.column_stack([top, (top - second) / np.maximum(top, 1e-300)]) if gap else pairs
-    centers = kmeans(features, min(6, len(features)), rng=seed)[0]
-    if len(centers) < 6:
-        raise ValueError(f"These {len(pairs)} bid pairs form only {len(centers)} clusters; 6 need more varied bids.")
-    labels = vq(features, centers)[0]
-    return [pairs[labels == label] for label in centers[:, 1 if gap else 0].argsort()]
-
-
-def ebay_mixture(pairs: Any, name: str, seed: int = 0) -> Mixture:
-    """The paper's recipe for ``"ebay-5"`` to ``"ebay-8"``, on any table of bid pairs. Bids come out in [0, 1]."""
-    if name.lower() not in EBAY_CLUSTERS:
-        raise unknown("data set", name, EBAY_CLUSTERS)
-    parts = clusters(pairs, seed=seed)
-    return Mixture([parts[index] for index in EBAY_CLUSTERS[name.lower()]])
-
-
-def top_two(log: pd.DataFrame, auction: str = "auction", bidder: str | None = "bidder", bid: str = "bid") -> Array:
-    """``(auctions, 2)`` top and second bid from a row per bid, in order of first appearance.
-
-    Only each bidder's highest bid counts; with ``bidder=None`` every row is another bidder. An auction with one
-    bidder has second bid 0.
-    """
-    for column in filter(None, (auction, bidder, bid)):
-        if column not in log:
-            raise unknown("column", column, log.columns)
-        missing = log[column].isna().to_numpy()
-        if missing.any():
-            raise ValueError(f"Row {log.index[missing.argmax()]} has no {column!r}; fill it in or drop the row.")
-    amounts = as_array(log[bid], bid)
-    if (amounts < 0).any():
-        raise ValueError(f"Row {log.index[amounts.argmin()]} has the negative bid {amounts.min():g}; correct it.")
-    who = np.arange(len(log)) if bidder is None else log[bidder].to_numpy()
-    best = pd.Series(amounts).groupby([pd.factorize(log[auction])[0], who]).max().droplevel(1)
-    best = best.sort_values(ascending=False)
-    rank = best.groupby(level=0).cumcount().to_numpy()
-    pairs = np.zeros((best.index.nunique(), 2))
-    pairs[best.index[rank < 2], rank[rank < 2]] = best[rank < 2]
-    return pairs

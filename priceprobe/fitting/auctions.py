@@ -17,9 +17,9 @@ from priceprobe.envs import Market, SecondPriceAuction
 from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts, distinct_prices, read_groups
-from priceprobe.fitting.diagnostics import amount
 from priceprobe.fitting.groups import Fits
 from priceprobe.fitting.result import DRAWS, Fit, Gain
+from priceprobe.fitting.text import amount
 from priceprobe.models import CensoredBids, LogitGP, PriceModel
 
 _FEW = 30  # auctions
@@ -32,9 +32,11 @@ class AuctionFit(Fit):
 
     price_name, band_name, customer = "reserve", "fill rate", "auction"
 
-    def __init__(self, counts: Counts, paid: Array, fill: Array, revenue: Array, model: PriceModel) -> None:
+    def __init__(
+        self, counts: Counts, paid: Array, fill: Array, revenue: Array, model: PriceModel, bids: Scenarios | None = None
+    ) -> None:
         super().__init__(counts, counts.prices, None, fill, lambda: [model])
-        self._paid, self._revenue = paid, revenue
+        self._paid, self._revenue, self._bids = paid, revenue, bids
 
     @property
     def profit(self) -> Array:
@@ -66,11 +68,9 @@ class AuctionFit(Fit):
         return Gain.between(self.best_price, price, self.profit[:, self.best] - self.profit[:, other])
 
     def market(self, **options: Any) -> Market:
-        if not isinstance(self.model, CensoredBids):
+        if self._bids is None:
             raise ValueError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
-        return SecondPriceAuction(self.prices, Scenarios(*self._bids), **options)
-
-    _bids: tuple[Array, Array, Array, Array]
+        return SecondPriceAuction(self.prices, self._bids, **options)
 
     def raw(self) -> tuple[Array, Array]:
         return super().raw()[0], self._paid / self.counts.visitors.sum(0).clip(min=1e-300)
@@ -82,10 +82,9 @@ def from_model(model: CensoredBids, counts: Counts, paid: Array) -> AuctionFit:
     at = positions(counts.prices, np.sort(model.prices.numpy()))
     hazard, cell, wins = (each.sample((DRAWS,)) for each in (curve.hazard, curve.cell, curve.wins))
     revenue, fill = (each[:, 0].numpy() for each in curve.profit(hazard, cell, wins))
-    found = AuctionFit(counts, paid, fill[:, at], revenue[:, at] * model.scale, model)
     below = (1 - hazard[:, 0]).flip(-1).cumprod(-1).flip(-1).numpy()
-    found._bids = np.sort(model.prices.numpy()), fill, 1 - below, cell[:, 0].numpy() * model.scale
-    return found
+    bids = Scenarios(np.sort(model.prices.numpy()), fill, 1 - below, cell[:, 0].numpy() * model.scale)
+    return AuctionFit(counts, paid, fill[:, at], revenue[:, at] * model.scale, model, bids)
 
 
 def fit_auctions(

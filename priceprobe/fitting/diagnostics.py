@@ -1,27 +1,15 @@
 """What the data cannot support, in words."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from priceprobe.checks import Array
 from priceprobe.fitting.counts import Codes, Counts, Rows
+from priceprobe.fitting.text import amount
 
 _LEVELS = 200  # a column with more distinct values is binned if numeric, and otherwise passed over
 _SIGNIFICANT = 1e-4
-
-
-def amount(value: float) -> str:
-    """A price as people write it."""
-    return f"{value:,.10g}"
-
-
-def figure(value: float) -> str:
-    """An estimate to three digits, or to the unit, with no exponent."""
-    digits = min(max(2 - math.floor(math.log10(abs(value))), 0), 6) if value else 0
-    return f"{value:,.{digits}f}"
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import unknown
-from priceprobe.fitting.diagnostics import amount
 from priceprobe.fitting.result import Fit
+from priceprobe.fitting.text import amount
 from priceprobe.models import PriceModel
 
 

@@ -1,6 +1,5 @@
 """The result of `fit`."""
 
-import html
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from priceprobe.deciding import chance_best, dearest_sold, safe_best
 from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.diagnostics import amount, figure
+from priceprobe.fitting.text import amount, as_text, figure, in_notebook
 from priceprobe.models import DemandGP, PriceModel
 from priceprobe.models.training import Training, bound_warning
 
@@ -50,18 +49,6 @@ class Gain:
             f"{amount(self.price)} earns {figure(self.gain)} more per customer than {amount(self.versus)} "
             f"(90% interval {figure(self.low)} to {figure(self.high)})."
         )
-
-
-def as_text(curve: pd.DataFrame) -> pd.DataFrame:
-    """A table of results as people read it. The first column holds the prices."""
-    formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}
-    formats |= dict.fromkeys(["visitors", "auctions", "sales"], "{:,.0f}".format)
-    return curve.apply(lambda column: column.map(formats.get(column.name, figure)))
-
-
-def in_notebook(words: str, warnings: list[str], table: pd.DataFrame) -> str:
-    notes = "".join(f"<p>Warning: {html.escape(each)}</p>" for each in warnings)
-    return f"<p><b>{html.escape(words)}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"
 
 
 class Fit:

@@ -11,8 +11,8 @@ from scipy import stats
 
 from priceprobe.checks import positions
 from priceprobe.deciding import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
-from priceprobe.fitting.diagnostics import amount
-from priceprobe.fitting.result import Gain, as_text, in_notebook
+from priceprobe.fitting.result import Gain
+from priceprobe.fitting.text import amount, as_text, in_notebook
 from priceprobe.live.inputs import day_name
 from priceprobe.live.log import by_knowledge
 from priceprobe.live.refit import Replay

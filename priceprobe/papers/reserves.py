@@ -8,7 +8,7 @@ from scipy import stats
 
 from priceprobe import envs
 from priceprobe.checks import Array
-from priceprobe.envs.bids import EBAY_CLUSTERS
+from priceprobe.envs.recipes import EBAY_CLUSTERS
 from priceprobe.papers.context import Context, Output
 from priceprobe.papers.figures import curves, panels, share_legend
 from priceprobe.plotting import line_style

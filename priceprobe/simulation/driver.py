@@ -14,7 +14,7 @@ from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.registry import as_policy
 from priceprobe.progress import progress_bar
-from priceprobe.simulation.chunk import CHUNK, Job, Result
+from priceprobe.simulation.job import CHUNK, Job
 from priceprobe.simulation.resume import ChunkStore
 from priceprobe.simulation.study import Study
 from priceprobe.simulation.workers import execute
@@ -84,15 +84,14 @@ def simulate(
         for label, policy in labelled.items()
         for chunk, size in enumerate(sizes)
     ]
-    store = None if resume is None else ChunkStore(resume)
-    paths = {(job.label, job.chunk): store.path(job) for job in jobs} if store else {}
-    done: dict[tuple[str, int], Result] = {key: ChunkStore.load(p) for key, p in paths.items() if p.exists()}
-    jobs = [job for job in jobs if (job.label, job.chunk) not in done]
+    store = None if resume is None else ChunkStore(resume, jobs)
+    done = store.finished() if store else {}
+    jobs = [job for job in jobs if job.key not in done]
     with progress_bar(sum(job.runs * job.customers for job in jobs), " customers", progress) as bar:
         for job, result in execute(jobs, workers, scheduler, bar.update):
-            done[job.label, job.chunk] = result
+            done[job.key] = result
             if store:
-                store.save(paths[job.label, job.chunk], result)
+                store.save(job, result)
     results = {
         label: {name: np.concatenate([done[label, i][name] for i in range(len(sizes))]) for name in done[label, 0]}
         for label in labelled

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterator
 
 import joblib
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from priceprobe.simulation.chunk import Job, Result, run
+from priceprobe.simulation.chunk import run
+from priceprobe.simulation.job import Job, Result
 
 Finished = Iterator[tuple[Job, Result]]
 
 #: Batches × runs below which starting worker processes costs more than it saves.
 _LARGE = 1_000_000
+#: Times that local workers may die before the study gives up, as on Dask.
+_DEATHS = 3
 
 
 def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Callable[[int], object]) -> Finished:
@@ -30,8 +34,17 @@ def _numbered(index: int, job: Job) -> tuple[int, Result]:
 
 
 def _on_cores(jobs: list[Job], workers: int) -> Iterator[tuple[int, Result]]:
-    pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-    return pool(joblib.delayed(_numbered)(index, job) for index, job in enumerate(jobs))
+    left, deaths = dict(enumerate(jobs)), 0
+    while left:
+        pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        try:
+            for index, result in pool([joblib.delayed(_numbered)(*each) for each in left.items()]):
+                del left[index]
+                yield index, result
+        except TerminatedWorkerError:
+            deaths += 1
+            if deaths > _DEATHS:
+                raise
 
 
 def _on_dask(jobs: list[Job], scheduler: object) -> Iterator[tuple[int, Result]]:

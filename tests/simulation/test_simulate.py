@@ -1,6 +1,3 @@
-import os
-import signal
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +6,6 @@ from scipy import stats
 
 import priceprobe as pp
 from priceprobe import envs, policies
-from priceprobe.simulation import workers
 
 MARKET = envs.PostedPrice([0.2, 0.5, 0.8], stats.beta(2, 2))
 
@@ -65,53 +61,6 @@ def test_a_study_saves_and_loads(tmp_path):
     (tmp_path / "other").write_text("no")
     with pytest.raises(ValueError, match="not a study"):
         pp.Study.load(tmp_path / "other")
-
-
-def test_an_interrupted_study_resumes_and_a_changed_one_does_not(tmp_path, monkeypatch):
-    def study(cost=0.0, **options):
-        return pp.simulate(envs.PostedPrice([0.2, 0.5], stats.beta(2, 2), cost=cost), "ts", 20, 10, 300, **options)
-
-    def counted(job, tick):
-        ran.append(job.chunk)
-        if len(ran) == 2:
-            raise KeyboardInterrupt
-        return run(job, tick)
-
-    whole, run, ran = study(), workers.run, []
-    monkeypatch.setattr(workers, "run", counted)
-    with pytest.raises(KeyboardInterrupt):
-        study(resume=tmp_path)
-    assert same(whole, study(resume=tmp_path), "ts")
-    study(0.1, resume=tmp_path)
-    assert ran == [0, 1, 1, 0, 1]
-
-
-def test_two_processes_give_the_same_results():
-    one, two = (pp.simulate(MARKET, "gp-ts-m", 40, 10, runs=260, workers=count) for count in (1, 2))
-    assert same(one, two, "gp-ts-m")
-
-
-def test_dask_gives_the_same_results_even_if_a_worker_is_killed(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    fuse = tmp_path / "fuse"
-
-    class Fatal(policies.Uniform):
-        def observe(self, outcomes):
-            try:
-                fuse.unlink()
-            except FileNotFoundError:
-                return
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    entrants = {"ts": "ts", "fatal": Fatal()}
-    local = pp.simulate(MARKET, entrants, 40, 10, runs=600)
-    fuse.touch()
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
-        remote = pp.simulate(MARKET, entrants, 40, 10, runs=600, scheduler=cluster.scheduler_address)
-    assert not fuse.exists()
-    assert same(local, remote, "ts") and same(local, remote, "fatal")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -1,0 +1,29 @@
+"""Numbers and tables as people read them."""
+
+import html
+import math
+
+import pandas as pd
+
+
+def amount(value: float) -> str:
+    """A price as people write it."""
+    return f"{value:,.10g}"
+
+
+def figure(value: float) -> str:
+    """An estimate to three digits, or to the unit, with no exponent."""
+    digits = min(max(2 - math.floor(math.log10(abs(value))), 0), 6) if value else 0
+    return f"{value:,.{digits}f}"
+
+
+def as_text(curve: pd.DataFrame) -> pd.DataFrame:
+    """A table of results as people read it. The first column holds the prices."""
+    formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}
+    formats |= dict.fromkeys(["visitors", "auctions", "sales"], "{:,.0f}".format)
+    return curve.apply(lambda column: column.map(formats.get(column.name, figure)))
+
+
+def in_notebook(words: str, warnings: list[str], table: pd.DataFrame) -> str:
+    notes = "".join(f"<p>Warning: {html.escape(each)}</p>" for each in warnings)
+    return f"<p><b>{html.escape(words)}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"
