@@ -1,5 +1,14 @@
 """Models take outcomes and give posteriors. They know nothing of policies."""
 
+import warnings
+
+import torch  # noqa: F401 (first, so that the warning filters it sets outlive the block below)
+
+# This dependency of GPyTorch draws a deprecation warning from torch as it loads, which users can do nothing about.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    import linear_operator  # noqa: F401
+
 from priceprobe.models.adapters import BoTorchModel, PyroModel
 from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
 from priceprobe.models.censored import CensoredBids

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -22,7 +23,7 @@ def panels(titles: list[str], columns: int, heading: str) -> tuple[Figure, list[
 def share_legend(figure: Figure, axes: list[Axes]) -> None:
     """One legend below all the panels, in place of their own."""
     figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=int(figure.get_figwidth() / 1.7)
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=int(figure.get_figwidth() / 1.6)
     )
     for ax in axes:
         ax.legend().remove()
@@ -32,6 +33,10 @@ def curves(studies: Mapping[str, Study], heading: str, metric: str, columns: int
     """A panel per market, with each policy's ``metric`` over time."""
     figure, axes = panels(list(studies), columns, heading)
     for ax, study in zip(axes, studies.values(), strict=True):
-        study.plot(metric, ax)
+        lines = np.array([line.get_ydata() for line in study.plot(metric, ax).lines])
+        # The first rounds swing widely, and would squeeze the rest together.
+        settled = lines[:, study.checkpoints >= study.horizon / 25]
+        if np.ptp(settled) > 0:
+            ax.set_ylim(settled.min() - 0.05 * np.ptp(settled), settled.max() + 0.05 * np.ptp(settled))
     share_legend(figure, axes)
     return figure

@@ -47,8 +47,8 @@ def main_grid(context: Context) -> Output:
 
 
 def field(context: Context) -> Output:
-    """Valuations from the field, divided by the largest (Figure EC.4)."""
-    values = context.valuations.values / (context.valuations.values.max() or 1)
+    """Valuations from the field, divided by their 99th percentile (Figure EC.4)."""
+    values = context.valuations.values / (np.percentile(context.valuations.values, 99) or 1)
     markets = {f"{count} prices": PostedPrice(grid(count), values) for count in _COUNTS}
     return _study(context, "Field valuations", markets, _POLICIES, context.valuations.source)
 

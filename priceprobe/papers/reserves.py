@@ -49,25 +49,35 @@ def _by_gap(context: Context) -> dict[str, envs.Mixture]:
     return {name: envs.Mixture([parts[index] for index in chosen]) for name, chosen in _BY_GAP.items()}
 
 
-def _markets(sets: dict[str, envs.Mixture]) -> dict[str, envs.SecondPriceAuction]:
-    return {f"{name}, K = {count}": _auction(bids, count) for count in (30, 60) for name, bids in sets.items()}
+def _marks(context: Context) -> tuple[list[int], list[int], list[int]]:
+    """The horizons of Tables EC.4 to EC.11, and the warm starts and the horizons of Table EC.1."""
+    if context.quick:
+        return [25, 50, 75, 100, 125, 150], [0, 25, 50, 100], [25, 50, 150]
+    return [1000, 5000, 7500, 10_000, 20_000, 40_000], [0, 250, 500, 1000], [250, 500, 40_000]
 
 
-def _table(context: Context, studies: dict[str, Study], source: str) -> pd.DataFrame:
+def _steady(context: Context, sets: dict[str, envs.Mixture], policies: list[str]) -> dict[str, Study]:
+    """A warm start only changes which rounds are scored, so one run of the longest length serves every table."""
+    horizons, starts, spans = _marks(context)
+    marks = [*horizons, *starts[1:], *(start + span for start in starts for span in spans)]
+    return {
+        f"{name}, K = {count}": context.simulate(_auction(bids, count), policies, max(marks), 1, _RUNS, horizons=marks)
+        for count in (30, 60)
+        for name, bids in sets.items()
+    }
+
+
+def _table(context: Context, studies: dict[str, Study], source: str, horizons: list[int] | None = None) -> pd.DataFrame:
     """Each market's table in the form of EC.4 to EC.15, one below another."""
-    table = pd.concat({name: study.table() for name, study in studies.items()}, names=["market"])
+    table = pd.concat({name: study.table(horizons) for name, study in studies.items()}, names=["market"])
     table.columns = [f"{metric} {horizon}" for metric, horizon in table.columns]
     return table.reset_index().assign(runs=context.runs(_RUNS), data=source)
 
 
 def _stationary(context: Context, heading: str, sets: dict[str, envs.Mixture], policies: list[str]) -> Output:
-    marks = [context.size(each, each // 200) for each in (1000, 5000, 7500, 10_000, 20_000, 40_000)]
-    studies = {
-        name: context.simulate(market, policies, marks[-1], 1, _RUNS, horizons=marks)
-        for name, market in _markets(sets).items()
-    }
-    source = context.bids.source
-    return _table(context, studies, source), curves(studies, f"{heading} ({source})", "revenue_rate", 4)
+    studies, source = _steady(context, sets, policies), context.bids.source
+    figure = curves(studies, f"{heading} ({source})", "revenue_rate", 4)
+    return _table(context, studies, source, _marks(context)[0]), figure
 
 
 def alternatives(context: Context) -> Output:
@@ -89,16 +99,12 @@ def clustering(context: Context) -> Output:
 
 def warm_start(context: Context) -> Output:
     """Unscored earlier rounds, on our eBay-1 to 4 (Table EC.1, Figures EC.5 to EC.16)."""
-    starts = [context.size(each, each // 10) for each in (0, 250, 500, 1000)]
-    spans = [context.size(*each) for each in ((250, 25), (500, 50), (40_000, 100))]
-    ends, markets = [start + span for start in starts for span in spans], _markets(_by_gap(context))
-    figure, axes = panels(list(markets), 4, f"Warm starts ({context.bids.source})")
+    _, starts, spans = _marks(context)
+    studies = _steady(context, _by_gap(context), ["bmab-spar", *_GENERIC, "auto"])
+    figure, axes = panels(list(studies), 4, f"Warm starts ({context.bids.source})")
     tables = {}
-    for ax, (name, market) in zip(axes, markets.items(), strict=True):
-        # A warm start only changes which rounds are scored, so one long run serves every H.
-        policies = ["bmab-spar", *_GENERIC, "auto"]
-        study = context.simulate(market, policies, ends[-1], 1, _RUNS, horizons=ends + starts[1:])
-        for index, policy in enumerate(policies):
+    for ax, (name, study) in zip(axes, studies.items(), strict=True):
+        for index, policy in enumerate(study.policies):
             rates = {f"H {h}, RR {span}": rate_between(study, policy, h, h + span) for h in starts for span in spans}
             table = tables[name, policy] = pd.DataFrame(rates).agg(["mean", "std"])
             ax.plot(starts, table.iloc[0, :: len(spans)], marker="o", ms=3, label=policy, **line_style(index))
