@@ -4,9 +4,10 @@ import markets
 import numpy as np
 import pandas as pd
 from common import main, scores, show, studies, with_errors
-from papers import DRIFT
 
 from priceprobe import envs, policies
+
+DRIFT = ["rpzb", "bmab-spar", "bmab-spar-ns", "exp3-s", "exp3-p", "exp3-bgz", "shiftband", "m-ucb"]
 
 #: `auto` was tuned on seed 0 of the generator.
 REPORTING_SEED = 1

@@ -8,7 +8,6 @@ from scipy import stats
 from priceprobe import envs
 
 STATIONARY = ["ts", "mossa", "ucb1", "ucb2", "ucb-v", "ocucb", "kl-ucb"]
-DRIFT = ["rpzb", "bmab-spar", "bmab-spar-ns", "exp3-s", "exp3-p", "exp3-bgz", "shiftband", "m-ucb"]
 
 
 def authors(options):
@@ -50,20 +49,5 @@ def reserves(options):
     show(with_errors(*scores(studies(options, cases, spar + STATIONARY, 200))).T)
 
 
-def warm_start(options):
-    """Revenue rate over the first 250 scored rounds on cards, as in Table EC.1."""
-    market, columns = markets.auctions()["cards"].market, {}
-    for rounds in (0, 250, 500, 1000):
-        cases = {f"H = {rounds}": markets.Case(market, 250, 1)}
-        found = studies(options, cases, ["bmab-spar", *STATIONARY], 200, warm_start=rounds)
-        columns[f"H = {rounds}"] = with_errors(*scores(found, "revenue_rate"), digits=3).iloc[0]
-    show(pd.DataFrame(columns))
-
-
-def drift(options):
-    found = studies(options, {"regimes": markets.regimes()}, DRIFT, 50)
-    show(with_errors(*scores(found, "mean_revenue"), digits=4).T)
-
-
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: each for each in (authors, left_digit, reserves, warm_start, drift)})
+    main(__doc__, {each.__name__: each for each in (authors, left_digit, reserves)})

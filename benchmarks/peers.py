@@ -64,27 +64,42 @@ def botorch(case, seed: int) -> np.ndarray:
     return botorch_loop(case.market, case.horizon, case.batch_size, seed)
 
 
+def singly(case, seed: int) -> np.ndarray:
+    """``auto`` one run at a time, as the peers must go."""
+    return pp.simulate(case.market, "auto", case.horizon, case.batch_size, 1, seed).plays("auto")[0]
+
+
+#: Each entrant is a function that plays one run, or a policy's name for one study, with its number of runs.
+ENTRANTS = {
+    "BoTorch loop": (botorch, 3),
+    "MABWiser": (mabwiser, 10),
+    "bayesianbandits": (bayesianbandits, 10),
+    "river": (river, 10),
+    "ts": ("ts", 50),
+    "gp-ts-m": ("gp-ts-m", 50),
+    "auto": ("auto", 50),
+    "auto, one run at a time": (singly, 5),
+}
+
+
 def peers(options):
     cells = {}
+    # A short run each, so that no import is timed.
+    brief = markets.Case(markets.posted()["b22-10"].market, 20, 10)
+    for entrant in (botorch, mabwiser, bayesianbandits, river, singly):
+        entrant(brief, 0)
     for name in ("b22-10", "b29-100", "step-20", "low3-9"):
         case = markets.posted()[name]
         profit = case.market.demand[0] * case.market.margin
-        for entrant, runs in [
-            (botorch, 3),
-            (mabwiser, 10),
-            (bayesianbandits, 10),
-            (river, 10),
-            ("gp-ts-m", 50),
-            ("auto", 50),
-        ]:
+        for label, (entrant, runs) in ENTRANTS.items():
             start = time.perf_counter()
             if isinstance(entrant, str):
                 plays = pp.simulate(case.market, entrant, case.horizon, case.batch_size, runs, workers=1).plays(entrant)
             else:
                 plays = np.array([entrant(case, seed) for seed in range(runs)])
             score, took = pd.Series(100 * plays @ profit / profit.max() / case.horizon), time.perf_counter() - start
-            label = f"{getattr(entrant, '__name__', entrant)} ({runs} runs)"
-            cells.setdefault(name, {})[label] = f"{score.mean():.1f} ± {score.sem():.1f}, {1000 * took / runs:,.0f} ms"
+            cell = f"{score.mean():.1f} ± {score.sem():.1f}, {1000 * took / runs:,.0f} ms"
+            cells.setdefault(name, {})[f"{label} ({runs} runs)"] = cell
     show(pd.DataFrame(cells))
 
 
