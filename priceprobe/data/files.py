@@ -42,7 +42,7 @@ class Table:
     wanted: Sequence[Hashable] = ()
 
     def column(self, name: Hashable) -> pd.Series:
-        """A column by name. Letter case and surrounding spaces do not matter, unless they tell two apart."""
+        """A column by name. Letter case, spacing and _ for a space do not matter, unless they tell two apart."""
         labels = list(self.rows.columns)
         found = [i for i, label in enumerate(labels) if label == name]
         found = found or [i for i, label in enumerate(labels) if _key(label) == _key(name)]
@@ -84,7 +84,7 @@ def read_table(source: Source, wanted: Sequence[Hashable], decimal: str | None =
 
 
 def _key(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(str(name).replace("_", " ").split()).casefold()
 
 
 def _read_file(path: Path, wanted: set[str]) -> Table:

@@ -38,6 +38,11 @@ def test_files_as_people_save_them(written, text):
     assert read(written(text)) == [[19.99, 1299], [1, 0]]
 
 
+def test_a_space_stands_for_an_underscore_unless_both_are_there(written):
+    table = read_table(written("Title\nTop Bid,second bid,second_bid\n3,2,1\n"), ["top_bid", "second_bid"])
+    assert [read_numbers(table, name).item() for name in table.wanted] == [3, 1]
+
+
 def test_excel_parquet_and_frames(tmp_path):
     frame = pd.DataFrame({"price": pd.Series([19.99, 1299], dtype="float32"), "bought": [True, False]})
     frame.to_parquet(tmp_path / "test.parquet")
