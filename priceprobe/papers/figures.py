@@ -34,6 +34,7 @@ def curves(studies: Mapping[str, Study], heading: str, metric: str, columns: int
     figure, axes = panels(list(studies), columns, heading)
     for ax, study in zip(axes, studies.values(), strict=True):
         lines = np.array([line.get_ydata() for line in study.plot(metric, ax).lines])
+        ax.locator_params("x", nbins=5)
         # The first rounds swing widely, and would squeeze the rest together.
         settled = lines[:, study.checkpoints >= study.horizon / 25]
         if np.ptp(settled) > 0:

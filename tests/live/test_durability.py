@@ -22,6 +22,7 @@ def script(code, *arguments):
 
 
 # Children are forked from one process that has done the imports, and write to a pipe after each call returns.
+# Every other child finishes a step before its countdown starts, so a busy machine still acknowledges calls.
 KILLER = """
 import itertools, os, random, signal, sys, time
 from priceprobe import Experiment
@@ -31,16 +32,18 @@ for round in range(100):
     child = os.fork()
     if not child:
         test = Experiment.open(sys.argv[1])
-        os.write(go, b".")
         for step in itertools.count():
+            if step == round % 2:
+                os.write(go, b".")
             ids = [f"{round}-{step}-{each}" for each in range(3)]
             os.write(1, f"ask {ids[0]} {test.ask_many(ids)[0].price}\\n".encode())
             test.tell(ids[0], True)
             os.write(1, f"tell {ids[0]} 1\\n".encode())
+    os.close(go)
     os.read(ready, 1)
     time.sleep(random.uniform(0, 0.04))
     os.kill(child, signal.SIGKILL)
-    os.waitpid(child, 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
 """
 
 
@@ -51,7 +54,7 @@ def test_sigkill_at_100_points_loses_no_acknowledged_call_and_counts_none_twice(
     asked, told = ({id: float(value) for kind, id, value in lines if kind == each} for each in ("ask", "tell"))
     test = pp.Experiment.open(where)
     history = test.history().set_index("id")
-    assert killer.returncode == 0 and len(told) > 20
+    assert killer.returncode == 0 and len(told) >= 50
     assert history.index.is_unique and history["price"][list(asked)].to_dict() == asked
     assert history["bought"][list(told)].all()
     assert (history.groupby(history.index.str.rsplit("-", n=1).str[0]).size() == 3).all()
