@@ -33,6 +33,10 @@ class Valuations(ABC):
         values = np.unique(self._support())
         return values, self.demand(values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached table, so that ``resume=`` knows a market for the same one after it has been used."""
+        return {name: value for name, value in vars(self).items() if name != "table"}
+
     def optimum(self, shift: Array, cost: float) -> Array:
         """Expected profit at the best of all prices, after each ``shift`` of the valuations."""
         values, demand = self.table

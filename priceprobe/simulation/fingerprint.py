@@ -23,7 +23,6 @@ _INSTALLED = _PACKAGE, *(Path(sysconfig.get_path(each)) for each in ("stdlib", "
 
 
 def fingerprint(job: Job) -> str:
-    """Take this before the job runs: running it fills caches in the market."""
     buffer = io.BytesIO()
     try:
         _Describer(buffer).dump(job)

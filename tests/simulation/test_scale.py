@@ -63,8 +63,9 @@ def test_dask_gives_the_same_results_even_if_a_worker_is_killed(tmp_path):
 
 
 def test_an_interrupted_study_resumes_and_a_changed_one_does_not(tmp_path, monkeypatch):
-    def study(cost=0.0, **options):
-        return pp.simulate(envs.PostedPrice([0.2, 0.5], stats.beta(2, 2), cost=cost), "ts", 20, 10, 300, **options)
+    def study(market=None, cost=0.0, **options):
+        market = market or envs.PostedPrice([0.2, 0.5], stats.beta(2, 2), cost=cost)
+        return pp.simulate(market, "ts", 20, 10, 300, **options)
 
     def counted(job, tick):
         ran.append(job.chunk)
@@ -77,8 +78,13 @@ def test_an_interrupted_study_resumes_and_a_changed_one_does_not(tmp_path, monke
     with pytest.raises(KeyboardInterrupt):
         study(resume=tmp_path)
     assert_same(whole, study(resume=tmp_path))
-    study(0.1, resume=tmp_path)
+    study(cost=0.1, resume=tmp_path)
     assert ran == [0, 1, 1, 0, 1]
+
+    # As when a notebook's cell is run again: the market is the same object, and has been used.
+    used = envs.PostedPrice([0.3, 0.5], stats.beta(2, 2))
+    assert_same(study(used, resume=tmp_path), study(used, resume=tmp_path))
+    assert ran[5:] == [0, 1]
 
 
 SCRIPT = """
