@@ -122,8 +122,8 @@ def prices(options):
 
 def workers(options):
     market = markets.posted()["b22-10"].market
-    rows = {f"{count} worker(s)": seconds(study(market, "gp-ts-m", 2500, 10, 4000, count)) for count in (1, 2)}
-    show(pd.Series(rows).to_frame("seconds for 4,000 runs of gp-ts-m"))
+    rows = {f"{count} worker(s)": seconds(study(market, "gp-ts-m", 2500, 10, 8000, count)) for count in (1, 2)}
+    show(pd.Series(rows).to_frame("seconds for 8,000 runs of gp-ts-m"))
 
 
 if __name__ == "__main__":
