@@ -66,7 +66,7 @@ def decide(index: int) -> dict:
     size = round(400 / market.demand[0, profit.argmax()])
     with (
         tempfile.TemporaryDirectory() as folder,
-        pp.Experiment.create(Path(folder) / "t.db", market.prices, market.cost) as test,
+        pp.Experiment.create(Path(folder) / "t.db", market.prices, market.cost, seed=0) as test,
     ):
         for today, date in enumerate(DAYS[:40], 1):
             shares = test.allocation()

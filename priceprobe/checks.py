@@ -17,11 +17,15 @@ MAX_PRICES = 2000
 
 
 def as_array(values: Any, name: str) -> Array:
-    """A float64 copy of a list, array, Series or tensor."""
+    """A float64 copy of a list, array, Series or tensor. A narrower float keeps its digits: 19.99 stays 19.99."""
     if hasattr(values, "detach"):
         values = values.detach().cpu().numpy()
     try:
-        return np.array(values, dtype=np.float64)
+        given = np.asarray(values)
+        if given.dtype not in (np.float32, np.float16):
+            return np.array(values, dtype=np.float64)
+        distinct, where = np.unique(given, return_inverse=True)
+        return distinct.astype(str).astype(np.float64)[where.ravel()].reshape(given.shape)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers, in rows of equal length ({error}).") from None
 
@@ -59,8 +63,9 @@ def aligned(values: Any, prices: Array) -> Any:
     if not keyed and (getattr(values, "ndim", 0) != 1 or not hasattr(values, "items")):
         return values
     labelled = dict(values.items())
-    if keyed or labelled.keys() >= set(prices.tolist()):
-        keys = as_prices(list(labelled), "The keys")
+    numbered = not keyed and getattr(values.index.dtype, "kind", "") == "f"
+    if keyed or set(as_array(values.index, "The keys").tolist() if numbered else labelled) >= set(prices.tolist()):
+        keys = as_prices(list(labelled) if keyed else values.index, "The keys")
         return np.array(list(labelled.values()))[positions(prices, keys, "Nothing is given for a price:")]
     return values
 
@@ -112,7 +117,7 @@ def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.
     """One finite number in ``[low, high]``."""
     if not isinstance(value, numbers.Real) or not (math.isfinite(value) and low <= float(value) <= high):
         raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}.")
-    return float(value)
+    return float(as_array(value, name))
 
 
 def as_positive(value: Any, name: str) -> float:
@@ -124,7 +129,7 @@ def as_positive(value: Any, name: str) -> float:
 
 def as_count(value: Any, name: str, low: int = 1) -> int:
     """One whole number, ``low`` or more. 1e6 counts as whole."""
-    if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < low:
+    if not isinstance(value, numbers.Real) or value % 1 != 0 or value < low:
         raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")
     return int(value)  # type: ignore[call-overload]
 

@@ -30,3 +30,14 @@ def seeded(seed: int | None, device: torch.device | str = "cpu") -> Iterator[Non
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(int(seed))
         yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small tensors gain nothing from threads, sums must not depend on how many there are, and a fork has none."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

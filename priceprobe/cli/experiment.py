@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import priceprobe as pp
-from priceprobe.cli.output import Cost, Json, Seed, announce, numbers, show
+from priceprobe.cli.output import Cost, Json, announce, numbers, show
 
 app = Typer(help="Run a test on real traffic.", no_args_is_help=True, rich_markup_mode=None)
-Where = Annotated[str, Argument(help="The experiment: a file's path, or a postgresql:// URL.")]
+Where = Annotated[str, Argument(help="The experiment: a file's path, or a PostgreSQL address.")]
 
 
 def _show_allocation(test: "pp.Experiment", as_json: bool) -> None:
@@ -33,7 +33,7 @@ def create(
     loss_budget: Annotated[float | None, Option(help="Past this loss, everyone gets the control.")] = None,
     horizon: Annotated[int | None, Option(help="Visitors expected in all.")] = None,
     timezone: Annotated[str, Option(help="Where a day begins and ends.")] = "UTC",
-    seed: Seed = 0,
+    seed: Annotated[int | None, Option(help="With an id, it decides the offer.  [default: drawn]")] = None,
     as_json: Json = False,
 ) -> None:
     """Start a test, and print its first allocation."""
@@ -59,11 +59,14 @@ def record(
     visitors: Annotated[str, Option(help="Visitors at each price, in the order of the allocation: 410,380,210.")],
     sales: Annotated[str, Option(help="Their sales so far: 19,12,3.")],
     as_of: Annotated[str | None, Option(help="When the counts were taken.  [default: now]")] = None,
+    shares: Annotated[str | None, Option(help="The split that served the day, if not the test's: 50,25,25.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Stand even in place of more visitors from ask.")] = False,
     as_json: Json = False,
 ) -> None:
     """Store or revise a day's counts, and print the totals."""
     with pp.Experiment.open(where) as test:
-        test.record(day, numbers(visitors, "--visitors"), numbers(sales, "--sales"), as_of)
+        shown, sold = numbers(visitors, "--visitors"), numbers(sales, "--sales")
+        test.record(day, shown, sold, as_of, shares=numbers(shares, "--shares") if shares else None, replace=replace)
         counts = test.counts()
         show(counts.to_string(index=False), {"counts": counts.to_dict("records")}, as_json)
 

@@ -6,7 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 import priceprobe as pp
-from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, announce, save_figure, show
+from priceprobe.cli.output import FOLDER, Decimal, Folder, Json, Seed, announce, save_figure, show
+
+
+def _number_or_column(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
 
 
 def fit(
@@ -16,7 +23,7 @@ def fit(
     visitors: Annotated[str | None, Option(help="The column of visitors or auctions, if rows are counts.")] = None,
     block: Annotated[str | None, Option(help="A column, such as the day, whose values differ in level.")] = None,
     by: Annotated[str | None, Option(help="A column, such as the product, whose values each get a curve.")] = None,
-    cost: Cost = 0.0,
+    cost: Annotated[str | None, Option(help="Unit cost, or its column. With none, revenue is maximised.")] = None,
     model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp or beta.")] = None,
     train: Annotated[str | None, Option(help="Train the hyperparameters: marginal or nuts.")] = None,
     reserve: Annotated[str | None, Option(help="For an auction log, the column of reserves.")] = None,
@@ -35,7 +42,7 @@ def fit(
             raise ValueError(f"{target} is the input file and would be overwritten; choose another name.")
     columns = {"by": by, "reserve": reserve, "revenue": revenue}
     options = {"model": model, "train": train, "auction": auction, "decimal": decimal}
-    found = pp.fit(file, price, sales, visitors, cost, block, seed=seed, **columns, **options)
+    found = pp.fit(file, price, sales, visitors, _number_or_column(cost), block, seed=seed, **columns, **options)
     if report:
         found.report(report, f"Price test: {file.name}")
     if save:

@@ -1,4 +1,4 @@
-"""Columns as numbers, outcomes and labels. Each distinct cell is parsed once, and none is dropped or guessed."""
+"""Columns as numbers and outcomes. Each distinct cell is parsed once, and none is dropped or guessed."""
 
 import numbers
 import re
@@ -8,119 +8,170 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from priceprobe.checks import Array
-from priceprobe.data.files import Table
+from priceprobe.checks import Array, as_array
+from priceprobe.data.table import Mask, Table, name_key
 
+#: What stands in for a formula whose value the workbook does not hold.
+UNSTORED_FORMULA = "#FORMULA!"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|(NULL|DIV/0|VALUE|REF|NUM|SPILL|CALC|FORMULA)!|NAME\?)")
+
+_MARKS = ".,"
 _OUTCOMES = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
-_GROUPED = {
-    mark: re.compile(rf"(\d+|[1-9]\d{{0,2}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}}|)(\{mark}\d*)?([eE][-+]?\d+)?")
+_GROUPED = [
+    re.compile(rf"(\d+|[1-9]\d{{0,2}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}}|)(\{mark}\d*)?([eE][-+]?\d+)?")
     for mark, other in (".,", ",.")
-}
+]
 # A currency's sign or code on either side. A lone letter after the digits (5k, 3m) is not one.
 _AMOUNT = re.compile(r"([-+]?)\s*([A-Z]{0,3}¤|[A-Z]{3}|KSh|kr\.?|Rs\.?|)\s*([-+]?)(.*?)\s*(¤|[A-Z]{3}|kr\.?|zł|Kč|%|)")
+#: Rows of other columns that are searched for the decimal mark.
+_EVIDENCE = 1000
 
 
-def _distinct(table: Table, column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
-    codes, values = pd.factorize(column)
-    if codes.min() < 0:
-        raise table.fault(column, int(codes.argmin()), "the cell is empty; fill it in or delete the row.")
-    return codes, list(values)
-
-
-def _readings(cell: Any, outcome: bool) -> tuple[dict[str, float], str]:
-    """The cell's value under each decimal mark that could have written it, and its currency."""
+def _readings(cell: Any, outcome: bool) -> tuple[float, float, str]:
+    """The cell's value if the decimal mark is a point, and if it is a comma, or else NaN; and its unit."""
     if isinstance(cell, numbers.Number | np.bool_):
-        return dict.fromkeys(".,", float(cell)), ""  # type: ignore[arg-type]
+        value = float(str(cell) if isinstance(cell, np.floating) else cell)  # type: ignore[arg-type]
+        return value, value, ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().replace("−", "-")
     if outcome and text.casefold() in _OUTCOMES:
-        return dict.fromkeys(".,", float(_OUTCOMES[text.casefold()])), ""
+        return _OUTCOMES[text.casefold()], _OUTCOMES[text.casefold()], ""
     signs = [each for each in text if unicodedata.category(each) == "Sc"]
     match = _AMOUNT.fullmatch(text.replace(signs[0], "¤") if signs else text)
     if not match or not re.match(r"[.,]?\d", match[4]):
-        return {}, ""
-    readings = {
-        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", match[4]).replace(",", "."))
-        * (-1 if "-" in match[1] + match[3] else 1)
-        for mark, pattern in _GROUPED.items()
-        if pattern.fullmatch(match[4])
-    }
-    return readings, (match[2] + match[5]).replace("¤", "".join(signs[:1]))
+        return np.nan, np.nan, ""
+    point, comma = (
+        float(re.sub(rf"[^\deE+\-{mark}]", "", match[4]).replace(",", ".")) if pattern.fullmatch(match[4]) else np.nan
+        for mark, pattern in zip(_MARKS, _GROUPED, strict=True)
+    )
+    sign = -1 if "-" in match[1] + match[3] else 1
+    return sign * point, sign * comma, (match[2] + match[5]).replace("¤", "".join(signs[:1]))
 
 
-def read_numbers(table: Table, name: Hashable, counts: bool = False) -> Array:
-    """A column of amounts such as ``$1,299.00`` or ``19,99``; with ``counts``, whole numbers or yes and no."""
-    column = table.column(name)
-    if pd.api.types.is_numeric_dtype(column) and not column.hasnans:
-        values = column.to_numpy(dtype=np.float64)
-        if column.dtype == np.float32:
-            codes, cells = pd.factorize(column)
-            values = cells.to_numpy().astype(str).astype(np.float64)[codes]
-    else:
-        values = _parse(table, column, counts)
+def is_number(cell: Any, outcome: bool = False) -> bool:
+    """With ``outcome``, yes and no are numbers too."""
+    return not np.isnan(_readings(cell, outcome)[:2]).all()
+
+
+def is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
+
+
+def problem_with(cell: Any) -> str | None:
+    """What makes a cell unusable in any column, with the mend."""
+    if is_blank(cell):
+        return "the cell is empty; fill it in or delete the row."
+    if not isinstance(cell, str) or not _SPREADSHEET_ERROR.fullmatch(cell):
+        return None
+    if cell == UNSTORED_FORMULA:
+        return "the cell is a formula with no stored value; open the file in a spreadsheet and save it again."
+    return f"the cell holds the error {cell}; mend its formula or delete the row."
+
+
+def read_numbers(table: Table, name: Hashable) -> Array:
+    """A column of amounts such as ``$1,299.00`` or ``19,99``; or of counts, as whole numbers or yes and no."""
+    values, counts = scan_numbers(table, name), name in table.wanted.counts
+    if counts and (sign := table.shown_with.get(name_key(name))):
+        problem = f"the numbers are shown with {sign}, so they are not counts; name the column of counts."
+        raise table.fault(name, np.ones(len(values), bool), problem)
     bad = ~(np.isfinite(values) & (values >= 0))
     if counts:
         bad |= values != np.floor(values)
     if bad.any():
-        need = "a whole number" if counts else "a finite number"
-        raise table.fault(column, int(bad.argmax()), f"{values[bad][0]:g} must be {need}, zero or more.")
+        cell = table.column(name).iloc[int(bad.argmax())]
+        raise table.fault(name, bad, problem_with(cell) or _problem_as_number(cell, values[bad][0], counts))
     return values
 
 
-def _parse(table: Table, column: pd.Series, counts: bool) -> Array:
-    codes, cells = _distinct(table, column)
+def _problem_as_number(cell: Any, value: float, counts: bool) -> str:
+    if not np.isnan(value):
+        return f"{value:g} must be {'a whole' if counts else 'a finite'} number, zero or more."
+    if counts and is_number(cell):
+        return f"{str(cell)!r} is a rate or an amount of money, not a count; name the column of counts."
+    forms = "as 1/0, true/false, yes/no or a count" if counts else "like 19.99, $1,299.00 or 19,99"
+    return f"{str(cell)!r} is not a number; write it {forms}."
 
-    def fault(index: int, problem: str) -> ValueError:
-        return table.fault(column, int((codes == index).argmax()), f"{str(cells[index])!r} {problem}")
 
-    readings, units = zip(*(_readings(cell, counts) for cell in cells), strict=True)
-    for index, reading in enumerate(readings):
-        if not reading:
-            forms = "1/0, true/false, yes/no or a count" if counts else "like 19.99, $1,299.00 or 19,99"
-            raise fault(index, f"is not a number; write it {'as ' * counts}{forms}.")
-    named = list(dict.fromkeys(filter(None, units)))
+def scan_numbers(table: Table, name: Hashable) -> Array:
+    """`read_numbers`, with NaN for a cell that holds no number."""
+    if name not in table.parsed:
+        column = table.column(name)
+        table.parsed[name] = _stored(column) if pd.api.types.is_numeric_dtype(column) else _parse(table, name)
+    return table.parsed[name]
+
+
+def _stored(column: pd.Series) -> Array:
+    width = getattr(column.dtype, "numpy_dtype", column.dtype)
+    return as_array(column.to_numpy(width if width.kind == "f" else np.float64, na_value=np.nan), str(column.name))
+
+
+def _all_readings(cells: pd.Index, outcome: bool) -> tuple[Array, np.ndarray]:
+    """`_readings` of many cells, as ``(cells, 2)`` values and their units. Plain digits are read all at once."""
+    values, units = np.full((len(cells), 2), np.nan), np.full(len(cells), "", object)
+    plain = np.zeros(len(cells), bool)
+    if cells.inferred_type == "string":
+        text = pd.Series(cells, dtype="string[pyarrow]")
+        plain = text.str.fullmatch(r"[0-9]+(\.[0-9]+)?").to_numpy(bool)
+        text = text[plain]
+        point = text.astype("float64[pyarrow]").to_numpy(float)
+        thousands = np.where(text.str.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}"), np.round(1000 * point), np.nan)
+        values[plain] = np.column_stack([point, np.where(text.str.contains(".", regex=False), thousands, point)])
+    for index, cell in zip(np.flatnonzero(~plain), cells[~plain].to_numpy(), strict=True):
+        values[index, 0], values[index, 1], units[index] = _readings(cell, outcome)
+    return values, units
+
+
+def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct cells, or -1 where it is empty."""
+    codes, cells = pd.factorize(column)
+    return codes, cells.categories[cells.codes] if isinstance(cells, pd.CategoricalIndex) else cells
+
+
+def _parse(table: Table, name: Hashable) -> Array:
+    counts = name in table.wanted.counts
+    codes, cells = distinct_cells(table.column(name))
+
+    def fault(bad: Mask, problem: str) -> ValueError:
+        return table.fault(name, np.append(bad, False)[codes], f"{str(cells[bad.argmax()])!r} {problem}")
+
+    values, units = _all_readings(cells, counts)
+    if counts:
+        values[units != ""] = np.nan
+    readable = np.asarray(~np.isnan(values).all(1))
+    named = [each for each in pd.unique(units[readable]) if each]
     if len(named) > 1:
-        raise fault(units.index(named[1]), f"is in {named[1]} but earlier rows are in {named[0]}; use one currency.")
-    marks = [table.decimal] if table.decimal else [".", ","]
-    for index, reading in enumerate(readings):
-        possible = [mark for mark in marks if mark in reading]
-        if not possible:
+        others = readable & (units != "") & (units != named[0])
+        raise fault(others, f"is in {named[1]} but earlier rows are in {named[0]}; use one currency.")
+
+    # The first cell that only one mark could have written settles it for the column.
+    only = readable[:, None] & np.isnan(values[:, ::-1])
+    mark = table.decimal or (_MARKS[np.argwhere(only)[0, 1]] if only.any() else None)
+    differs = readable & (values[:, 0] != values[:, 1])
+    if mark is None and differs.any():
+        mark = _mark_from_context(table, values[readable], cells, counts, bool(named))
+        if mark is None:
+            point, comma = values[differs][0]
             raise fault(
-                index, f"does not use {marks[0]!r} as the decimal mark, as the rest do; use one mark throughout."
+                differs,
+                f"is ambiguous: it is {point:g} if the decimal mark is a point and {comma:g} if it is a comma, and no "
+                "other cell shows which. Say so with decimal='.' or decimal=',' (--decimal).",
             )
-        marks = possible
-    if len(marks) == 2:
-        # Counts are whole, which settles 1,299. But 1.000 could still be one or a thousand.
-        whole = [mark for mark in marks if counts and all(each[mark].is_integer() for each in readings)]
-        if len(whole) == 1:
-            marks = whole
-        elif table.point_is_decimal and not named and counts == any("," in str(cell) for cell in cells):
-            # Between commas, a bare 1.299 is a fraction and a count of "12,000" is thousands.
-            marks = ["."]
-        elif any(each["."] != each[","] for each in readings):
-            marks = _marks_elsewhere(table) or marks
-    for index, reading in enumerate(readings):
-        if reading[marks[0]] != reading[marks[-1]]:
-            raise fault(
-                index,
-                f"is ambiguous: it is {reading['.']:g} if the decimal mark is a point and {reading[',']:g} if it is a "
-                "comma, and no other cell shows which. Say so with decimal='.' or decimal=',' (--decimal).",
-            )
-    return np.array([reading[marks[0]] for reading in readings])[codes]
+    chosen = values[:, _MARKS.index(mark or ".")]
+    if (unlike := readable & np.isnan(chosen)).any():
+        raise fault(unlike, f"does not use {mark!r} as the decimal mark, as the rest do; use one mark throughout.")
+    return np.append(chosen, np.nan)[codes]
 
 
-def _marks_elsewhere(table: Table) -> list[str]:
-    """The decimal marks that cells in the other wanted columns must be using."""
-    readings = (_readings(cell, False)[0] for name in table.wanted for cell in table.column(name).head(1000).dropna())
-    return sorted({mark for reading in readings if len(reading) == 1 for mark in reading})
-
-
-def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[NDArray[np.intp], list[Any]]:
-    """A code per row and the labels, in order of first appearance. Spaces around a label do not count."""
-    codes, cells = _distinct(table, table.column(name))
-    cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-    merged = pd.factorize(
-        pd.Series([cell.casefold() if fold_case and isinstance(cell, str) else cell for cell in cells])
-    )[0]
-    return merged[codes], [cells[index] for index in np.unique(merged, return_index=True)[1]]
+def _mark_from_context(table: Table, values: Array, cells: pd.Index, counts: bool, has_currency: bool) -> str | None:
+    """The decimal mark of a column in which every cell could have been written with either."""
+    # Counts are whole, which settles 1,299. But 1.000 could still be one or a thousand.
+    whole = (values % 1 == 0).all(0)
+    if counts and whole.sum() == 1:
+        return _MARKS[whole.argmax()]
+    # Between commas, a bare 1.299 is a fraction and a count of "12,000" is thousands.
+    if table.point_is_decimal and not has_currency and counts == any("," in str(cell) for cell in cells):
+        return "."
+    elsewhere = (cell for name in table.wanted.numbers for cell in table.column(name).head(_EVIDENCE).dropna())
+    impossible = np.isnan([_readings(cell, False)[:2] for cell in elsewhere])
+    marks = {_MARKS[row.argmin()] for row in impossible if row.sum() == 1}
+    return marks.pop() if len(marks) == 1 else None

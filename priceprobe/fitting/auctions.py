@@ -12,6 +12,7 @@ import torch
 from priceprobe.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
+from priceprobe.data.table import Columns
 from priceprobe.deciding import chance_best
 from priceprobe.envs import Market, SecondPriceAuction
 from priceprobe.envs.bids import Scenarios
@@ -52,7 +53,7 @@ class AuctionFit(Fit):
         if thin.size:
             listed = ", ".join(map(amount, thin[:8])) + (f" and {thin.size - 8} more" if thin.size > 8 else "")
             found.append(f"Under {_FEW} auctions ran at {listed}; the curve there leans on the reserves nearby.")
-        return found
+        return [*found, *self.notes]
 
     def columns(self) -> dict[str, Array]:
         low, high = np.quantile(self.profit, [0.05, 0.95], axis=0)
@@ -102,13 +103,13 @@ def fit_auctions(
         raise ValueError(
             "Name the columns reserve= and revenue=; for totals per reserve, also visitors= (auctions) and sales=."
         )
-    table = read_table(data, [name for name in (reserve, revenue, auctions, sales, by) if name is not None], decimal)
+    table = read_table(data, Columns(reserve, counts=(auctions, sales), amounts=(revenue,), labels=(by,)), decimal)
     floor, paid = read_numbers(table, reserve), read_numbers(table, revenue)
     if auctions is None:
         shown, sold, slack = np.ones_like(paid), ((paid > 0) | (floor == 0)).astype(float), TIE
     else:
         # Ad servers round their totals.
-        shown, sold, slack = read_numbers(table, auctions, True), read_numbers(table, sales, True), 0.005
+        shown, sold, slack = read_numbers(table, auctions), read_numbers(table, sales), 0.005
     for bad, problem in [
         (sold > shown, "there are more sales than auctions; check the two columns."),
         ((sold == 0) & (paid > 0), "there is revenue but no sale; check the column of sales."),
@@ -120,16 +121,17 @@ def fit_auctions(
     ]:
         if bad.any():
             row = int(bad.argmax())
-            raise table.fault(
-                table.column(revenue), row, f"at revenue {paid[row]:g} and reserve {floor[row]:g}, {problem}"
-            )
+            raise table.fault(revenue, bad, f"at revenue {paid[row]:g} and reserve {floor[row]:g}, {problem}")
     group, labels = read_groups(table, by)
     members = [slice(None)] if group is None else pd.Series(group).groupby(group).indices.values()
     fits: dict[Any, Fit] = {
         label: _fit_group(floor[at], shown[at], sold[at], paid[at], totals=auctions is not None)
         for label, at in zip(labels, members, strict=True)
     }
-    return fits[None] if by is None else Fits(by, fits, [])  # type: ignore[return-value]
+    if by is not None:
+        return Fits(by, fits, table.notes)
+    fits[None].notes = tuple(table.notes)
+    return fits[None]  # type: ignore[return-value]
 
 
 def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: bool) -> AuctionFit:

@@ -8,6 +8,7 @@ from scipy import stats
 
 from priceprobe.checks import Array, as_count
 from priceprobe.data.files import Source
+from priceprobe.data.samples import warn_of_notes
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.posterior import MODELS, ModelChoice, draws_of, loaded
 from priceprobe.seeding import seeded
@@ -39,7 +40,9 @@ def compare(
         if len(set(names)) < len(names):
             raise ValueError(f"The models {names} repeat a name; give a dict from labels to models.")
         models = dict(zip(names, listed, strict=True))
-    counts = read_rows(data, price, sales, visitors, decimal=decimal).counts()[0]
+    rows = read_rows(data, price, sales, visitors, decimal=decimal)
+    warn_of_notes(rows.table)
+    counts = rows.counts()[0]
     rng = np.random.default_rng(seed)
     shown, sold = held_out(counts, as_count(folds, "folds", low=2), rng)
     training = [Counts(counts.prices, counts.visitors - n, counts.sales - s) for n, s in zip(shown, sold, strict=True)]

@@ -9,8 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priceprobe.checks import MAX_PRICES, TIE, Array
-from priceprobe.data.cells import read_labels, read_numbers
-from priceprobe.data.files import Source, Table, read_table
+from priceprobe.data.cells import read_numbers
+from priceprobe.data.files import Source, read_table
+from priceprobe.data.labels import read_labels
+from priceprobe.data.table import Columns, Table
 
 MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
 Codes = NDArray[np.intp]
@@ -30,7 +32,6 @@ class Rows:
     """The table's rows as numbers. ``price`` is each row's position in ``prices``."""
 
     table: Table
-    used: list[Hashable]
     prices: Array
     price: Codes
     visitors: Array
@@ -82,20 +83,19 @@ def read_rows(
     block: Hashable | None = None,
     by: Hashable | None = None,
     decimal: str | None = None,
-    also: tuple[Hashable, ...] = (),
+    cost: Hashable | None = None,
 ) -> Rows:
-    used = [name for name in (price, sales, visitors, block, by, *also) if name is not None]
-    table = read_table(data, used, decimal)
+    table = read_table(data, Columns(price, counts=(visitors, sales), labels=(block, by), cost=cost), decimal)
     code, prices = distinct_prices(read_numbers(table, price))
-    sold = read_numbers(table, sales, counts=True)
-    shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors, counts=True)
+    sold = read_numbers(table, sales)
+    shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors)
     if (sold > shown).any():
         row = int((sold > shown).argmax())
         mend = "name the column of visitors, or use 1/0" if visitors is None else "count every buyer as a visitor"
-        raise table.fault(table.column(sales), row, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
+        raise table.fault(sales, sold > shown, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
     group, groups = read_groups(table, by)
     return Rows(
-        table, used, prices, code, shown, sold, None if block is None else read_labels(table, block)[0], group, groups
+        table, prices, code, shown, sold, None if block is None else read_labels(table, block)[0], group, groups
     )
 
 
@@ -105,4 +105,10 @@ def read_groups(table: Table, by: Hashable | None) -> tuple[Codes | None, list[A
     group, labels = read_labels(table, by, fold_case=False)
     if len(labels) > MAX_GROUPS:
         raise ValueError(f"Column {by!r} has {len(labels):,} groups, over {MAX_GROUPS:,}; fit them in parts.")
+    alike = pd.Series(labels, dtype=object).astype(str).str.casefold().str.rstrip(".").duplicated(keep=False)
+    if alike.any():
+        table.notes.append(
+            f"The group {labels[alike.argmax()]!r} differs from another only in letter case or a full stop. They were "
+            "fitted apart; spell them alike if they are one."
+        )
     return group, labels

@@ -44,9 +44,7 @@ def about_counts(counts: Counts, margin: Array, best: int) -> list[str]:
 
 def confounders(rows: Rows) -> list[str]:
     """Columns left out of the fit that predict both the price offered and, at a given price, sales."""
-    used = {rows.table.column(name).name for name in rows.used}
-    others = [column for name, column in rows.table.rows.items() if name not in used]
-    coded = [(column.name, codes) for column in others if (codes := _codes(column, rows)) is not None]
+    coded = [(column.name, codes) for column in rows.table.others() if (codes := _codes(column, rows)) is not None]
     if not coded or not 0 < rows.sales.sum() < rows.visitors.sum():
         return []
     # What the fit already separates is held fixed.

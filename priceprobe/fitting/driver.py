@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from priceprobe.checks import Array, aligned, as_count, as_margin
+from priceprobe.checks import Array, as_count
 from priceprobe.data.files import Source
+from priceprobe.fitting import costs
 from priceprobe.fitting.auctions import fit_auctions
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.diagnostics import confounders
@@ -25,7 +25,7 @@ def fit(
     price: Hashable = "price",
     sales: Hashable | None = None,
     visitors: Hashable | None = None,
-    cost: float = 0.0,
+    cost: float | Hashable | None = None,
     block: Hashable | None = None,
     *,
     margin: Any = None,
@@ -41,12 +41,14 @@ def fit(
     """Fit a demand curve to a price test, or a revenue curve to an auction log.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, Excel or Parquet file.
+        data: A DataFrame, or a CSV, TSV, Excel or Parquet file, which may be compressed.
         price: The column of prices offered.
         sales: The column that says who bought (``"bought"`` by default), or with ``visitors`` how many did.
         visitors: The column of visitors (or auctions), where each row is a count.
-        cost: Unit cost. Or give ``margin``: a mapping from price to profit per sale, or a list with one per
-            price: in the order of the rows if each price has one, and otherwise ascending.
+        cost: Unit cost, as a number or a column. With none, the best price is that of the most revenue, and a table
+            that has a column of costs is refused.
+        margin: In place of a cost: a mapping from price to profit per sale, or a list with one per price, in the
+            order of the rows if each price has one, and otherwise ascending.
         block: A column, such as a village or a day, whose values each get a level of their own under one curve.
         by: A column, such as a product, whose values each get a curve of their own.
         model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, or any model or model class.
@@ -69,13 +71,11 @@ def fit(
             return fit_auctions(data, reserve, revenue, auction, visitors, sales, by, decimal)
 
     choice = "logit-gp" if model is None else model
-    rows = read_rows(data, price, "bought" if sales is None else sales, visitors, block, by, decimal)
-    groups, notes = rows.counts(), confounders(rows)
-    if isinstance(margin, list | tuple | np.ndarray | pd.Series) and len(margin) == len(rows.price) == len(rows.prices):
-        # With a row per price, margins are in the order of the rows.
-        listed = rows.prices[rows.price]
-        margin = dict(zip(listed, aligned(margin, listed), strict=True))
-    margins = [as_margin(each.prices, cost, margin) for each in groups]
+    rows = read_rows(
+        data, price, "bought" if sales is None else sales, visitors, block, by, decimal, costs.cost_column(cost)
+    )
+    groups = rows.counts()
+    margins, notes = costs.margins(rows, groups, cost, margin), [*rows.table.notes, *confounders(rows)]
     if block is not None and not new_model(choice, groups[0].prices).separates_blocks:
         raise ValueError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
@@ -98,8 +98,7 @@ def fit(
     fits = {
         label: Fit(
             groups[index],
-            margins[index],
-            cost if margin is None else None,
+            *margins[index],
             draws[index],
             partial(_models, choice, groups[index], settings),
             training,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def plot_fit(fit: "Fit", axes: tuple[Axes, Axes] | None) -> tuple[Axes, Axes]:
     left, right = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")[1] if axes is None else axes
     shown = fit.counts.visitors.sum(0)
-    earned = f"{'Profit' if fit.price_name == 'price' else 'Revenue'} per {fit.customer}"
+    earned = f"{fit.earnings.capitalize()} per {fit.customer}"
     panels = zip((left, right), (fit.draws, fit.profit), fit.raw(), (fit.band_name.capitalize(), earned), strict=True)
     for ax, draws, raw, label in panels:
         new_axes(ax).fill_between(fit.prices, *np.quantile(draws, [0.05, 0.95], axis=0), alpha=0.25, label="90% band")

@@ -78,7 +78,7 @@ class Fit:
         #: Whether the model held data before these counts.
         self._informed = informed
         self.counts, self.margin, self.cost, self.draws = counts, margin, cost, draws
-        self.prices, self.training, self._notes, self._seed = counts.prices, training, notes, seed
+        self.prices, self.training, self.notes, self._seed = counts.prices, training, notes, seed
         self.visitors, self.sales = round(counts.visitors.sum()), round(counts.sales.sum())
         self._build = models
 
@@ -96,6 +96,11 @@ class Fit:
         """``(draws, prices)`` posterior profit per visitor."""
         return self.draws * self.margin
 
+    @property
+    def earnings(self) -> str:
+        """What `profit` is in words: with no cost taken off, it is only revenue."""
+        return "revenue" if np.array_equal(self.margin, self.prices) else "profit"
+
     @cached_property
     def best(self) -> int:
         """The position of the best price."""
@@ -110,7 +115,7 @@ class Fit:
     def warnings(self) -> list[str]:
         bounds = self.model.on_bounds() if isinstance(self.model, DemandGP) else {}
         found = diagnostics.about_counts(self.counts, self.margin, self.best)
-        return [*found, *(bound_warning(*each) for each in bounds.items()), *self._notes]
+        return [*found, *(bound_warning(*each) for each in bounds.items()), *self.notes]
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
@@ -166,9 +171,9 @@ class Fit:
         profit = self.profit[:, self.best]
         low, high = np.quantile(profit, [0.05, 0.95])
         return (
-            f"Best {self.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} per {self.customer} "
-            f"(90% interval {figure(low)} to {figure(high)}) and is the best of the {len(self.prices)} listed with "
-            f"probability {self.curve['p_best'][self.best]:.0%}."
+            f"Best {self.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
+            f"per {self.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
+            f"{len(self.prices)} listed with probability {self.curve['p_best'][self.best]:.0%}."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -197,7 +202,8 @@ class Fit:
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""
         counts = {f"{self.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
-        return as_text(self.curve.iloc[:, :1].assign(**counts).join(self.curve.iloc[:, 1:]))
+        curve = self.curve.rename(columns={"profit": self.earnings})
+        return as_text(curve.iloc[:, :1].assign(**counts).join(curve.iloc[:, 1:]))
 
     def _repr_html_(self) -> str:
         trained = self.training.table.round(3).to_html() if self.training else ""

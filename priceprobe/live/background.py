@@ -1,18 +1,28 @@
-"""Starting a refit in a process of its own, so that a web server neither waits for it nor loads torch."""
+"""Starting a refit in a process of its own, so that a web server neither waits for it nor loads torch.
+
+Each start is logged as an ``attempt``, and answered by a ``refit`` or a ``failure``. So a refit that dies shows in the
+report even if the server that started it has gone.
+"""
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
-from priceprobe.live.store import Store, arrivals, head, latest, unfitted_record
+from priceprobe.live.refit import record_failure
+from priceprobe.live.store import Store, events, visitors
 
 #: Seconds from one refit to the next: at least the first, and with any new data at most the second.
 SOONEST, LATEST = 15.0, 3600.0
 #: In between, a refit waits for this many new visits and reports, and for this much growth.
 _FEWEST, _GROWTH = 20, 0.02
+#: Seconds that a new process has to take the refit lock. No other is started in that time.
+START_UP = 30.0
+_VANISHED = "its process ended without a result, as one does when it is killed or runs out of memory"
 
 logger = logging.getLogger("priceprobe")
 
@@ -21,31 +31,80 @@ def refit_if_due(store: Store) -> None:
     """Claim the next refit for this server, if there is enough new data, and start it."""
     now = time.time()
     with store.transaction() as connection:
-        last, arrived = latest(connection, "refit"), arrivals(connection)
+        last, arrived = events.latest(connection, "refit"), visitors.arrivals(connection)
         age, new = now - last["at"], arrived - last["arrivals"]
-        enough = new >= (1 if age > LATEST else max(_FEWEST, _GROWTH * arrived)) or unfitted_record(connection)
-        if age < SOONEST or not enough:
+        needed = 1 if age > LATEST else max(_FEWEST, _GROWTH * arrived)
+        due = age >= SOONEST and (new >= needed or events.unfitted_record(connection))
+        claimed = events.last_claim(connection)
+    if not due or now - claimed < START_UP or store.is_refitting():
+        return
+    vanished = _unanswered(store)
+    with store.transaction() as connection:
+        if not events.claim_refit(connection, claimed, now):
             return
-        claim = head.update().where(head.c.refit_started < now - 2 * SOONEST).values(refit_started=now)
-        if not connection.execute(claim).rowcount:
-            return
+        if vanished:
+            events.append(connection, "failure", {"error": _VANISHED})
+        events.append(connection, "attempt", {})
+    try:
+        child = _start(store.where)
+    except Exception as error:
+        record_failure(store, f"its process could not start ({type(error).__name__}: {error})")
+        raise
+    threading.Thread(target=_watch, args=(child, store.where), daemon=True).start()
+
+
+def failure(store: Store) -> str | None:
+    """Why the last background refit failed, if none has succeeded since."""
+    with store.transaction() as connection:
+        failed, succeeded = events.latest(connection, "failure"), events.last_seq(connection, "refit")
+        started_up = time.time() - events.last_claim(connection) >= START_UP
+    if failed and failed["seq"] > succeeded:
+        return failed["error"]
+    return _VANISHED if started_up and _unanswered(store) and not store.is_refitting() and _unanswered(store) else None
+
+
+def _unanswered(store: Store) -> bool:
+    with store.transaction() as connection:
+        return events.last_seq(connection, "attempt") > events.last_seq(connection, "refit", "failure")
+
+
+def interpreter() -> str:
+    """The Python of this installation. Inside a server such as uWSGI, ``sys.executable`` is the server."""
+    name = "python" if os.name == "nt" else f"python{sys.version_info.major}.{sys.version_info.minor}"
+    folders = [Path(root, each) for root in (sys.exec_prefix, sys.base_exec_prefix) for each in ("bin", "Scripts", "")]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    if found is None:
+        raise FileNotFoundError(f"there is no {name} under {sys.exec_prefix}; call refresh() on a schedule instead")
+    return found
+
+
+def _start(where: str) -> "subprocess.Popen[bytes]":
+    importable = [*filter(None, sys.path), Path(__file__).parents[2]]
     child = subprocess.Popen(
-        [sys.executable, "-P", "-m", "priceprobe.live.refit"],
+        [interpreter(), "-P", "-m", "priceprobe.live.refit"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, importable))},
+        # Out of reach of the signals with which a server recycles its workers.
+        start_new_session=True,
     )
     assert child.stdin is not None
     # Written now, so that the refit goes ahead even if this process is about to exit.
     with child.stdin as pipe:
-        pipe.write(store.where)
+        pipe.write(where.encode(errors="surrogateescape"))
     child.stdin = None
-    threading.Thread(target=_watch, args=(child, store.name), daemon=True).start()
+    return child
 
 
-def _watch(child: "subprocess.Popen[str]", name: str) -> None:
-    errors = child.communicate()[1]
-    if child.returncode:
-        logger.error("The refit of %s failed, and the last allocation stays in force:\n%s", name, errors)
+def _watch(child: "subprocess.Popen[bytes]", where: str) -> None:
+    errors = child.communicate()[1].decode(errors="replace").strip()
+    if not child.returncode:
+        return
+    store = Store(where)
+    logger.error("The refit of %s failed, and the last allocation stays in force:\n%s", store.name, errors or _VANISHED)
+    try:
+        if _unanswered(store):
+            record_failure(store, errors.splitlines()[-1] if errors and child.returncode > 0 else _VANISHED)
+    except OSError:
+        logger.exception("That failure could not be stored either.")

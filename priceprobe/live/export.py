@@ -1,33 +1,46 @@
 """A table of offers as a file, in which ids stay text."""
 
+import csv
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
 
 _EXCEL_ROWS = 1_048_575
+#: A spreadsheet would run a cell that starts like a formula. A leading apostrophe marks it as text.
+_LIKE_A_FORMULA = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|['\t\r\n])")
+#: What XML cannot hold, or would change, and text that Excel would take for one of its own ``_xHHHH_`` escapes.
+_ESCAPED_IN_EXCEL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
 def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write Parquet, Excel or CSV, by the path's ending. Only Parquet keeps every id to the letter."""
+    """Write Parquet, Excel or CSV, by the path's ending."""
     suffix = Path(path).suffix.lower()
     if suffix == ".parquet":
         table.to_parquet(path, index=False)
         return
     if suffix not in (".csv", ".xlsx"):
         raise ValueError(f"Cannot export to {str(path)!r}; end the name with .csv, .xlsx or .parquet.")
+    if suffix == ".xlsx" and len(table) > _EXCEL_ROWS:
+        raise ValueError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
     times = table.select_dtypes("datetimetz")
     table = table.assign(**{name: times[name].map(pd.Timestamp.isoformat, na_action="ignore") for name in times})
+    if "id" in table:
+        table["id"] = table["id"].map(_for_csv if suffix == ".csv" else _for_excel)
     if suffix == ".csv":
-        # A spreadsheet would run a cell that starts like a formula. A leading apostrophe marks it as text.
-        table.replace({"id": r"^(\s*[=+\-@]|['\t\r])"}, {"id": r"'\1"}, regex=True).to_csv(path, index=False)
+        # In quotes, no line break or separator of any locale can end a cell.
+        table.to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)
         return
-    if len(table) > _EXCEL_ROWS:
-        raise ValueError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
-        # Excel's format has no place for control characters.
-        table.replace({"id": r"[\x00-\x08\x0b\x0c\x0e-\x1f]"}, {"id": "\ufffd"}, regex=True).to_excel(
-            writer, index=False
-        )
+        table.to_excel(writer, index=False)
         for cell in writer.sheets["Sheet1"]["A"]:
             cell.data_type = "s"
+
+
+def _for_csv(id: str) -> str:
+    return _LIKE_A_FORMULA.sub("'", id)
+
+
+def _for_excel(id: str) -> str:
+    return _ESCAPED_IN_EXCEL.sub(lambda found: f"_x{ord(found[0]):04X}_", id)

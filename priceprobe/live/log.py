@@ -1,19 +1,23 @@
-"""The log, read back as days, rounds and a table of offers."""
+"""The log, read back as each day's counts and as a table of offers."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from priceprobe import revisions
 from priceprobe.checks import Array
+from priceprobe.live import daily, times
 from priceprobe.live.plan import Plan
-from priceprobe.live.store import every, reports, visits
+from priceprobe.live.store import events, visitors
+from priceprobe.live.store.events import Event
+from priceprobe.live.traffic import padded
 
 
-@dataclass
+@dataclass(frozen=True)
 class Day:
     """One day's ``(age, visitors, sales)`` as known at each age in days, oldest knowledge first."""
 
@@ -21,66 +25,92 @@ class Day:
     revisions: list[tuple[int, Array, Array]]
 
 
-def _frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
-    result = connection.execute(query)
-    return pd.DataFrame.from_records(result.fetchall(), columns=list(result.keys()))
+@dataclass(frozen=True)
+class Log:
+    """What a test has seen. Only first offers were made at random, so only their outcomes are in ``days``."""
 
+    plan: Plan
+    days: list[Day]
+    #: The record that stands for each recorded day.
+    records: list[Event]
+    #: Visitors from `ask` on each day for which a record stands instead.
+    replaced: dict[int, int]
+    #: Sales under a later offer: the first ``price``, and the price ``paid``.
+    later_sales: pd.DataFrame
 
-def _reports(connection: sa.Connection) -> pd.DataFrame:
-    """In order of time, so that a visit's last row is the one that stands."""
-    query = sa.select(reports, visits.c.price, visits.c.day.label("visit_day")).join(visits)
-    return _frame(connection, query).sort_values(["at", "seq"])
+    @classmethod
+    def read(cls, connection: sa.Connection) -> Self:
+        # Each read is of what the one before refers to, so writes in between cannot leave anything dangling.
+        told, records = visitors.all_reports(connection), events.every(connection, "record")
+        moved, asked = visitors.later_offers(connection), visitors.visitors_by_day(connection)
+        plan = Plan.read(connection)
+        zone = ZoneInfo(plan.timezone)
+        # "Today" is the latest day in the log, so that the result does not depend on when it is read.
+        today = min(np.concatenate([asked["day"], told["day"]]).max(initial=0), times.now(zone).day)
+
+        recorded = daily.by_day(records, zone)
+        replaced = asked["day"].isin(list(recorded))
+        changes = _changes(told[~told["visit_day"].isin(list(recorded))], zone)
+        days = [_recorded_day(day, each, len(plan.prices)) for day, each in recorded.items()]
+        days += _asked_days(asked[~replaced], changes, today, plan)
+        later = changes.drop_duplicates("visit", keep="last").query("value > 0 and move > 0")
+        return cls(
+            plan,
+            sorted(days, key=lambda each: each.day),
+            [each[-1] for each in recorded.values()],
+            asked[replaced].groupby("day")["visitors"].sum().to_dict(),
+            later.merge(moved[["visit", "move", "price"]].rename(columns={"price": "paid"}))[["price", "paid"]],
+        )
+
+    def totals(self) -> Array:
+        """``(2, prices)`` visitors and sales in ``days``, as last known."""
+        return sum((np.array(day.revisions[-1][1:]) for day in self.days), np.zeros((2, len(self.plan.prices))))
+
+    def counts(self) -> pd.DataFrame:
+        """`totals`, with each buyer under a later offer counted at the price that they paid."""
+        shown, sold = self.totals().astype(int)
+        left, came = (
+            np.bincount(_places(each, self.plan), minlength=len(sold)) for _, each in self.later_sales.items()
+        )
+        return pd.DataFrame({"price": self.plan.prices, "visitors": shown - left + came, "sales": sold + came})
 
 
 def _places(prices: pd.Series, plan: Plan) -> np.ndarray:
     return pd.Index(plan.prices).get_indexer(prices)
 
 
-def by_knowledge(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Daily records by the date they were taken. Within a date the later call wins, as ``as_of`` may be a bare date."""
-    return sorted(records, key=lambda record: (record["day"] + record["age"], record["seq"]))
+def _changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
+    """The reports that changed an outcome, in order of time, so that a visitor's last one stands."""
+    midnight = told["day"].map({day: times.midnight(day, zone) for day in told["day"].unique().tolist()})
+    told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], midnight)]
+    return told[told["value"] != told.groupby("visit")["value"].shift()]
 
 
-def days(connection: sa.Connection) -> tuple[Plan, list[Day]]:
-    """The plan, and every day's counts in order of time."""
-    # Each read is of what the one before refers to, so writes in between cannot leave anything dangling.
-    told, records = _reports(connection), every(connection, "record")
-    query = sa.select(visits.c.day, visits.c.price, sa.func.count().label("n")).group_by(visits.c.day, visits.c.price)
-    asked, plan = _frame(connection, query), Plan.read(connection)
+def _recorded_day(day: int, records: list[Event], size: int) -> Day:
+    ages = np.minimum.accumulate([each["age"] for each in reversed(records)])[::-1].tolist()
+    counts = [(padded(each["visitors"], size), padded(each["sales"], size)) for each in records]
+    return Day(day, [(age, *each) for age, each in zip(ages, counts, strict=True)])
 
-    recorded: dict[int, list[tuple[int, Array, Array]]] = defaultdict(list)
-    for each in by_knowledge(records):
-        visitors, sales = (
-            np.pad(each[name], (0, len(plan.prices) - len(each[name]))) for name in ("visitors", "sales")
-        )
-        recorded[each["day"]].append((each["age"], visitors, sales))
-    found = [Day(day, revisions) for day, revisions in recorded.items()]
 
-    # "Today" is the latest day in the log, so that the result does not depend on when it is read.
-    today = np.concatenate([asked["day"], told["day"]]).max(initial=0)
-    sold = (told["value"] > 0).astype(int)
-    told = told.assign(change=sold - sold.groupby(told["visit"]).shift(fill_value=0))
-    changes = dict(iter(told[told["change"] != 0].groupby("visit_day")))
+def _asked_days(asked: pd.DataFrame, changes: pd.DataFrame, today: int, plan: Plan) -> list[Day]:
+    sold = ((changes["value"] > 0) & (changes["move"] == 0)).astype(int)
+    changes = changes.assign(change=sold - sold.groupby(changes["visit"]).shift(fill_value=0))
+    by_day, found = dict(iter(changes[changes["change"] != 0].groupby("visit_day"))), []
     for day, rows in asked.groupby("day"):
-        visitors = np.bincount(_places(rows["price"], plan), rows["n"], len(plan.prices)).astype(float)
-        mine = changes.get(day, told[:0])
+        shown = np.bincount(_places(rows["price"], plan), rows["visitors"], len(plan.prices)).astype(float)
+        mine = by_day.get(day, changes[:0])
         age = (mine["day"].to_numpy(int) - day).clip(min=0)
-        ages = np.unique([0, *age, *(age - 1).clip(min=0), today - day])
+        ages = np.unique([0, *age, *(age - 1).clip(min=0), max(today - day, 0)])
         sales = np.zeros((len(ages), len(plan.prices)))
         np.add.at(sales, (ages.searchsorted(age), _places(mine["price"], plan)), mine["change"].to_numpy(float))
-        found.append(Day(day, [(int(a), visitors, s) for a, s in zip(ages, sales.cumsum(0), strict=True)]))
-    return plan, sorted(found, key=lambda each: each.day)
+        found.append(Day(day, [(int(a), shown, s) for a, s in zip(ages, sales.cumsum(0), strict=True)]))
+    return found
 
 
-def totals(plan: Plan, found: list[Day]) -> Array:
-    """``(2, prices)`` visitors and sales as last known."""
-    return sum((np.array(day.revisions[-1][1:]) for day in found), np.zeros((2, len(plan.prices))))
-
-
-def offers(connection: sa.Connection) -> pd.DataFrame:
-    """Every offer in order of time, with its standing outcome in ``value`` and when that was first reported."""
-    told = _reports(connection)
-    changed = told[told["value"] != told.groupby("visit")["value"].shift()]
-    standing = changed.drop_duplicates("visit", keep="last").set_index("visit")[["value", "at"]]
-    asked = _frame(connection, sa.select(visits)).sort_values(["at", "seq"])
-    return asked.join(standing.astype(float).rename(columns={"at": "told_at"}), on="seq").reset_index(drop=True)
+def offers(connection: sa.Connection, zone: ZoneInfo) -> pd.DataFrame:
+    """Every offer in order of time. The one that holds a visitor's outcome has its ``value`` and ``told_at``."""
+    standing = _changes(visitors.all_reports(connection), zone).drop_duplicates("visit", keep="last")
+    outcomes = standing.set_index(["visit", "move"])[["value", "at"]].astype(float).rename(columns={"at": "told_at"})
+    later, made = visitors.later_offers(connection), visitors.first_offers(connection)
+    made = pd.concat([made, later]) if len(later) else made
+    return made.sort_values(["at", "visit", "move"]).join(outcomes, on=["visit", "move"]).reset_index(drop=True)

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from priceprobe.limits import Limits
-from priceprobe.live.store import Store, append, latest
+from priceprobe.live.store import events
 
 
 @dataclass
@@ -30,14 +30,18 @@ class Plan:
     auto_refresh: bool
     limits: Limits
     retired: list[float] = field(default_factory=list)
-    #: The price that everyone gets during a pause.
+    #: Retired prices that not even returning visitors get.
+    withdrawn: list[float] = field(default_factory=list)
+    #: The price that new visitors get during a pause.
     paused: float | None = None
+    #: During a pause for everyone, the last allocation before it. Offers from that and earlier ones are recalled.
+    recalled: int | None = None
     overspent: bool = False
 
     @classmethod
     def read(cls, connection: sa.Connection) -> "Plan":
-        body = latest(connection, "plan")
-        del body["at"]
+        body = events.latest(connection, "plan")
+        del body["at"], body["seq"]
         body["limits"] = Limits(**body["limits"])
         return cls(**body)
 
@@ -55,16 +59,21 @@ class Plan:
         only = only if self.paused is None else self.paused
         if only is not None:
             shares = np.isclose(prices, only, rtol=1e-9, atol=0).astype(float)
-        return {"prices": self.prices, "shares": shares.tolist()}
+        return {
+            "prices": self.prices,
+            "shares": shares.tolist(),
+            "withdrawn": self.withdrawn,
+            "recalled": self.recalled,
+        }
 
 
 @contextmanager
-def changing(store: Store) -> Iterator[tuple[sa.Connection, Plan]]:
+def changing(connection: sa.Connection) -> Iterator[Plan]:
     """Edit the plan. It is stored with the allocation that follows, or not at all."""
-    with store.transaction(exclusive=True) as connection:
-        plan = Plan.read(connection)
-        before = asdict(plan)
-        yield connection, plan
-        if asdict(plan) != before:
-            append(connection, "plan", asdict(plan))
-        append(connection, "allocation", plan.allocation(latest(connection, "refit")["shares"]))
+    events.lock(connection)
+    plan = Plan.read(connection)
+    before = asdict(plan)
+    yield plan
+    if asdict(plan) != before:
+        events.append(connection, "plan", asdict(plan))
+    events.append(connection, "allocation", plan.allocation(events.latest(connection, "refit")["shares"]))

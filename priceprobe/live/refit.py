@@ -1,174 +1,43 @@
-"""Replay the log into the policy and the model. Run as a module, it is the background refit."""
+"""A refit: from the log to a stored allocation. Run as a module, it is the background refit."""
 
 import sys
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-import torch
+import sqlalchemy as sa
 
-from priceprobe import policies
-from priceprobe.checks import Array, positions
-from priceprobe.fitting.auctions import AuctionFit, from_model
-from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.result import DRAWS, Fit
-from priceprobe.live import log
-from priceprobe.live.plan import Plan, changing
-from priceprobe.live.store import Store, append, arrivals, last_record, latest
-from priceprobe.models import CensoredBids, PriceModel, saving
-from priceprobe.outcomes import Outcomes
-from priceprobe.policies.policy import default_model
-from priceprobe.seeding import derive, seeded
-
-_AUCTION_BLOCKS = 200
-#: The traffic that one allocation is taken to serve, at the least.
-_LEAST_BATCH = 1000
+from priceprobe.live.plan import changing
+from priceprobe.live.store import Store, events, visitors
 
 
-def live_policy(plan: Plan) -> policies.BasePolicy:
-    """The plan's policy, splitting traffic where it can."""
-    split = {"split": True} if policies.can_split(plan.policy, plan.kind) else {}
-    policy = policies.make(plan.policy, plan.kind, **split | plan.options)
-    if not policy.replayable:
-        raise ValueError(f"Policy {plan.policy!r} cannot be rebuilt from a log of outcomes; choose another.")
-    return policy
+def refit(store: Store, only_for_new_records: bool = False) -> None:
+    """Store the policy's shares for the data so far, after any refit that is under way. It is one transaction."""
+    with store.refitting() as connection:
+        if not only_for_new_records or events.unfitted_record(connection):
+            _refit(connection)
 
 
-def first_shares(plan: Plan, prior: Any) -> tuple[list[float], dict[str, Any]]:
-    """The shares before any traffic, and the prior as a record. Refuses a policy or prior that could not run."""
-    model = prior.model if isinstance(prior, Fit) else prior
-    if model is not None and not (isinstance(model, PriceModel) and model.runs == 1):
-        raise ValueError(f"prior must be a Fit or a model with one run, not {prior!r}.")
-    auction = isinstance(model, CensoredBids)
-    if model is not None and (auction != (plan.kind == "auction") or (isinstance(prior, AuctionFit) and not auction)):
-        raise ValueError(
-            "This prior cannot start this test. Posted prices need a demand fit, and reserves need a fit to a log "
-            "with a row per auction."
-        )
-    if model is not None and plan.policy != "auto":
-        raise ValueError(f"prior= brings its own model, which would replace that of {plan.policy!r}; use 'auto'.")
-    record = {} if model is None else saving.describe(model)
-    with seeded(plan.seed):
-        return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record
+def _refit(connection: sa.Connection) -> None:
+    # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
+    from priceprobe.live.replay import Replay
+
+    read = {"arrivals": visitors.arrivals(connection), "record": events.last_seq(connection, "record")}
+    replay = Replay.read(connection)
+    wanted, overspent = replay.decide()
+    with changing(connection) as plan:
+        events.append(connection, "refit", {"shares": wanted, **read})
+        plan.overspent |= overspent and plan.limits == replay.plan.limits
 
 
-@dataclass
-class Replay:
-    """Everything in the log, as outcomes on the plan's prices."""
-
-    plan: Plan
-    prior: dict[str, Any]
-    blocks: list[list[Outcomes]]  # each block's revisions
-    totals: Array  # (3, prices): visitors, sales and auction revenue
-    days: int
-
-    @classmethod
-    def read(cls, store: Store) -> "Replay":
-        with store.transaction() as connection:
-            prior = latest(connection, "prior")
-            offers = log.offers(connection) if Plan.read(connection).kind == "auction" else None
-            plan, days = log.days(connection)
-        totals = np.vstack([log.totals(plan, days), np.zeros(len(plan.prices))])
-        if offers is None:
-            blocks = [
-                [Outcomes(torch.tensor(n[None]), torch.tensor(s[None]), index, age) for age, n, s in day.revisions]
-                for index, day in enumerate(days)
-            ]
-            return cls(plan, prior, blocks, totals, len(days))
-        arm, paid = (positions(offers["price"], np.array(plan.prices)), offers["value"].fillna(0).to_numpy(float))
-        totals[2] = np.bincount(arm, paid, len(plan.prices))
-        size = max(100, len(arm) // _AUCTION_BLOCKS)
-        parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)
-        prices = torch.tensor(plan.prices, dtype=torch.float64)
-        blocks = [[Outcomes.of_auctions(prices, *part)] for part in parts] if len(arm) else []
-        return cls(plan, prior, blocks, totals, len(days))
-
-    def setting(self, among: Any) -> policies.Setting:
-        plan, seen = self.plan, self.totals[0].sum()
-        prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
-        horizon = plan.horizon if plan.horizon and (plan.horizon > seen or plan.policy != "auto") else None
-        return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold)
-
-    def model(self, source: Any = None) -> PriceModel:
-        """The prior's model, or else that of ``source`` or the default, holding every block."""
-        setting = self.setting(slice(None))
-        if self.prior:
-            model = saving.rebuild(self.prior).extended(setting.prices)
-        else:
-            model = source(setting.prices) if source else default_model(setting)
-        if isinstance(model, CensoredBids):
-            model.unsold = self.plan.unsold
-        place = torch.from_numpy(positions(setting.prices, model.prices.numpy()))
-        for revisions in self.blocks:
-            model.observe_revisions([each.moved(place, len(model.prices)) for each in revisions])
-        return model
-
-    def shares(self) -> Array:
-        """What the policy wants now, over all the plan's prices."""
-        policy, active = live_policy(self.plan), torch.from_numpy(self.plan.active)
-        if isinstance(policy, policies.Policy):
-            policy.source = self.model(policy.source)
-            policy.start(self.setting(active))
-        else:
-            policy.start(self.setting(active))
-            for revisions in self.blocks:
-                policy.observe(revisions[-1].among(active))
-        seen = int(self.totals[0].sum())
-        shares = np.zeros(len(active))
-        shares[self.plan.active] = policy.shares(seen, max(_LEAST_BATCH, seen // max(self.days, 1)))[0].numpy()
-        return shares
-
-    def fit(self) -> Fit:
-        """The posterior at the plan's prices, ascending."""
-        plan, model = self.plan, self.model()
-        order = np.argsort(plan.prices)
-        prices, (visitors, sales, paid) = np.take(plan.prices, order), self.totals[:, order]
-        counts = Counts(prices, visitors[None], sales[None])
-        if isinstance(model, CensoredBids):
-            return from_model(model, counts, paid)
-        draws = model.sample(DRAWS, prices=prices).clamp(0, 1).numpy()
-        return Fit(
-            counts,
-            np.take(plan.margin, order),
-            plan.cost,
-            draws,
-            lambda: [model],
-            seed=plan.seed,
-            informed=bool(self.prior.get("data")),
-        )
-
-    def seed(self) -> int:
-        return derive(self.plan.seed, self.totals.tolist())
-
-
-def refit(store: Store, wait: bool = True) -> None:
-    """Store the policy's shares for the data so far. Without ``wait``, leave it to a refit already under way."""
-    with store.refit_lock(wait) as mine:
-        if not mine:
-            return
-        with store.transaction() as connection:
-            read = {"arrivals": arrivals(connection), "record": last_record(connection)}
-        replay = Replay.read(store)
-        limits, overspent = replay.plan.limits, False
-        with seeded(replay.seed()), torch.no_grad():
-            shares = replay.shares()
-            if limits.loss_budget is not None:
-                fit = replay.fit()
-                overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
-        wanted = [float(share) if active else None for share, active in zip(shares, replay.plan.active, strict=True)]
-        with changing(store) as (connection, plan):
-            append(connection, "refit", {"shares": wanted, **read})
-            plan.overspent |= overspent and plan.limits == limits
+def record_failure(store: Store, reason: str) -> None:
+    with store.transaction(exclusive=True) as connection:
+        events.append(connection, "failure", {"error": reason})
 
 
 if __name__ == "__main__":
     # The address comes on standard input, which keeps a password out of the list of processes.
-    torch.set_num_threads(1)
-    database = Store(sys.stdin.read())
-    database.verify()
+    database = Store(sys.stdin.buffer.read().decode(errors="surrogateescape"))
+    database.open()
     try:
-        refit(database, wait=False)
+        refit(database)
     except Exception as error:
-        with database.transaction() as failed:
-            append(failed, "failure", {"error": f"{type(error).__name__}: {error}"})
+        record_failure(database, f"{type(error).__name__}: {error}")
         raise

@@ -1,26 +1,26 @@
 """Where a live test stands, and whether to stop."""
 
 import os
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from priceprobe.checks import positions
 from priceprobe.deciding import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
 from priceprobe.fitting.result import Gain
 from priceprobe.fitting.text import amount, as_text, in_notebook
-from priceprobe.live.inputs import day_name
-from priceprobe.live.log import by_knowledge
-from priceprobe.live.refit import Replay
-from priceprobe.live.store import Store, every, latest
-from priceprobe.seeding import seeded
+from priceprobe.live import background, traffic
+from priceprobe.live.log import Log
+from priceprobe.live.replay import Replay
+from priceprobe.live.store import Store
+from priceprobe.live.times import day_name
+from priceprobe.seeding import one_thread, seeded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_DAYS_NAMED = 5
 
 
 class Report:
@@ -29,14 +29,18 @@ class Report:
     Attributes:
         curve: Per price: visitors, sales, profit per visitor with a 90% interval (``low``, ``high``), ``p_best``,
             and ``expected_loss``, the profit per visitor that stopping now at that price is expected to forgo.
-        stop: Whether the best price is within 2% of the highest profit with probability 95%.
+        stop: Whether the best price is within 2% of the highest profit with probability 95%, and the recorded
+            traffic fits the shares.
         gain: The best price against the control, if there is one.
         fit: The underlying `Fit`.
     """
 
     def __init__(self, store: Store) -> None:
-        self._protect, replay = store.protect, Replay.read(store)
-        with seeded(replay.seed()):
+        with store.transaction() as connection:
+            log = Log.read(connection)
+            replay = Replay.read(connection, log)
+        self._protect, self._mismatch = store.protect, traffic.mismatch(log.records, len(log.plan.prices))
+        with seeded(replay.seed()), one_thread():
             self.fit = fit = replay.fit()
         plan, (visitors, sales) = replay.plan, (fit.counts.visitors[0], fit.counts.sales[0])
         active = ~np.isin(fit.prices, plan.retired)
@@ -46,7 +50,7 @@ class Report:
         decision = Decision.of(profit, fit.prices[active], fit.margin[active], dearest, fit.sales)
         fit.best = int(np.flatnonzero(active)[decision.best])
         self.best_price, self.confidence = fit.best_price, float(decision.confidence)
-        self.stop = bool(decision.stop)
+        self.stop = bool(decision.stop) and self._mismatch is None
 
         low, high = np.quantile(fit.profit, [0.05, 0.95], axis=0)
         p_best = np.zeros(len(active))
@@ -61,15 +65,20 @@ class Report:
         if control is not None:
             difference = fit.profit[:, fit.best] - fit.profit[:, control]
             self.gain = Gain.between(self.best_price, float(fit.prices[control]), difference)
-        self.warnings = [*(fit.warnings if fit.visitors else []), *_about_running(store, replay)]
+        self.warnings = [
+            *(fit.warnings if fit.visitors else []),
+            *_about_running(log, background.failure(store), self._mismatch),
+        ]
 
     def recommendation(self) -> str:
         """The answer in words."""
         fit, best = self.fit, f"{self.fit.price_name} {amount(self.best_price)}"
         near = f"is within {TOLERANCE:.0%} of the best with probability {self.confidence:.0%}"
-        loss = f"is expected to forgo {self.expected_loss:.2g} per {fit.customer}"
+        loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.customer}"
         if self.stop:
             words = f"Stop and use {best}. It {near}, and stopping {loss}."
+        elif self._mismatch:
+            words = f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
         elif fit.sales < LEAST_SALES:
             words = f"Keep going: there are {fit.sales} sales so far, and a decision needs at least {LEAST_SALES}."
         else:
@@ -81,7 +90,7 @@ class Report:
 
     def table(self) -> pd.DataFrame:
         """`curve` by ascending price, as text for people."""
-        return as_text(self.curve.sort_values("price"))
+        return as_text(self.curve.sort_values("price").rename(columns={"profit": self.fit.earnings}))
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
         return self.fit.plot(axes)
@@ -114,48 +123,37 @@ class Report:
         return "\n\n".join(lines + [f"Warning: {each}" for each in self.warnings])
 
 
-def _about_running(store: Store, replay: Replay) -> list[str]:
-    with store.transaction() as connection:
-        records, allocations = every(connection, "record"), every(connection, "allocation")
-        failure, refit = latest(connection, "failure"), latest(connection, "refit")
-    plan, found = replay.plan, []
+def _about_running(log: Log, failure: str | None, mismatch: traffic.Mismatch | None) -> list[str]:
+    plan, found = log.plan, []
     if plan.paused is not None:
-        found.append(f"The test is paused: every new visitor gets {amount(plan.paused)}.")
+        who = "every new visitor" if plan.recalled is None else "everyone"
+        found.append(f"The test is paused: {who} gets {amount(plan.paused)}.")
     if plan.overspent:
         found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
-    if failure and failure["at"] > refit["at"]:
-        found.append(f"The last background refit failed, so the shares are out of date: {failure['error']}")
-    mismatched = _mismatched_days(records, allocations, ZoneInfo(plan.timezone))
-    if mismatched:
-        listed = ", ".join(map(day_name, mismatched[-5:])) + " and earlier days" * (len(mismatched) > 5)
+    if failure:
+        found.append(f"The last background refit failed, so the shares are out of date: {failure}")
+    if len(log.later_sales):
         found.append(
-            f"The traffic recorded for {listed} does not match the shares that were set. Check the feature flag "
-            "and the query: visitors lost at one price bias the result."
+            f"Sales to visitors who had been moved by a pause or a retirement for everyone ({len(log.later_sales):,}) "
+            "are in counts() and history() but not in this report, as only first offers are made at random."
+        )
+    if log.replaced:
+        found.append(
+            f"The record for {_listed(sorted(log.replaced))} stands in place of the visitors from ask "
+            f"({sum(log.replaced.values()):,}), who would otherwise count twice."
+        )
+    if mismatch:
+        found.append(
+            f"The traffic recorded for {_listed(mismatch.days)} does not match the shares that were set: "
+            f"{amount(plan.prices[mismatch.position])} had {mismatch.visitors:,.0f} visitors where "
+            f"{mismatch.expected:,.0f} were due. Visitors lost at one price bias the result, so check the feature flag "
+            "and the query. Then record again: with the right counts, with shares= if the flag had other shares, or "
+            "with zeros to drop a day."
         )
     return found
 
 
-def _mismatched_days(records: list[dict[str, Any]], allocations: list[dict[str, Any]], zone: ZoneInfo) -> list[int]:
-    """Days whose visitors fit none of the allocations that could have been serving them.
-
-    Those are the one in force when the day was first recorded, the one before it, and any in force on that date.
-    """
-    first = {record["day"]: record["seq"] for record in reversed(records)}
-    last = {record["day"]: record for record in by_knowledge(records)}
-    dates = np.array([datetime.fromtimestamp(each["at"], zone).toordinal() for each in allocations])
-    sequence, found = [each["seq"] for each in allocations], []
-    for day, record in sorted(last.items()):
-        stop = np.searchsorted(sequence, first[day])
-        that_day = allocations[max(dates.searchsorted(day) - 1, 0) : dates.searchsorted(day, "right")]
-        candidates = [*allocations[max(stop - 2, 0) : stop], *that_day]
-        if not any(_fits(np.array(record["visitors"]), np.array(each["shares"])) for each in candidates):
-            found.append(day)
-    return found
-
-
-def _fits(visitors: np.ndarray, shares: np.ndarray) -> bool:
-    """Whether every price's visitors are within chance, or within a point, of its share."""
-    size, total = max(len(visitors), len(shares)), visitors.sum()
-    visitors, shares = (np.pad(each, (0, size - len(each))) for each in (visitors, shares))
-    low, high = stats.binom.interval(1 - 1e-4 / size, total, shares.clip(0, 1))
-    return bool((((low <= visitors) & (visitors <= high)) | (np.abs(visitors - shares * total) <= 0.01 * total)).all())
+def _listed(days: list[int]) -> str:
+    """The last few days by name."""
+    earlier = len(days) - _DAYS_NAMED
+    return ", ".join(map(day_name, days[-_DAYS_NAMED:])) + f" and {earlier} earlier" * (earlier > 0)

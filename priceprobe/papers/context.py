@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from priceprobe.checks import Array
-from priceprobe.data.files import MissingColumn
 from priceprobe.data.samples import read_pairs, read_valuations
+from priceprobe.data.table import MissingColumn
 from priceprobe.envs import Market
 from priceprobe.simulation.driver import simulate
 from priceprobe.simulation.study import Study

@@ -2,8 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from priceprobe.envs.base import Traffic
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
-from priceprobe.seeding import derive, seeded
+from priceprobe.seeding import derive, one_thread, seeded
 from priceprobe.simulation.assigning import by_shares, everyone
 from priceprobe.simulation.job import Job, Result
 from priceprobe.simulation.scoring import Score, hindsight
@@ -21,7 +20,7 @@ from priceprobe.simulation.scoring import Score, hindsight
 def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
     """`scoring.TOTALS`, each ``(runs, checkpoints)``, and ``plays``, ``(runs, prices)``. ``tick`` hears of progress."""
     mode = torch.no_grad if job.policy and job.policy.autograd else torch.inference_mode
-    with seeded(derive(job.seed, job.chunk, job.label), job.device), _one_thread(), mode():
+    with seeded(derive(job.seed, job.chunk, job.label), job.device), one_thread(), mode():
         rng = np.random.default_rng(derive(job.seed, job.chunk))
         traffic = job.market.open(job.runs, rng, torch.device(job.device))
         score = Score(job, traffic, tick)
@@ -31,17 +30,6 @@ def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
         policy = copy.deepcopy(job.policy)
         _play(job, policy, traffic, score)
         return score.result() | policy.extras() | {"profit": traffic.profit.cpu().numpy().copy()}
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Small tensors gain nothing from threads, and sums must not depend on how many there are."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score) -> None:

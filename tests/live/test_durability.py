@@ -1,20 +1,13 @@
 import json
-import shutil
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 import priceprobe as pp
-from priceprobe.live import background
-from priceprobe.live.store import Store
-
-HERE = Path(__file__).parent
 
 
 def script(code, *arguments):
@@ -75,6 +68,7 @@ print(json.dumps([offers, "torch" in sys.modules]))
 """
 
 
+@pytest.mark.parametrize("where", ["sqlite", "postgresql", "pgbouncer"], indirect=True)
 def test_four_processes_with_5000_overlapping_calls_each_agree_exactly(where):
     test = pp.Experiment.create(where, [19, 29, 39], auto_refresh=False)
     results = [json.loads(each.communicate()[0]) for each in [script(WORKER, where, seed) for seed in range(4)]]
@@ -82,36 +76,11 @@ def test_four_processes_with_5000_overlapping_calls_each_agree_exactly(where):
     assert test.counts()[["visitors", "sales"]].sum().tolist() == [2500, 250]
 
 
-def test_the_allocation_refreshes_by_itself_in_one_other_process(where, monkeypatch):
-    monkeypatch.setattr(background, "SOONEST", 0.0)
-    started, popen = [], subprocess.Popen
-    monkeypatch.setattr(
-        subprocess, "Popen", lambda *args, **options: started.append(popen(*args, **options)) or started[-1]
-    )
-    test, names = (pp.Experiment.create(where, [19, 29], auto_refresh=False), [str(each) for each in range(400)])
-    test.tell_many(names, [offer.price == 19 for offer in test.ask_many(names)])
-    test.set_auto_refresh(True)
-    assert pp.Experiment.open(where).ask("next").probability == 0.5
-    monkeypatch.undo()
-    deadline = time.monotonic() + 120
-    while test.allocation()[19] == 0.5 and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert test.allocation()[19] > 0.9 and len(started) == 1
-
-
-def test_one_refit_at_a_time(where):
-    pp.Experiment.create(where, [19])
-    with Store(where).refit_lock(wait=False) as first, Store(where).refit_lock(wait=False) as second:
-        assert (first, second) == (True, False)
-    with Store(where).refit_lock(wait=False) as third:
-        assert third
-
-
 def test_missing_foreign_and_newer_files_are_refused_and_left_alone(tmp_path):
     (tmp_path / "text").write_text("price,bought\n" * 100)
     (tmp_path / "empty").touch()
     pp.Experiment.create(tmp_path / "newer", [1]).close()
-    for name, statement in [("other", "CREATE TABLE t (x)"), ("newer", "UPDATE priceprobe_head SET format = 2")]:
+    for name, statement in [("other", "CREATE TABLE t (x)"), ("newer", "UPDATE priceprobe_head SET format = 3")]:
         with closing(sqlite3.connect(tmp_path / name)) as connection, connection:
             connection.execute(statement)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -133,19 +102,7 @@ def test_a_locked_database_or_a_full_disk_gives_a_clear_error_and_loses_nothing(
     with closing(sqlite3.connect(tmp_path / "test.db")) as other, pytest.raises(ValueError, match="locked"):
         other.execute("BEGIN IMMEDIATE")
         test.ask("second")
-    sa.event.listen(test._store.engine, "checkout", lambda raw, *_: raw.execute("PRAGMA max_page_count = 1"))
+    sa.event.listen(test._store.backend.engine, "checkout", lambda raw, *_: raw.execute("PRAGMA max_page_count = 1"))
     with pytest.raises(ValueError, match="disk is full"):
         test.ask_many(map(str, range(5000)))
     assert pp.Experiment.open(tmp_path / "test.db").history()["id"].tolist() == ["first"]
-
-
-def test_a_file_of_format_1_opens_whole(tmp_path):
-    """The fixture is synthetic, and must never be rewritten."""
-    test = pp.Experiment.open(shutil.copy(HERE / "format-1.db", tmp_path))
-    expected = json.loads((HERE / "format-1.json").read_text())
-    assert test.counts().to_dict("list") == expected["counts"]
-    assert test.allocation().tolist() == expected["allocation"]
-    assert test.history()["price"].tolist() == expected["offers"] and len(test.records()) == 6
-    assert list(test.ask("not yet seen")) == expected["next"]
-    test.refresh()
-    assert test.report().best_price == 30

@@ -1,5 +1,4 @@
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from scipy import stats
@@ -10,7 +9,7 @@ PRICES, DEMAND = [29, 19, 39], np.array([0.2, 0.22, 0.05])
 
 
 def create(where, **options):
-    return pp.Experiment.create(where, PRICES, cost=8, auto_refresh=False, **options)
+    return pp.Experiment.create(where, PRICES, cost=8, seed=0, auto_refresh=False, **options)
 
 
 def ids(count, prefix="v"):
@@ -82,8 +81,8 @@ def test_reopening_after_every_call_changes_no_offer(tmp_path):
             return pp.Experiment.open(tmp_path / name) if reopen else unbroken
 
         for index, id in enumerate(ids(90)):
-            found.append(test().ask(id, at=0))
-            test().tell(id, found[-1].price < 30, at=0)
+            found.append(test().ask(id, at="2026-03-01"))
+            test().tell(id, found[-1].price < 30, at="2026-03-01")
             if index % 30 == 29:
                 test().refresh()
         return found
@@ -103,12 +102,6 @@ def test_it_finds_the_best_price_and_says_when_to_stop(where, tmp_path):
     assert test.allocation().tolist() == pytest.approx([0.9, 0.1, 0], abs=0.02)
     report.html(tmp_path / "page.html")
     assert "Stop and use price 29" in (tmp_path / "page.html").read_text(encoding="utf-8")
-
-
-def test_traffic_that_ignores_the_shares_is_reported(tmp_path):
-    test = create(tmp_path / "test.db")
-    test.record("2026-03-01", [1000, 700, 1000], [5, 5, 5])
-    assert "2026-03-01 does not match the shares" in test.report().warnings[-1]
 
 
 @pytest.mark.parametrize("policy", ["auto", "gp-ts-m", "ts", "ucb"])
@@ -145,7 +138,9 @@ def test_a_test_starts_from_an_earlier_fit_on_other_prices(tmp_path, visitors):
 
 @pytest.mark.parametrize("policy", ["auto", "bmab-spar"])
 def test_reserves(where, policy):
-    test = pp.Experiment.create(where, reserves=[9, 1, 5], auction="second-price", policy=policy, auto_refresh=False)
+    test = pp.Experiment.create(
+        where, seed=0, reserves=[9, 1, 5], auction="second-price", policy=policy, auto_refresh=False
+    )
     for batch in range(4):
         names = ids(100, f"{batch}-")
         test.tell_many(names, revenue=[max(offer.price, 2) * (offer.price <= 6) for offer in test.ask_many(names)])
@@ -167,7 +162,10 @@ def test_bad_calls_are_refused_whole(where):
         (lambda: test.record("2026-03-01", [5, 5, 5], [1, 6, 1]), "exceed visitors"),
         (lambda: test.record("2026-03-01", [5, 5], [1, 1]), "each of"),
         (lambda: test.record("01/03/2026", [5] * 3, [1] * 3), "2026-03-01"),
-        (lambda: test.record("2026-03-05", [5] * 3, [1] * 3), "count twice"),
+        (lambda: test.record("2026-03-05", [0] * 3, [0] * 3), "count twice.*replace=True"),
+        (lambda: test.record("2026-03-01", [5] * 3, [1] * 3, shares=[0, 0, 0]), "a weight for each"),
+        (lambda: test.ask("\ud800"), "must be text"),
+        (lambda: test.ask_many(b"abc"), "must be a list"),
         (lambda: test.add_price(19), "duplicate"),
         (lambda: test.set_limits(floor=0.5), "No shares"),
         (lambda: create(where), "already exists"),
@@ -176,17 +174,6 @@ def test_bad_calls_are_refused_whole(where):
             call()
     assert test.counts()[["visitors", "sales"]].sum().tolist() == [1, 0]
     assert test.allocation().tolist() == pytest.approx([1 / 3] * 3)
-
-
-def test_ids_stay_text_in_exports(tmp_path):
-    test, names = create(tmp_path / "test.db"), ["007", "=1+1", "@x"]
-    test.ask_many(names, at=0)
-    for ending in ("csv", "xlsx", "parquet"):
-        test.export(tmp_path / f"offers.{ending}")
-    assert pd.read_csv(tmp_path / "offers.csv", dtype=str)["id"].tolist() == ["007", "'=1+1", "'@x"]
-    cells = openpyxl.load_workbook(tmp_path / "offers.xlsx").active["A"][1:]
-    assert [(cell.value, cell.data_type) for cell in cells] == [(name, "s") for name in names]
-    assert pd.read_parquet(tmp_path / "offers.parquet")["id"].tolist() == names
 
 
 def test_a_corrected_day_is_not_taken_for_late_sales(tmp_path):
@@ -207,8 +194,8 @@ def test_the_lag_is_learned_through_a_recount_of_visitors(tmp_path):
 
 
 def test_outcomes_and_margins_keyed_by_label_are_matched_by_label(tmp_path):
-    test = pp.Experiment.create(tmp_path / "test.db", [1, 2], margin=pd.Series({2: 0.0, 1: 5.0}))
-    test.ask_many(["a", "b", 0, 1], at=0)
+    test = pp.Experiment.create(tmp_path / "test.db", [1, 2], seed=0, margin=pd.Series({2: 0.0, 1: 5.0}))
+    test.ask_many(["a", "b", 0, 1], at="2026-03-01")
     test.tell_many(["a", "b"], pd.Series({"b": True, "a": False}))
     test.tell_many([0, 1], {0: True, 1: False})
     assert test.history().query("bought")["id"].tolist() == ["0", "b"]

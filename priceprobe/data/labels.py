@@ -1,0 +1,42 @@
+"""Columns as labels. A label is the same however its file stores or spells it."""
+
+import unicodedata
+from collections.abc import Hashable
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from priceprobe.data.cells import distinct_cells, problem_with
+from priceprobe.data.table import Table
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff\u00ad"))
+
+
+def label_key(cell: Any) -> str:
+    """The label as plain text: 1001 and "1001" are one, and so are an é of one character and of two."""
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        cell = int(cell)
+    elif isinstance(cell, datetime):
+        cell = cell.isoformat(" ").removesuffix(" 00:00:00")
+    text = str(cell)
+    if not text.isascii():
+        # Wide letters and ligatures become plain ones, but m² must not become m2.
+        plain = (each if unicodedata.category(each) == "No" else unicodedata.normalize("NFKC", each) for each in text)
+        text = unicodedata.normalize("NFC", "".join(plain).translate(_INVISIBLE))
+    return " ".join(text.split())
+
+
+def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[NDArray[np.intp], list[Any]]:
+    """A code per row and the labels, in order of first appearance."""
+    codes, distinct = distinct_cells(table.column(name))
+    cells = distinct.tolist()
+    bad = np.array([*(problem_with(cell) is not None for cell in cells), True])[codes]
+    if bad.any():
+        raise table.fault(name, bad, str(problem_with(table.column(name).iloc[int(bad.argmax())])))
+    keys = [label_key(cell) for cell in cells]
+    merged = pd.factorize(np.array([key.casefold() for key in keys] if fold_case else keys, object))[0]
+    first = np.unique(merged, return_index=True)[1]
+    return merged[codes], [keys[index] if isinstance(cells[index], str) else cells[index] for index in first]

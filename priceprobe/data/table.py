@@ -1,0 +1,123 @@
+"""A user's table, and what its columns are wanted for."""
+
+import unicodedata
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from priceprobe.checks import Array, unknown
+
+Mask = NDArray[np.bool_]
+
+#: The column for a cell beyond the header's last, where an analytics export names its row of totals.
+OVERFLOW = "(beyond the header)"
+_ROWS_NAMED = 3
+
+
+class MissingColumn(ValueError):
+    """The table has no column of that name."""
+
+
+def name_key(name: object) -> str:
+    """A column's name with letter case, spacing, _ for a space and Unicode spelling taken out."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of the wanted columns, by role. ``None`` stands for one that is not wanted."""
+
+    price: Hashable | None = None
+    #: Whole numbers, or yes and no.
+    counts: tuple[Hashable | None, ...] = ()
+    #: Money that a row of totals would add up.
+    amounts: tuple[Hashable | None, ...] = ()
+    labels: tuple[Hashable | None, ...] = ()
+    cost: Hashable | None = None
+
+    @property
+    def numbers(self) -> list[Hashable]:
+        return [each for each in (self.price, *self.counts, *self.amounts, self.cost) if each is not None]
+
+    @property
+    def summed(self) -> list[Hashable]:
+        """The columns in which to look for totals: the counts, which add up exactly, or else the amounts."""
+        return [each for each in (self.counts if any(map(_given, self.counts)) else self.amounts) if _given(each)]
+
+    @property
+    def names(self) -> list[Hashable]:
+        return [*self.numbers, *filter(_given, self.labels)]
+
+    @property
+    def keys(self) -> set[str]:
+        return set(map(name_key, self.names))
+
+
+def _given(name: Hashable | None) -> bool:
+    return name is not None
+
+
+@dataclass
+class Table:
+    """Rows under a header. The index is what a message should call each row."""
+
+    rows: pd.DataFrame
+    wanted: Columns
+    unit: Literal["Row", "Line"] = "Row"
+    #: The decimal mark, if the user gave it.
+    decimal: str | None = None
+    #: Whether 1.299 is a fraction. Where commas are decimal marks, files are not separated by them.
+    point_is_decimal: bool = False
+    #: By `name_key`: the % or currency sign with which a spreadsheet shows all of a column's numbers.
+    shown_with: dict[str, str] = field(default_factory=dict)
+    #: Columns as numbers, kept so that each is parsed once.
+    parsed: dict[Hashable, Array] = field(default_factory=dict)
+    #: What was left out or assumed, in words.
+    notes: list[str] = field(default_factory=list)
+
+    def column(self, name: Hashable) -> pd.Series:
+        """A column by name. Only where two have the same `name_key` must the spelling be exact."""
+        labels = list(self.rows.columns)
+        found = [i for i, label in enumerate(labels) if label == name]
+        found = found or [i for i, label in enumerate(labels) if name_key(label) == name_key(name)]
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} columns are called {name!r}; rename all but one.")
+        if not found:
+            raise MissingColumn(*unknown("column", name, [each for each in labels if each != OVERFLOW]).args)
+        return self.rows.iloc[:, found[0]]
+
+    def has(self, name: str) -> bool:
+        return sum(name_key(label) == name_key(name) for label in self.rows.columns) == 1
+
+    def others(self) -> list[pd.Series]:
+        """The columns that were not asked for."""
+        used = {self.column(name).name for name in self.wanted.names}
+        return [column for name, column in self.rows.items() if name not in used]
+
+    def only(self, position: int) -> Mask:
+        return np.arange(len(self.rows)) == position
+
+    def place(self, rows: Mask) -> str:
+        """Such as "Line 5", or "Lines 5, 9, 13 and 20 more"."""
+        names = self.rows.index[rows]
+        more = f" and {len(names) - _ROWS_NAMED:,} more" * (len(names) > _ROWS_NAMED)
+        return f"{self.unit}{'s' * (len(names) > 1)} {', '.join(map(str, names[:_ROWS_NAMED]))}{more}"
+
+    def leave_out(self, rows: Mask, what: str | None = None) -> None:
+        """Drop these rows, with a note of ``what`` they are unless they held nothing."""
+        if not rows.any():
+            return
+        if what:
+            self.notes.append(f"{self.place(rows)} {'were' if rows.sum() > 1 else 'was'} left out: {what}.")
+        self.rows = self.rows[~rows]
+        self.parsed = {name: values[~rows] for name, values in self.parsed.items()}
+
+    def fault(self, name: Hashable, bad: Mask, problem: str) -> ValueError:
+        """The error for a column's ``bad`` cells. ``problem`` is about the first."""
+        first, count = self.place(self.only(int(bad.argmax()))), int(bad.sum())
+        tally = f"That is the first of {count:,} bad cells" if count > 1 else "That is the 1 bad cell"
+        return ValueError(f"{first}, column {self.column(name).name!r}: {problem} {tally} in {len(bad):,} rows.")

@@ -1,0 +1,77 @@
+"""Daily records: storing one, and reading them back in the order in which they revise each other."""
+
+import numbers
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from priceprobe import checks, revisions
+from priceprobe.live import inputs, times, traffic
+from priceprobe.live.plan import Plan
+from priceprobe.live.store import events, visitors
+from priceprobe.live.store.events import Event
+
+
+def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any, shares: Any, replace: bool) -> None:
+    """`Experiment.record`, in an exclusive transaction."""
+    plan = Plan.read(connection)
+    zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
+    if day is None or isinstance(day, numbers.Real):
+        raise ValueError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
+    # A day that is there can always be revised, even if it should never have been.
+    earlier = events.records_of(connection, times.parse(day, zone).day)
+    ordinal = earlier[0]["day"] if earlier else times.as_moment(day, zone).day
+    known = times.as_moment(as_of, zone)
+    if known.day < ordinal and as_of is not None:
+        raise ValueError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
+    known = min(known, times.now(zone))
+    shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
+    checks.as_counts(shown, sold, prices)
+    asked = 0 if earlier or replace else visitors.asked_on(connection, ordinal)
+    if asked > shown.sum():
+        raise ValueError(
+            f"{times.day_name(ordinal)} has {asked:,} visitors from ask, and this record of {shown.sum():,.0f} would "
+            "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."
+        )
+
+    if shares is not None:
+        served = traffic.stated(inputs.as_shares(shares, prices))
+    elif earlier and earlier[-1]["served"][0]["allocation"] is None:
+        served = {"served": earlier[-1]["served"]}
+    else:
+        allocations = events.every(connection, "allocation")
+        at_first = sum(not earlier or each["seq"] < earlier[0]["seq"] for each in allocations)
+        before = events.record_before(connection, ordinal)
+        served = traffic.serving(ordinal, shown.tolist(), allocations, at_first, before, zone)
+    when = {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
+    events.append(connection, "record", when | {"visitors": shown.tolist(), "sales": sold.tolist()} | served)
+
+
+def by_day(records: list[Event], zone: ZoneInfo) -> dict[int, list[Event]]:
+    """Each day's records, with the one that stands last. The days ascend."""
+    days, seconds = [each["day"] for each in records], [each["as_of"] for each in records]
+    found: dict[int, list[Event]] = {day: [] for day in sorted(days)}
+    for index in revisions.in_order(
+        days, seconds, [times.midnight(times.day_of(each, zone), zone) for each in seconds]
+    ):
+        found[days[index]].append(records[index])
+    return found
+
+
+def table(connection: sa.Connection) -> pd.DataFrame:
+    """`Experiment.records`."""
+    records, plan = events.every(connection, "record"), Plan.read(connection)
+    rows = []
+    for each in records:
+        when = times.day_name(each["day"]), pd.Timestamp(each["as_of"], unit="s", tz=plan.timezone)
+        shares = traffic.shares_of(each["served"], len(plan.prices))
+        allocation = max(each["served"], key=lambda part: part["weight"])["allocation"]
+        rows += [
+            (*when, price, int(shown), int(sold), share, allocation)
+            for price, shown, sold, share in zip(plan.prices, each["visitors"], each["sales"], shares, strict=False)
+        ]
+    columns = ["day", "as_of", "price", "visitors", "sales", "share", "allocation"]
+    return pd.DataFrame(rows, columns=columns).astype({"allocation": "Int64"})

@@ -1,0 +1,88 @@
+"""Which offer a visitor gets, and which offer an outcome belongs to."""
+
+import hashlib
+from bisect import bisect_right
+from itertools import accumulate
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from priceprobe import checks
+from priceprobe.live import times
+from priceprobe.live.store import events, visitors
+from priceprobe.live.store.events import Event
+from priceprobe.live.store.visitors import StoredOffer
+from priceprobe.live.times import Moment
+
+_HASH_BYTES = 6
+
+
+class Offer(NamedTuple):
+    """A price, and the probability with which it was drawn."""
+
+    price: float
+    probability: float
+
+
+def ask(connection: sa.Connection, seed: int, ids: list[str], moments: list[Moment]) -> list[Offer]:
+    """Store an offer for each visitor who has none that may still be served. Others cost no write."""
+    allocation, known = events.latest(connection, "allocation"), visitors.offers_of(connection, ids)
+    bounds = list(accumulate(allocation["shares"]))
+
+    def draw(id: str, move: int) -> Offer:
+        digest = hashlib.blake2b(f"{seed}:{id}".encode(), digest_size=_HASH_BYTES, salt=move.to_bytes(8)).digest()
+        arm = bisect_right(bounds, int.from_bytes(digest) / 256**_HASH_BYTES * bounds[-1])
+        return Offer(allocation["prices"][arm], allocation["shares"][arm])
+
+    first: dict[str, visitors.Row] = {}
+    later: dict[str, visitors.Row] = {}
+    for id, (seconds, day) in zip(ids, moments, strict=True):
+        when = {"at": seconds, "day": day, "allocation": allocation["seq"]}
+        if id not in known:
+            first.setdefault(id, {"id": id, **when, **draw(id, 0)._asdict()})
+            continue
+        due, last = _due(known[id], allocation), known[id][-1]
+        if due is None or due.price != last.price:
+            offer = draw(id, last.move + 1) if due is None else Offer(due.price, due.probability)
+            later.setdefault(id, {"visit": last.visit, "move": last.move + 1, **when, **offer._asdict()})
+    visitors.add_offers(connection, list(first.values()), list(later.values()))
+    known |= visitors.offers_of(connection, [*first, *later])
+    served = (_due(known[id], allocation) or known[id][-1] for id in ids)
+    return [Offer(each.price, each.probability) for each in served]
+
+
+def _due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:
+    """The one of a visitor's offers that they should get now, if any."""
+    first, last = offers[0], offers[-1]
+    if allocation.get("recalled") is not None:
+        # Those who already hold the paused price are moved too, so that every price loses the same later sales.
+        return last if (last.allocation or 0) > allocation["recalled"] else None
+    return next((each for each in (first, last) if each.price not in allocation.get("withdrawn", ())), None)
+
+
+def tell(
+    connection: sa.Connection, zone: ZoneInfo, ids: list[str], values: list[float], moments: list[Moment], auction: bool
+) -> None:
+    """Store each outcome under the offer that the visitor held at its time."""
+    known, now = visitors.offers_of(connection, ids), times.now(zone)
+    for id in ids:
+        if id not in known:
+            raise ValueError(f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.")
+    offers = [_held(known[id], moment, zone) for id, moment in zip(ids, moments, strict=True)]
+    if auction:
+        checks.as_auctions([each.price for each in offers], values)
+    rows = [
+        {"visit": offer.visit, "move": offer.move, "value": value, "at": moment.seconds}
+        # A clock that runs ahead must not overrule the corrections that follow.
+        | {"day": min(moment.day, now.day), "counts_from": now.seconds if moment > now else None}
+        for offer, value, moment in zip(offers, values, moments, strict=True)
+    ]
+    visitors.add_reports(connection, rows)
+
+
+def _held(offers: list[StoredOffer], moment: Moment, zone: ZoneInfo) -> StoredOffer:
+    for offer in reversed(offers[1:]):
+        if offer.at <= moment.seconds or moment.seconds == times.midnight(offer.day, zone):
+            return offer
+    return offers[0]

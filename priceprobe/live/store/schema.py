@@ -1,0 +1,70 @@
+"""The tables. A change here needs its step in `migration`."""
+
+import sqlalchemy as sa
+
+FORMAT = 2
+
+tables = sa.MetaData()
+
+
+def _serial() -> sa.Column[int]:
+    return sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True)
+
+
+def _offer() -> list[sa.Column]:
+    return [
+        sa.Column("price", sa.Double, nullable=False),
+        sa.Column("probability", sa.Double, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("day", sa.Integer, nullable=False),
+        # The ``seq`` of the allocation that served it. Format 1 did not log that.
+        sa.Column("allocation", sa.BigInteger),
+    ]
+
+
+#: One row, which writers lock.
+head = sa.Table(
+    "priceprobe_head",
+    tables,
+    sa.Column("format", sa.Integer, nullable=False),
+    sa.Column("refit_started", sa.Double, nullable=False),
+)
+#: Plans, priors, allocations, refits and daily records, each as JSON.
+events = sa.Table(
+    "priceprobe_events",
+    tables,
+    _serial(),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    # The day that a record counts.
+    sa.Column("day", sa.Integer),
+    sa.Index("priceprobe_events_kind", "kind", "seq"),
+)
+events_by_day = sa.Index("priceprobe_events_day", events.c.day)
+#: Each visitor's first offer.
+visits = sa.Table(
+    "priceprobe_visits", tables, _serial(), sa.Column("id", sa.Text, nullable=False, unique=True), *_offer()
+)
+#: Later offers, numbered from 1, made when a pause or a retirement applied to everyone.
+moves = sa.Table(
+    "priceprobe_moves",
+    tables,
+    sa.Column("visit", sa.BigInteger, sa.ForeignKey(visits.c.seq), primary_key=True),
+    sa.Column("move", sa.Integer, primary_key=True),
+    *_offer(),
+)
+#: What `tell` was told.
+reports = sa.Table(
+    "priceprobe_reports",
+    tables,
+    _serial(),
+    sa.Column("visit", sa.BigInteger, sa.ForeignKey(visits.c.seq), nullable=False),
+    sa.Column("value", sa.Double, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("day", sa.Integer, nullable=False),
+    # The offer that the visitor held then; 0 is the first.
+    sa.Column("move", sa.Integer, nullable=False, server_default="0"),
+    # The time that it counts from, where ``at`` cannot be true.
+    sa.Column("counts_from", sa.Double),
+)

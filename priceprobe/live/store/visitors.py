@@ -1,0 +1,101 @@
+"""Reading and adding visitors' offers and outcomes."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from priceprobe.live.store.schema import moves, reports, visits
+
+Row = dict[str, Any]
+
+#: SQLite builds may take as few as 999 parameters in a query.
+_IDS_PER_QUERY = 900
+_OFFER = ("price", "probability", "at", "day", "allocation")
+_FIND = (
+    sa.select(visits.c.id, visits.c.seq, *visits.c[_OFFER], moves.c.move, *moves.c[_OFFER])
+    .outerjoin(moves)
+    .where(visits.c.id.in_(sa.bindparam("ids", expanding=True)))
+    .order_by(moves.c.move)
+)
+_ADD_UNLESS_THERE = {
+    (name, table): dialect.insert(table).on_conflict_do_nothing()
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
+    for table in (visits, moves)
+}
+_ADD_REPORT = reports.insert()
+
+
+class StoredOffer(NamedTuple):
+    visit: int
+    move: int
+    price: float
+    probability: float
+    at: float
+    day: int
+    allocation: int | None
+
+
+def offers_of(connection: sa.Connection, ids: list[str]) -> dict[str, list[StoredOffer]]:
+    """The offers of each known visitor, first to last."""
+    found: dict[str, list[StoredOffer]] = {}
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        for id, visit, *both in connection.execute(_FIND, {"ids": ids[start : start + _IDS_PER_QUERY]}).all():
+            first, later = both[: len(_OFFER)], both[len(_OFFER) :]
+            offers = found.setdefault(id, [StoredOffer(visit, 0, *first)])
+            if later[0] == len(offers):
+                offers.append(StoredOffer(visit, *later))
+    return found
+
+
+def add_offers(connection: sa.Connection, first: list[Row], later: list[Row]) -> None:
+    """Where another server has just stored the same visitor's offer, that one stays."""
+    for table, rows, key in ((visits, first, "id"), (moves, later, "visit")):
+        if rows:
+            # In one order everywhere, so that overlapping calls cannot deadlock.
+            connection.execute(_ADD_UNLESS_THERE[connection.dialect.name, table], sorted(rows, key=lambda r: r[key]))
+
+
+def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
+    if rows:
+        connection.execute(_ADD_REPORT, rows)
+
+
+def arrivals(connection: sa.Connection) -> int:
+    """About how many visits and reports there are, in constant time."""
+    return sum(connection.scalar(sa.select(sa.func.max(table.c.seq))) or 0 for table in (visits, reports))
+
+
+def asked_on(connection: sa.Connection, day: int) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(visits.c.day == day)).scalar_one()
+
+
+def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
+    result = connection.execute(query)
+    return pd.DataFrame.from_records(result.fetchall(), columns=list(result.keys()))
+
+
+def all_reports(connection: sa.Connection) -> pd.DataFrame:
+    """In the order of the calls, each with its visitor's first ``price`` and ``visit_day``."""
+    query = sa.select(
+        *reports.c["visit", "value", "at", "day", "move"],
+        sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
+        visits.c.price,
+        visits.c.day.label("visit_day"),
+    )
+    return frame(connection, query.join(visits).order_by(reports.c.seq))
+
+
+def visitors_by_day(connection: sa.Connection) -> pd.DataFrame:
+    query = sa.select(visits.c.day, visits.c.price, sa.func.count().label("visitors"))
+    return frame(connection, query.group_by(visits.c.day, visits.c.price))
+
+
+def first_offers(connection: sa.Connection) -> pd.DataFrame:
+    query = sa.select(visits.c.id, visits.c.seq.label("visit"), sa.literal(0).label("move"), *visits.c[_OFFER])
+    return frame(connection, query)
+
+
+def later_offers(connection: sa.Connection) -> pd.DataFrame:
+    return frame(connection, sa.select(visits.c.id, moves).join(moves))
