@@ -11,5 +11,5 @@ def progress_bar(total: int, unit: str, show: bool = True) -> Any:
         # Without ipywidgets tqdm warns and draws a text bar, which works in a notebook too.
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    watched = sys.stderr is not None and not sys.stderr.closed and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     return tqdm(total=total, unit=unit, unit_scale=True, delay=2, leave=False, disable=not (show and watched))

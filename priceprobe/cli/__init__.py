@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import io
 import sys
+import warnings
 
 import typer
 
@@ -21,8 +23,12 @@ app.add_typer(experiment.app, name="experiment")
 
 
 def main() -> None:
+    # A label that the console cannot show must not cost the result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="priceprobe")
     except (ValueError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        typer.echo(f"Error: {error}", err=True)
         sys.exit(1)

@@ -99,7 +99,8 @@ class LatentGP:
         design, offset = lanes_of(self._design), lanes_of(self._offset)
         if levels is not None:
             offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
-            doubt = torch.nn.functional.pad(levels.doubt, (0, 0, 0, offset.shape[1] - prices))
+            doubt = levels.doubt.new_zeros(len(levels.doubt), offset.shape[1], levels.doubt.shape[-1])
+            doubt[:, :prices] = levels.doubt
             design = torch.cat([design, doubt.repeat_interleave(components, 0)], -1)
         trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
         strict = self._strict.repeat(runs)

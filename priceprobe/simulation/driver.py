@@ -16,11 +16,14 @@ from priceprobe.policies.registry import as_policy
 from priceprobe.progress import progress_bar
 from priceprobe.simulation.job import CHUNK, Job
 from priceprobe.simulation.resume import ChunkStore
+from priceprobe.simulation.scoring import TOTALS
 from priceprobe.simulation.study import Study
 from priceprobe.simulation.workers import execute
 
 Named = BasePolicy | str
 _CHECKPOINTS = 200
+#: A study keeps every run's totals at every checkpoint, and an auction every round of a batch, in memory.
+MAX_RUNS, MAX_BYTES = 10**6, 4 * 2**30
 
 
 def simulate(
@@ -78,6 +81,7 @@ def simulate(
 
     even = np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int)
     checkpoints = tuple(sorted({*even.tolist(), *asked}))
+    _require_room(market, len(labelled), runs, len(checkpoints), min(batch_size, warm_start + horizon))
     sizes = [min(CHUNK, runs - start) for start in range(0, runs, CHUNK)]
     jobs = [
         Job(market, policy, label, chunk, size, batch_size, warm_start, checkpoints, seed, str(device))
@@ -97,6 +101,20 @@ def simulate(
         for label in labelled
     }
     return Study(market.kind, market.prices, np.array(checkpoints), results, asked)
+
+
+def _require_room(market: Market, policies: int, runs: int, checkpoints: int, batch: int) -> None:
+    if runs > MAX_RUNS:
+        raise ValueError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}; a few thousand already give small errors.")
+    # Eight bytes a number: totals by checkpoint, plays and profit by price, and a reserve and a revenue by round.
+    results = 8 * policies * runs * (len(TOTALS) * checkpoints + 2 * len(market.prices))
+    rounds = 8 * 2 * min(runs, CHUNK) * batch * (market.kind == "auction")
+    if results + rounds > MAX_BYTES:
+        what = f"runs={runs:,}" if results > rounds else f"batch_size={batch:,}"
+        raise ValueError(
+            f"With {what} this study would hold {(results + rounds) / 2**30:,.1f} GiB, over the limit of "
+            f"{MAX_BYTES >> 30} GiB; lower it, or split the study by policy or by seed."
+        )
 
 
 def _labelled(policies: Any, kind: str) -> dict[str, BasePolicy | None]:

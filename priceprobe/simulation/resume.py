@@ -23,7 +23,7 @@ class ChunkStore:
     def save(self, job: Job, result: Result) -> None:
         path = self._paths[job.key]
         partial = path.with_suffix(f".{os.getpid()}.npz")
-        np.savez(partial, allow_pickle=False, **result)
+        np.savez(partial, **result)  # type: ignore[arg-type]
         partial.replace(path)
 
 

@@ -1,6 +1,8 @@
 """Where chunks run: in this process, on all local cores, or on a Dask cluster. The results are the same."""
 
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
@@ -18,7 +20,9 @@ _DEATHS = 3
 
 def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Callable[[int], object]) -> Finished:
     """Each job with its result, in the order they finish."""
-    if workers is None:
+    if sys.stdout is None or sys.stderr is None:
+        workers = 1  # joblib's workers cannot start without both.
+    elif workers is None:
         large = sum(job.runs * job.customers / job.batch_size for job in jobs) >= _LARGE
         workers = joblib.cpu_count() if large and all(job.device == "cpu" for job in jobs) else 1
     if scheduler is None and min(workers, len(jobs)) <= 1:
@@ -52,9 +56,12 @@ def _on_dask(jobs: list[Job], scheduler: object) -> Iterator[tuple[int, Result]]
         from distributed import Client, as_completed
     except ImportError:
         raise ValueError("scheduler= needs Dask; install priceprobe with its 'dask' extra.") from None
-    # Dask itself runs a lost worker's chunks again.
-    address = scheduler.scheduler.address if isinstance(scheduler, Client) else scheduler
-    with Client(address, set_as_default=False) as client:
+    # The user's own client is borrowed, with its security settings, and left open.
+    with nullcontext(scheduler) if isinstance(scheduler, Client) else Client(scheduler, set_as_default=False) as client:
+        # Dask itself runs a lost worker's chunks again.
         futures = [client.submit(_numbered, index, job, pure=False) for index, job in enumerate(jobs)]
-        for future in as_completed(futures, loop=client.loop):
-            yield future.result()
+        try:
+            for future in as_completed(futures, loop=client.loop):
+                yield future.result()
+        finally:
+            client.cancel(futures)

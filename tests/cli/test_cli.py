@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 
@@ -63,3 +64,19 @@ def test_an_experiment_from_start_to_export(run):
     assert json.loads(run("experiment allocation test.db --json").out)["allocation"][1]["share"] > 0.9
     assert json.loads(run("experiment report test.db --json --html page.html").out)["stop"] is True
     assert json.loads(run("experiment export test.db days.csv --json").out)["rows"] == 2
+
+
+def test_output_survives_a_console_that_cannot_show_a_label(run, tmp_path, monkeypatch):
+    (tmp_path / "shops.csv").write_text("shop,price,bought,unit cost\n東京,5,1,2\n東京,9,0,2\n", encoding="utf-8")
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", console)
+        patch.setattr(sys, "stderr", None)
+        run("fit shops.csv --by shop --cost unit_cost")
+        run("fit shops.csv", status=1)
+    assert rb"\u6771\u4eac" in console.buffer.getvalue()
+
+
+@pytest.mark.parametrize("command", ["", "fit", "simulate", "reproduce", "experiment create", "experiment record"])
+def test_help(run, command):
+    assert "--help" in run(f"{command} --help").out

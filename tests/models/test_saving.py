@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from gpytorch.kernels import RQKernel
 
 from priceprobe import models
 
+HERE = Path(__file__).parent
 PRICES = [30, 10, 20]
 
 
@@ -64,3 +66,13 @@ def test_what_cannot_be_saved_or_read_is_refused(tmp_path):
     path.write_text("[1]")
     with pytest.raises(ValueError, match="not a model"):
         models.load(path)
+
+
+@pytest.mark.parametrize(("name", "expected"), json.loads((HERE / "format-1.json").read_text()).items())
+def test_a_model_saved_by_the_first_release_opens_whole(name, expected):
+    """The fixtures are synthetic, and must never be rewritten."""
+    model = models.load(HERE / "format-1" / f"{name}.json")
+    assert type(model).__name__ == name and model.prices.tolist() == PRICES
+    assert (model.visitors.tolist(), model.sales.tolist()) == (expected["visitors"], expected["sales"])
+    np.testing.assert_allclose(model.sample(4000, seed=0).mean(0), expected["mean"], rtol=0.03)
+    assert feed(model, [9]).visitors.sum() > np.sum(expected["visitors"])

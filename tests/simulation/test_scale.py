@@ -122,3 +122,46 @@ def test_a_policy_that_cannot_be_described_is_not_resumed(tmp_path):
     policy.lock = threading.Lock()
     with pytest.raises(ValueError, match="drop resume="):
         pp.simulate(MARKET, policy, 10, resume=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("market", "options", "message"),
+    [
+        (MARKET, {"horizon": 1, "runs": 10**7}, "runs=10,000,000 is over the limit"),
+        (MARKET, {"runs": 10**400}, "over the limit"),
+        (MARKET, {"runs": 10**6}, "runs=1,000,000.*GiB"),
+        (
+            envs.SecondPriceAuction([0], envs.Bidders(stats.uniform(), 2)),
+            {"horizon": 10**8, "batch_size": 10**8},
+            "batch_size",
+        ),
+    ],
+)
+def test_a_study_too_large_to_hold_is_refused_before_it_starts(market, options, message, monkeypatch):
+    monkeypatch.setattr("priceprobe.simulation.driver.execute", None)
+    with pytest.raises(ValueError, match=message):
+        pp.simulate(market, "uniform", **options)
+
+
+def test_a_client_with_tls_is_used_as_it_is_and_left_open():
+    distributed = pytest.importorskip("distributed")
+    security = distributed.Security.temporary()
+    options = {"n_workers": 1, "processes": False, "protocol": "tls", "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(security=security, **options) as cluster,
+        distributed.Client(cluster.scheduler_address, security=security, set_as_default=False) as client,
+    ):
+        for scheduler in (client, cluster):
+            assert_same(
+                pp.simulate(MARKET, "ts", 20, runs=3), pp.simulate(MARKET, "ts", 20, runs=3, scheduler=scheduler)
+            )
+        assert client.submit(abs, -1).result() == 1
+
+
+def test_a_study_runs_with_no_stderr():
+    code = """
+import sys; sys.stderr = None
+import priceprobe as pp
+print(pp.simulate(pp.envs.PostedPrice([1], demand=[1]), "ts", 2, runs=260, workers=2).plays("ts").sum())
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == 520

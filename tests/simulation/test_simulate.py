@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,3 +100,13 @@ def test_bad_requests_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             pp.simulate(MARKET, **arguments)
+
+
+def test_a_study_saved_by_the_first_release_opens_whole():
+    """The fixture is synthetic, and must never be rewritten."""
+    study = pp.Study.load(Path(__file__).with_name("format-1.npz"))
+    expected = json.loads(Path(__file__).with_name("format-1.json").read_text())
+    summary = pd.DataFrame(expected["summary"]).set_index("policy")
+    pd.testing.assert_frame_equal(study.summary()[summary.columns], summary)
+    assert {policy: study.plays(policy).tolist() for policy in study.policies} == expected["plays"]
+    assert len(study.decisions()) == 2
