@@ -38,5 +38,7 @@ def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[N
         raise table.fault(name, bad, str(problem_with(table.column(name).iloc[int(bad.argmax())])))
     keys = [label_key(cell) for cell in cells]
     merged = pd.factorize(np.array([key.casefold() for key in keys] if fold_case else keys, object))[0]
-    first = np.unique(merged, return_index=True)[1]
-    return merged[codes], [keys[index] if isinstance(cells[index], str) else cells[index] for index in first]
+    first = (cells[index] for index in np.unique(merged, return_index=True)[1])
+    return merged[codes], [
+        unicodedata.normalize("NFC", each.strip()) if isinstance(each, str) else each for each in first
+    ]
