@@ -1,6 +1,7 @@
 """Seeds. Pyro and BoTorch draw from torch's global generator, so seeded work borrows it and hands it back."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,16 @@ import torch
 
 # The generator is shared by all threads, and a Dask worker or a web server has several.
 _BORROWED = threading.RLock()
+
+
+def _forget_borrower() -> None:
+    """A fork has only the thread that made it."""
+    global _BORROWED
+    _BORROWED = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_borrower)
 
 
 def derive(*parts: object) -> int:

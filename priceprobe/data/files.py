@@ -60,7 +60,7 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
 def _finish_text(table: Table) -> None:
     overflow, table.rows = table.rows[OVERFLOW].notna().to_numpy(), table.rows.iloc[:, :-1]
     if overflow.any():
-        raise text.too_many_cells(table.place(table.only(int(overflow.argmax()))), table.rows.shape[1])
+        raise text.too_many_cells(table.place(int(overflow.argmax())), table.rows.shape[1])
 
 
 def _restore_numbers(table: Table) -> None:
@@ -78,6 +78,8 @@ def _read_file(path: Path, wanted: Columns) -> Table:
         raise ValueError(f"There is no file {str(path)!r}; check the path.")
     try:
         suffix, data = _unpack(path)
+        if not data:
+            raise ValueError(f"{path} is empty; check that the right data was exported.")
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path, data, wanted)
         if suffix in (".xlsx", ".xlsm"):

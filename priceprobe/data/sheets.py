@@ -67,6 +67,8 @@ def read_xls(data: bytes, wanted: Columns) -> Table:
     def value(cell: Any) -> Any:
         if cell.ctype == xlrd.XL_CELL_ERROR:
             return xlrd.error_text_from_code[cell.value]
+        if cell.ctype == xlrd.XL_CELL_TEXT and not cell.value:
+            return UNSTORED_FORMULA  # In this format that is stored as empty text, which nothing else is.
         if cell.ctype == xlrd.XL_CELL_DATE:
             return xlrd.xldate_as_datetime(cell.value, book.datemode)
         return int(cell.value) if cell.ctype == xlrd.XL_CELL_NUMBER and cell.value.is_integer() else cell.value

@@ -1,6 +1,7 @@
 """Rows that would count a visitor again, as a live test's exports have: revised counts, and later offers."""
 
 from datetime import datetime
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from priceprobe.data.labels import label_key, read_labels
 from priceprobe.data.table import Table, name_key
 
 #: The columns by which `Experiment.history` and `Experiment.records` are known.
-_HISTORY, _RECORDS = ("id", "probability", "asked_at", "moved"), ("day", "as_of", "price", "visitors", "sales")
+_HISTORY = "id", "probability", "asked_at", "moved"
+_RECORDS = {"day", "as of", "price", "visitors", "sales", "share", "allocation"}
 #: Cells that decide whether a column holds labels.
 _SAMPLE = 100
 
@@ -29,10 +31,12 @@ def leave_out_superseded(table: Table) -> None:
 
 def _leave_out_revised(table: Table, day: str) -> None:
     """Of the counts for one day, price and set of labels, only those with the latest ``as_of`` stand."""
+    extra = [each for each in table.others() if name_key(each.name) not in {*_RECORDS, day}]
+    numeric = [all(map(is_number, each.dropna().head(_SAMPLE))) for each in extra]
     labels = [table.column(name) for name in (day, *table.wanted.labels) if name is not None]
-    labels += [each for each in table.others() if not all(map(is_number, each.dropna().head(_SAMPLE)))]
-    keys = {i: list(map(label_key, each)) for i, each in enumerate(labels) if name_key(each.name) != name_key("as_of")}
-    rows = pd.DataFrame(keys).assign(price=scan_numbers(table, table.wanted.price))
+    labels += [each for each, is_numeric in zip(extra, numeric, strict=True) if not is_numeric]
+    keys = [list(map(label_key, each)) for each in labels if name_key(each.name) != "as of"]
+    rows = pd.DataFrame(dict(enumerate([scan_numbers(table, table.wanted.price), *keys])))
     if not rows.duplicated().any():
         return
     subject = rows.groupby(list(rows), dropna=False).ngroup().to_numpy()
@@ -40,9 +44,15 @@ def _leave_out_revised(table: Table, day: str) -> None:
     times = pd.DatetimeIndex([_wall_time(table, cell, codes, code) for code, cell in enumerate(as_of)])[codes]
     order = revisions.in_order(subject, times.as_unit("us").asi8, times.normalize().as_unit("us").asi8)
     standing = pd.Series(order).groupby(subject[order]).last().to_numpy()[subject]
-    # Elsewhere, rows with the same as_of are parts of one count. A live test writes a row for each call.
-    ours = tuple(map(name_key, table.rows.columns[: len(_RECORDS)])) == tuple(map(name_key, _RECORDS))
-    revised = standing != np.arange(len(rows)) if ours else codes != codes[standing]
+    # A live test writes a row for each call. Elsewhere, rows with the same as_of are parts of one count.
+    revised = codes != codes[standing] if extra else standing != np.arange(len(rows))
+    for column in compress(extra, numeric):
+        cells = pd.factorize(column)[0]
+        if (unclear := revised & (cells != cells[standing])).any():
+            raise ValueError(
+                f"{table.place(int(unclear.argmax()))} has the day and price of a row with a later as_of, but another "
+                f"{column.name!r}. Delete that column if the later row revises it, or as_of if both rows count."
+            )
     table.leave_out(revised, "counts that a later as_of revised")
 
 

@@ -1,9 +1,10 @@
 """A user's table, and what its columns are wanted for."""
 
 import unicodedata
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -98,12 +99,14 @@ class Table:
         used = {self.column(name).name for name in self.wanted.names}
         return [column for name, column in self.rows.items() if name not in used]
 
-    def only(self, position: int) -> Mask:
-        return np.arange(len(self.rows)) == position
+    def only(self, positions: int | list[int]) -> Mask:
+        chosen = np.zeros(len(self.rows), bool)
+        chosen[positions] = True
+        return chosen
 
-    def place(self, rows: Mask) -> str:
+    def place(self, rows: Mask | int) -> str:
         """Such as "Line 5", or "Lines 5, 9, 13 and 20 more"."""
-        names = self.rows.index[rows]
+        names = self.rows.index[[rows] if isinstance(rows, int) else rows]
         more = f" and {len(names) - _ROWS_NAMED:,} more" * (len(names) > _ROWS_NAMED)
         return f"{self.unit}{'s' * (len(names) > 1)} {', '.join(map(str, names[:_ROWS_NAMED]))}{more}"
 
@@ -116,8 +119,14 @@ class Table:
         self.rows = self.rows[~rows]
         self.parsed = {name: values[~rows] for name, values in self.parsed.items()}
 
+    def warn(self) -> Self:
+        """Give the notes as Python warnings, for a result that has no warnings of its own."""
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)
+        return self
+
     def fault(self, name: Hashable, bad: Mask, problem: str) -> ValueError:
         """The error for a column's ``bad`` cells. ``problem`` is about the first."""
-        first, count = self.place(self.only(int(bad.argmax()))), int(bad.sum())
+        first, count = self.place(int(bad.argmax())), int(bad.sum())
         tally = f"That is the first of {count:,} bad cells" if count > 1 else "That is the 1 bad cell"
         return ValueError(f"{first}, column {self.column(name).name!r}: {problem} {tally} in {len(bad):,} rows.")

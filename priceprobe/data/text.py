@@ -35,9 +35,12 @@ def read_text(data: bytes, wanted: Columns) -> Table:
 def _decode(data: bytes) -> str:
     """By its byte-order mark, or as UTF-8, or as Windows-1252. Detectors that guess misread £ and é in short files."""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    if decoded.contains_replacement_characters and decoded.unicode_markup:
-        raise ValueError("The file is not text in UTF-8, UTF-16 or Windows-1252; save it as 'CSV UTF-8'.")
-    text = (decoded.unicode_markup or "").replace("\0", "")
+    text = decoded.unicode_markup or ""
+    if "\0" in text or (text and decoded.contains_replacement_characters):
+        raise ValueError(
+            "The file has NUL bytes or others that are not text in UTF-8, Windows-1252 or UTF-16 with a byte-order "
+            "mark. If it is not damaged, save it as 'CSV UTF-8'."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -109,7 +112,8 @@ def _record_lines(body: str, above: int, separator: str, names: list[str], wante
 
     def is_row(line: str) -> bool:
         cells = [cell.strip(' "') for cell in line.split(separator)]
-        return all(index < len(cells) and is_number(cells[index], outcome=True) for index in numeric)
+        numbers = [index < len(cells) and is_number(cells[index], outcome=True) for index in numeric]
+        return any(numbers) if len(cells) >= len(names) else all(numbers)
 
     lines, starts = body.split("\n"), [above + 1]
     try:

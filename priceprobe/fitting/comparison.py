@@ -8,7 +8,6 @@ from scipy import stats
 
 from priceprobe.checks import Array, as_count
 from priceprobe.data.files import Source
-from priceprobe.data.samples import warn_of_notes
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.posterior import MODELS, ModelChoice, draws_of, loaded
 from priceprobe.seeding import seeded
@@ -41,7 +40,7 @@ def compare(
             raise ValueError(f"The models {names} repeat a name; give a dict from labels to models.")
         models = dict(zip(names, listed, strict=True))
     rows = read_rows(data, price, sales, visitors, decimal=decimal)
-    warn_of_notes(rows.table)
+    rows.table.warn()
     counts = rows.counts()[0]
     rng = np.random.default_rng(seed)
     shown, sold = held_out(counts, as_count(folds, "folds", low=2), rng)

@@ -57,10 +57,18 @@ def failure(store: Store) -> str | None:
     """Why the last background refit failed, if none has succeeded since."""
     with store.transaction() as connection:
         failed, succeeded = events.latest(connection, "failure"), events.last_seq(connection, "refit")
-        started_up = time.time() - events.last_claim(connection) >= START_UP
+        age = time.time() - events.last_claim(connection)
     if failed and failed["seq"] > succeeded:
         return failed["error"]
-    return _VANISHED if started_up and _unanswered(store) and not store.is_refitting() and _unanswered(store) else None
+    if age < START_UP:
+        return None
+    # The lock is tried first, as a refit stores its answer before it lets go.
+    running = store.is_refitting()
+    if not _unanswered(store):
+        return None
+    if not running:
+        return _VANISHED
+    return f"it is still running after {age / 60:,.0f} minutes, and may be stuck" if age > LATEST else None
 
 
 def _unanswered(store: Store) -> bool:
@@ -71,7 +79,7 @@ def _unanswered(store: Store) -> bool:
 def interpreter() -> str:
     """The Python of this installation. Inside a server such as uWSGI, ``sys.executable`` is the server."""
     name = "python" if os.name == "nt" else f"python{sys.version_info.major}.{sys.version_info.minor}"
-    folders = [Path(root, each) for root in (sys.exec_prefix, sys.base_exec_prefix) for each in ("bin", "Scripts", "")]
+    folders = [Path(sys.exec_prefix, each) for each in ("bin", "Scripts", "")]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if found is None:
         raise FileNotFoundError(f"there is no {name} under {sys.exec_prefix}; call refresh() on a schedule instead")

@@ -9,7 +9,7 @@ import pandas as pd
 import sqlalchemy as sa
 
 from priceprobe import checks, revisions
-from priceprobe.live import inputs, times, traffic
+from priceprobe.live import inputs, served, times
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
@@ -27,27 +27,29 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     known = times.as_moment(as_of, zone)
     if known.day < ordinal and as_of is not None:
         raise ValueError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
-    known = min(known, times.now(zone))
+    now = times.now(zone)
+    known = min(known, now)
     shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
     checks.as_counts(shown, sold, prices)
-    asked = 0 if earlier or replace else visitors.asked_on(connection, ordinal)
-    if asked > shown.sum():
+    asked = 0 if replace or (earlier and any(earlier[-1]["visitors"])) else visitors.asked_on(connection, ordinal)
+    if asked > shown.sum() > 0:
         raise ValueError(
             f"{times.day_name(ordinal)} has {asked:,} visitors from ask, and this record of {shown.sum():,.0f} would "
             "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."
         )
 
+    record = {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
+    record |= {"visitors": shown.tolist(), "sales": sold.tolist()}
     if shares is not None:
-        served = traffic.stated(inputs.as_shares(shares, prices))
+        record |= served.stated(inputs.as_shares(shares, prices))
     elif earlier and earlier[-1]["served"][0]["allocation"] is None:
-        served = {"served": earlier[-1]["served"]}
+        record["served"] = earlier[-1]["served"]
     else:
         allocations = events.every(connection, "allocation")
         at_first = sum(not earlier or each["seq"] < earlier[0]["seq"] for each in allocations)
         before = events.record_before(connection, ordinal)
-        served = traffic.serving(ordinal, shown.tolist(), allocations, at_first, before, zone)
-    when = {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
-    events.append(connection, "record", when | {"visitors": shown.tolist(), "sales": sold.tolist()} | served)
+        record |= served.inferred(record | {"at": now.seconds}, allocations, at_first, before, zone)
+    events.append(connection, "record", record)
 
 
 def by_day(records: list[Event], zone: ZoneInfo) -> dict[int, list[Event]]:
@@ -67,7 +69,7 @@ def table(connection: sa.Connection) -> pd.DataFrame:
     rows = []
     for each in records:
         when = times.day_name(each["day"]), pd.Timestamp(each["as_of"], unit="s", tz=plan.timezone)
-        shares = traffic.shares_of(each["served"], len(plan.prices))
+        shares = served.shares_of(each["served"], len(plan.prices))
         allocation = max(each["served"], key=lambda part: part["weight"])["allocation"]
         rows += [
             (*when, price, int(shown), int(sold), share, allocation)

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 #: A drawn seed is a whole number that any JSON reader keeps exactly.
 _SEED_BITS = 53
+#: Seconds between one process's looks at whether a refit is due.
+_BETWEEN_LOOKS = 1.0
 
 
 class Experiment:
@@ -310,12 +312,12 @@ class Experiment:
             price = plan.prices[np.argmax(allocation["shares"])] if price is None else price
             active = np.array(plan.prices)[plan.active]
             plan.paused = float(active[checks.positions(price, active)])
-            plan.recalled = allocation["seq"] if everyone else None
+            plan.recalled_through = allocation["seq"] if everyone else None
 
     def resume(self) -> None:
         """End a pause. Returning visitors get their own offers again."""
         with self._changing() as (_, plan):
-            plan.paused = plan.recalled = None
+            plan.paused = plan.recalled_through = None
 
     def _plan(self) -> Plan:
         with self._store.transaction() as connection:
@@ -335,9 +337,9 @@ class Experiment:
         return pd.to_datetime(seconds.astype(float), unit="s", utc=True).dt.round("us").dt.tz_convert(self._zone)
 
     def _look(self) -> None:
-        """At most once a second, see whether a refit is due. The caller's work is stored, so this cannot fail it."""
+        """Now and then, see whether a refit is due. The caller's work is stored, so this cannot fail it."""
         if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + 1
+            self._next_look = time.monotonic() + _BETWEEN_LOOKS
             try:
                 if self._plan().auto_refresh:
                     background.refit_if_due(self._store)

@@ -12,9 +12,9 @@ from priceprobe import revisions
 from priceprobe.checks import Array
 from priceprobe.live import daily, times
 from priceprobe.live.plan import Plan
+from priceprobe.live.served import padded
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
-from priceprobe.live.traffic import padded
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Log:
         # "Today" is the latest day in the log, so that the result does not depend on when it is read.
         today = min(np.concatenate([asked["day"], told["day"]]).max(initial=0), times.now(zone).day)
 
-        recorded = daily.by_day(records, zone)
+        # Recording zeros undoes a record.
+        recorded = {day: each for day, each in daily.by_day(records, zone).items() if any(each[-1]["visitors"])}
         replaced = asked["day"].isin(list(recorded))
         changes = _changes(told[~told["visit_day"].isin(list(recorded))], zone)
         days = [_recorded_day(day, each, len(plan.prices)) for day, each in recorded.items()]

@@ -35,7 +35,7 @@ class Plan:
     #: The price that new visitors get during a pause.
     paused: float | None = None
     #: During a pause for everyone, the last allocation before it. Offers from that and earlier ones are recalled.
-    recalled: int | None = None
+    recalled_through: int | None = None
     overspent: bool = False
 
     @classmethod
@@ -63,7 +63,7 @@ class Plan:
             "prices": self.prices,
             "shares": shares.tolist(),
             "withdrawn": self.withdrawn,
-            "recalled": self.recalled,
+            "recalled_through": self.recalled_through,
         }
 
 

@@ -2,29 +2,26 @@
 
 import sys
 
-import sqlalchemy as sa
-
 from priceprobe.live.plan import changing
 from priceprobe.live.store import Store, events, visitors
 
 
 def refit(store: Store, only_for_new_records: bool = False) -> None:
-    """Store the policy's shares for the data so far, after any refit that is under way. It is one transaction."""
-    with store.refitting() as connection:
-        if not only_for_new_records or events.unfitted_record(connection):
-            _refit(connection)
+    """Store the policy's shares for the data so far, after any refit that is under way."""
+    with store.refitting() as transaction:
+        with transaction() as connection:
+            if only_for_new_records and not events.unfitted_record(connection):
+                return
+        # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
+        from priceprobe.live.replay import Replay
 
-
-def _refit(connection: sa.Connection) -> None:
-    # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
-    from priceprobe.live.replay import Replay
-
-    read = {"arrivals": visitors.arrivals(connection), "record": events.last_seq(connection, "record")}
-    replay = Replay.read(connection)
-    wanted, overspent = replay.decide()
-    with changing(connection) as plan:
-        events.append(connection, "refit", {"shares": wanted, **read})
-        plan.overspent |= overspent and plan.limits == replay.plan.limits
+        with transaction() as connection:
+            read = {"arrivals": visitors.arrivals(connection), "record": events.last_seq(connection, "record")}
+            replay = Replay.read(connection)
+        wanted, overspent = replay.decide()
+        with transaction() as connection, changing(connection) as plan:
+            events.append(connection, "refit", {"shares": wanted, **read})
+            plan.overspent |= overspent and plan.limits == replay.plan.limits
 
 
 def record_failure(store: Store, reason: str) -> None:

@@ -126,7 +126,7 @@ class Report:
 def _about_running(log: Log, failure: str | None, mismatch: traffic.Mismatch | None) -> list[str]:
     plan, found = log.plan, []
     if plan.paused is not None:
-        who = "every new visitor" if plan.recalled is None else "everyone"
+        who = "every new visitor" if plan.recalled_through is None else "everyone"
         found.append(f"The test is paused: {who} gets {amount(plan.paused)}.")
     if plan.overspent:
         found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")

@@ -1,6 +1,7 @@
 """Which offer a visitor gets, and which offer an outcome belongs to."""
 
 import hashlib
+import time
 from bisect import bisect_right
 from itertools import accumulate
 from typing import NamedTuple
@@ -38,13 +39,13 @@ def ask(connection: sa.Connection, seed: int, ids: list[str], moments: list[Mome
     first: dict[str, visitors.Row] = {}
     later: dict[str, visitors.Row] = {}
     for id, (seconds, day) in zip(ids, moments, strict=True):
-        when = {"at": seconds, "day": day, "allocation": allocation["seq"]}
+        when = {"at": seconds, "day": day, "allocation": allocation["seq"], "stored_at": time.time()}
         if id not in known:
             first.setdefault(id, {"id": id, **when, **draw(id, 0)._asdict()})
             continue
         due, last = _due(known[id], allocation), known[id][-1]
         if due is None or due.price != last.price:
-            offer = draw(id, last.move + 1) if due is None else Offer(due.price, due.probability)
+            offer = draw(id, last.move + 1) if due is None else Offer(due.price, 1.0)
             later.setdefault(id, {"visit": last.visit, "move": last.move + 1, **when, **offer._asdict()})
     visitors.add_offers(connection, list(first.values()), list(later.values()))
     known |= visitors.offers_of(connection, [*first, *later])
@@ -54,11 +55,11 @@ def ask(connection: sa.Connection, seed: int, ids: list[str], moments: list[Mome
 
 def _due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:
     """The one of a visitor's offers that they should get now, if any."""
-    first, last = offers[0], offers[-1]
-    if allocation.get("recalled") is not None:
+    last = offers[-1]
+    if allocation.get("recalled_through") is not None:
         # Those who already hold the paused price are moved too, so that every price loses the same later sales.
-        return last if (last.allocation or 0) > allocation["recalled"] else None
-    return next((each for each in (first, last) if each.price not in allocation.get("withdrawn", ())), None)
+        return last if (last.allocation or 0) > allocation["recalled_through"] else None
+    return next((each for each in offers if each.price not in allocation.get("withdrawn", ())), None)
 
 
 def tell(
@@ -73,7 +74,7 @@ def tell(
     if auction:
         checks.as_auctions([each.price for each in offers], values)
     rows = [
-        {"visit": offer.visit, "move": offer.move, "value": value, "at": moment.seconds}
+        {"visit": offer.visit, "move": offer.move, "value": value, "at": moment.seconds, "stored_at": now.seconds}
         # A clock that runs ahead must not overrule the corrections that follow.
         | {"day": min(moment.day, now.day), "counts_from": now.seconds if moment > now else None}
         for offer, value, moment in zip(offers, values, moments, strict=True)

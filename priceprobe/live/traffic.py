@@ -1,31 +1,19 @@
-"""Which shares served a recorded day, and whether its visitors fit them.
+"""Whether the recorded visitors fit the shares that served them."""
 
-A record holds its ``served`` shares as parts, each an ``allocation`` with its ``shares`` and the ``weight`` of the
-day's traffic that it took. Where the counts lean to another allocation, though not decisively, that is its ``rival``.
-"""
-
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import scipy
 
 from priceprobe.checks import Array
-from priceprobe.live.times import day_of
-
-Parts = list[dict[str, Any]]
+from priceprobe.live.served import STRAY, padded, shares_of
 
 #: The chance that a report on sound traffic finds a mismatch.
 FALSE_ALARM = 1e-3
 #: A price may be off by this fraction of its own share, as 34% is from a third.
 _SLACK = 0.02
-#: Any price may get this share unbidden, from staff and from visitors whom the flag tool remembers.
-_STRAY = 0.005
-#: How much higher an older allocation's log likelihood must be for it to count as the one that served.
-_DECISIVE = 7.0
 
 
 @dataclass(frozen=True)
@@ -36,64 +24,6 @@ class Mismatch:
     position: int
     visitors: float
     expected: float
-
-
-def padded(values: Sequence[float], size: int) -> Array:
-    """Values per price, with zeros for prices that were added later."""
-    return np.pad(np.asarray(values, float), (0, size - len(values)))
-
-
-def shares_of(parts: Parts, size: int, rounding: Callable[[Array], Array] = np.asarray) -> Array:
-    return np.sum([part["weight"] * rounding(padded(part["shares"], size)) for part in parts], axis=0)
-
-
-def serving(
-    day: int, visitors: Sequence[float], allocations: Parts, known: int, before: dict[str, Any], zone: ZoneInfo
-) -> dict[str, Parts]:
-    """The ``served`` and ``rival`` parts of a record.
-
-    The day was served by the allocations in force on that date. If it is older than the test, as in a rehearsal, it
-    was served by the last of the ``known`` ones that there were when it was first recorded. But a flag may have been
-    left alone, so any allocation since the one that served the record ``before`` is possible too.
-    """
-    dates = [day_of(each["at"], zone) for each in allocations]
-    stop = bisect_right(dates, day)
-    start, stop = (max(bisect_left(dates, day) - 1, 0), stop) if stop else (known - 1, known)
-    counts = np.asarray(visitors, float)
-    oldest = min((part["allocation"] or 0 for part in before.get("rival", before.get("served", []))), default=0)
-    left_alone = [each for index, each in enumerate(allocations[:stop]) if each["seq"] >= oldest or index >= stop - 2]
-    choices = [_blend(allocations[start:stop], counts), *([_part(each, 1.0)] for each in reversed(left_alone))]
-    likelihood = np.array([counts @ np.log(_with_strays(shares_of(each, len(counts)))) for each in choices])
-    best = int(likelihood.argmax())
-    if best == 0 or likelihood[best] > likelihood[0] + _DECISIVE:
-        return {"served": choices[best]}
-    return {"served": choices[0], "rival": choices[best]}
-
-
-def stated(shares: Array) -> dict[str, Parts]:
-    """The parts of a record whose shares the user gave."""
-    return {"served": [{"allocation": None, "weight": 1.0, "shares": (shares / shares.sum()).tolist()}]}
-
-
-def _part(allocation: dict[str, Any], weight: float) -> dict[str, Any]:
-    return {"allocation": allocation["seq"], "weight": weight, "shares": allocation["shares"]}
-
-
-def _with_strays(shares: Array) -> Array:
-    floored = shares.clip(min=_STRAY / len(shares))
-    return floored / floored.sum()
-
-
-def _blend(allocations: Parts, visitors: Array) -> Parts:
-    """The mix of one day's allocations that is nearest to its visitors."""
-    weights = np.zeros(len(allocations))
-    if len(allocations) > 1 and visitors.any():
-        shares = np.array([padded(each["shares"], len(visitors)) for each in allocations])
-        noise = np.sqrt(_with_strays(visitors / visitors.sum()))
-        weights = scipy.optimize.nnls((shares / noise).T, visitors / visitors.sum() / noise)[0]
-    if not weights.any():
-        weights[-1] = 1
-    return [_part(each, float(w)) for each, w in zip(allocations, weights / weights.sum(), strict=True) if w]
 
 
 def mismatch(records: list[dict[str, Any]], size: int) -> Mismatch | None:
@@ -112,7 +42,7 @@ def mismatch(records: list[dict[str, Any]], size: int) -> Mismatch | None:
         total = seen.sum(-1, keepdims=True)
         share = due / total.clip(min=1)
         too_few = scipy.special.bdtr(seen, total.astype(int), (share * (1 - _SLACK)).clip(0, 1)) < tail
-        too_many = scipy.special.bdtrc(seen - 1, total.astype(int), (share * (1 + _SLACK)).clip(_STRAY, 1)) < tail
+        too_many = scipy.special.bdtrc(seen - 1, total.astype(int), (share * (1 + _SLACK)).clip(STRAY, 1)) < tail
         starts = np.flatnonzero((too_few | too_many).any(-1).all(0))
         if starts.size:
             rows = np.unique(starts[:, None] + np.arange(length))

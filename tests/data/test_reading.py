@@ -110,6 +110,8 @@ def test_any_amount_in_any_convention(cents, marks):
         ("# A\nprice,bought\n1,1\n\n# B\nprice,bought\n2,1\n", "second table"),
         ("arm,price,bought\nA,1,1\nB,,\n", "Line 3.*empty"),
         ("price,bought\n1.299 €,1\n", "ambiguous"),
+        ('size\tprice\tbought\n"27\t1\t\n24"\t3\t0\n', "Line 2.*quote"),
+        ("price,bought\n1\0\0,1\n", "NUL"),
         ("price,bought\n", "no rows"),
         ("", "empty"),
     ],
@@ -190,11 +192,11 @@ def test_no_row_of_a_workbook_vanishes(tmp_path, name):
             read(workbook(tmp_path / name, rows, number_format))
 
 
-def test_a_formula_with_no_stored_value_is_refused(tmp_path):
+@pytest.mark.parametrize(("name", "formula"), [("test.xlsx", "=A2*2"), ("test.xls", xlwt.Formula("A2*2"))])
+def test_a_formula_with_no_stored_value_is_refused(tmp_path, name, formula):
+    rows = [["price", "bought"], [1, 1], [None, None], [formula, formula], [3, 0]]
     with pytest.raises(ValueError, match="Row 4.*formula with no stored value"):
-        read(
-            workbook(tmp_path / "test.xlsx", [["price", "bought"], [1, 1], [None, None], ["=A2*2", "=B2"], [3, 0]], "0")
-        )
+        read(workbook(tmp_path / name, rows, "0"))
 
 
 def labels(source):

@@ -40,6 +40,7 @@ def read(tmp_path):
         "Razem,29.00,3000,130",
         "Razem,22.85,3000,130",
         "Razem,,3000,130",
+        "Razem,3,3000,130",
         "Razem,Razem,3000,130",
         ",,3000,130,Grand_total",
         'Total,87,"3,000",',
@@ -61,6 +62,8 @@ def test_a_total_is_left_out_and_named(read, total, line):
         (f"{BODY} Subtotal,29,3000,130 D,49,500,5 Total,34,3500,135", 3500),
         (f"Total,87,3000,130 {BODY} Total,87,3000,130", 3000),
         ("A,19,1000,90 Total,19,1000,90", 1000),
+        (f"{BODY} ,87,3000,130 D,49,500,5", 3500),
+        (f"D,49,500,5 E,59,700,5 {BODY} Razem,87,3000,130 F,5,10,1", 4210),
     ],
 )
 def test_subtotals_at_any_depth(read, rows, visitors):
@@ -76,6 +79,7 @@ def test_subtotals_at_any_depth(read, rows, visitors):
         "Today,19,2000,80 Mid,29,1000,60 High,39,1000,20",
         "A,10,1000,60 B,20,1000,20 C,30,2000,80",
         "A,19,2000,80 B,29,2000,80",
+        "Basic,19,1000,60 Plus,29,1000,20 All_access,49,2000,80",
         "day_1,19,1000,60 day_1,29,1000,20 day_2,19,2000,80",
         "A,10,500,30 B,20,500,10 C,30,1000,40 D,40,2000,5",
         "Colgate_Total,19,1000,60 Colgate_Total,29,2000,80 Crest,19,500,20 Crest,29,500,9",
@@ -89,6 +93,8 @@ def test_a_real_row_that_equals_the_others_stays(read, rows):
     ("rows", "message"),
     [
         ("Low,19,1000,60 High,39,1000,20 Razem,29,2000,80", "Line 4 equals the sum.*move it"),
+        (f"{BODY} Razem,25,3000,130", "Line 5 equals the sum"),
+        (f"{BODY} Razem,87,3000,130 Średnia,29,1000,43", "Line 6 equals the average"),
         (f"{BODY} Average,29,1000,43", "Line 5 is called a total or an average"),
         (f"{BODY} North_total,87,2990,130 {BODY}", "Line 5 is called a total"),
     ],
@@ -96,6 +102,10 @@ def test_a_real_row_that_equals_the_others_stays(read, rows):
 def test_a_row_that_could_be_either_is_refused(read, rows, message):
     with pytest.raises(ValueError, match=message):
         read(rows)
+
+
+def test_a_blank_in_a_column_of_numbers_makes_no_total(read):
+    assert read("29,2000,80, 19,1000,60,0.5 39,1000,20,-0.5", "price,visitors,sales,lift")[0] == 4000
 
 
 @given(st.integers(0, 2**32), st.integers(1, 3), st.booleans())
@@ -139,3 +149,5 @@ def test_rows_that_only_share_a_day_are_no_revisions():
     table = pd.DataFrame({"day": "2026-03-01", "price": 19, "visitors": [10, 20, 40], "sales": 1})
     table = table.assign(shop=["a", "a", "b"], as_of=["2026-03-02", "2026-03-02", "2026-03-03"])
     assert len(read_table(table, COLUMNS).rows) == 3
+    with pytest.raises(ValueError, match="another 'shop'"):
+        read_table(table.assign(shop=[101, 101, 102]), COLUMNS)

@@ -162,7 +162,6 @@ def test_bad_calls_are_refused_whole(where):
         (lambda: test.record("2026-03-01", [5, 5, 5], [1, 6, 1]), "exceed visitors"),
         (lambda: test.record("2026-03-01", [5, 5], [1, 1]), "each of"),
         (lambda: test.record("01/03/2026", [5] * 3, [1] * 3), "2026-03-01"),
-        (lambda: test.record("2026-03-05", [0] * 3, [0] * 3), "count twice.*replace=True"),
         (lambda: test.record("2026-03-01", [5] * 3, [1] * 3, shares=[0, 0, 0]), "a weight for each"),
         (lambda: test.ask("\ud800"), "must be text"),
         (lambda: test.ask_many(b"abc"), "must be a list"),

@@ -151,6 +151,35 @@ def test_copying_the_open_file_loses_no_later_call(tmp_path):
     assert run(count, tmp_path / "test.db") == "0\n"
     test.ask("later")
     assert run(count, tmp_path / "test.db") == "1\n"
+    with pytest.raises(OSError, match="lost its lock.*may have been stored"), test._store.transaction():
+        shutil.copy(tmp_path / "test.db", tmp_path / "copy.db")
+        run(count, tmp_path / "test.db")
+
+
+INTERRUPTED = """
+import os, sys, threading
+from priceprobe import Experiment, seeding
+test = Experiment.open(sys.argv[1])
+with test._store.transaction():
+    test.close()  # as from a signal handler
+holding, done = threading.Event(), threading.Event()
+
+def refit():
+    with test._store.refitting(), seeding.seeded(0):
+        holding.set(); done.wait()
+
+threading.Thread(target=refit).start(); holding.wait()
+if os.fork() == 0:
+    test.ask("child"), test.report()
+    os._exit(0)
+os.wait(); done.set()
+"""
+
+
+def test_neither_a_close_inside_a_call_nor_a_fork_during_a_refit_hangs(tmp_path):
+    pp.Experiment.create(tmp_path / "test.db", [1], auto_refresh=False).close()
+    run(INTERRUPTED, tmp_path / "test.db")
+    assert visitors(tmp_path / "test.db") == 1
 
 
 APP = """

@@ -134,8 +134,12 @@ def test_a_record_stands_in_place_of_that_day_s_asks(test):
     test.ask_many(range(100, 105), at="2026-03-02T00:01")
     assert test.counts()[["visitors", "sales"]].sum().tolist() == [35, 3] and len(test.history()) == 46
     assert "2026-03-01 stands in place of the visitors from ask (41)" in test.report().warnings[-1]
+    with pytest.raises(ValueError, match="count twice.*replace=True"):
+        test.record("2026-03-02", [1] * 3, [0] * 3)
     test.record("2026-03-02", [1] * 3, [0] * 3, replace=True)
     assert test.counts()["visitors"].sum() == 33
+    test.record("2026-03-01", [0] * 3, [0] * 3)
+    assert test.counts()[["visitors", "sales"]].sum().tolist() == [44, 40]
 
 
 def test_tests_assign_independently_unless_given_one_seed(tmp_path):
@@ -182,6 +186,16 @@ def test_a_pause_for_everyone_costs_every_price_the_same_sales_and_ends_with_res
     assert test.counts()["sales"].tolist() == [0, 100, 0] and test.report().curve["sales"].tolist() == [0, 0, 0]
     test.resume()
     assert test.ask_many(range(300)) == own and test.ask("new") == (29, 1)
+
+
+def test_resume_gives_back_an_offer_that_replaced_a_withdrawn_one(test):
+    test.ask_many(range(60))
+    test.retire_price(19, everyone=True)
+    own = test.ask_many(range(60))
+    test.pause(29, everyone=True)
+    test.ask_many(range(60))
+    test.resume()
+    assert test.ask_many(range(60)) == own
 
 
 def test_an_auction_s_revenue_is_checked_against_the_reserve_that_it_ran_with(tmp_path):

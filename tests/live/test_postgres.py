@@ -42,7 +42,7 @@ def test_the_server_s_defaults_change_nothing(odd_defaults):
         offers = list(threads.map(lambda _: [test.ask(id).price for id in range(60)], range(4)))
     assert offers == [offers[0]] * 4 and set(offers[0]) == set(prices)
     assert test.counts()["visitors"].tolist() == [offers[0].count(each) for each in prices]
-    with test._store.refitting() as connection:
+    with test._store.refitting() as transaction, transaction() as connection:
         show = [
             connection.scalar(sa.text(f"SHOW {each}"))
             for each in ("synchronous_commit", "idle_in_transaction_session_timeout")
@@ -135,8 +135,8 @@ def test_a_password_is_in_no_error_and_no_file_s_name(address, tmp_path, monkeyp
 
 
 def test_a_password_with_an_at_sign_reaches_the_server_whole():
-    url = Store("postgresql://me@shop:p@ss/w@rd@127.0.0.1/shop").backend.engine.url
-    assert (url.username, url.password, url.host) == ("me@shop", "p@ss/w@rd", "127.0.0.1")
+    url = Store("postgresql://me@shop:p@ss/w@rd?c=d&e=f@127.0.0.1/shop").backend.engine.url
+    assert (url.username, url.password, url.host) == ("me@shop", "p@ss/w@rd?c=d&e=f", "127.0.0.1")
 
 
 @pytest.mark.parametrize(

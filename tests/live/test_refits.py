@@ -85,6 +85,9 @@ def test_a_killed_refit_is_reported_after_its_server_has_gone_too(due, where, st
     assert "killed" in failures(test)[0]
     with Store(where).refitting():
         assert not failures(test)
+        with monkeypatch.context() as patch:
+            patch.setattr(background, "LATEST", 0.0)
+            assert "may be stuck" in failures(test)[0]
     # The next attempt must not hide it.
     pp.Experiment.open(where).ask("another")
     monkeypatch.setattr(background, "START_UP", 1000.0)

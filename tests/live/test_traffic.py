@@ -1,17 +1,18 @@
 import time
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import priceprobe as pp
-from priceprobe.live import traffic
+from priceprobe.live import served, traffic
 
 DAYS = pd.date_range("2026-03-01", periods=30)
 
 
 def mismatch(shares, visitors):
-    records = [{"day": day, "visitors": each, **traffic.stated(np.array(shares))} for day, each in enumerate(visitors)]
+    records = [{"day": day, "visitors": each, **served.stated(np.array(shares))} for day, each in enumerate(visitors)]
     return traffic.mismatch(records, len(shares))
 
 
@@ -68,19 +69,19 @@ def test_a_mismatch_blocks_stop_until_the_day_is_explained(tmp_path):
 
 @pytest.mark.parametrize("flag_set_every", [1, 4])
 def test_each_record_holds_the_allocation_that_served_it(tmp_path, flag_set_every):
-    test, rng, served = (
+    test, rng, flags = (
         pp.Experiment.create(tmp_path / "t.db", [19, 29], auto_refresh=False),
         np.random.default_rng(0),
         [],
     )
     for number, day in enumerate(DAYS[:8]):
-        served.append(served[-1] if number % flag_set_every else test.allocation().to_numpy())
-        visitors = rng.multinomial(20_000, served[-1])
+        flags.append(flags[-1] if number % flag_set_every else test.allocation().to_numpy())
+        visitors = rng.multinomial(20_000, flags[-1])
         test.record(day, visitors, visitors // 10)
         test.set_limits(control=19, control_share=0.55 + 0.05 * number)
     test.record(DAYS[0], [10_000, 10_000], [5, 5])
     records = test.records().merge(test.allocations(), on=["allocation", "price"], how="left")
-    np.testing.assert_allclose(records[["share_x", "share_y"]].T, [np.ravel([*served, served[0]])] * 2)
+    np.testing.assert_allclose(records[["share_x", "share_y"]].T, [np.ravel([*flags, flags[0]])] * 2)
     assert not [each for each in test.report().warnings if "traffic" in each]
 
 
@@ -93,3 +94,18 @@ def test_a_flag_that_changed_during_the_day_is_no_mismatch(tmp_path):
     assert not [each for each in test.report().warnings if "traffic" in each]
     test.record(day, [10_000, 80_000, 8200], [100] * 3)
     assert "does not match" in test.report().warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("hour", "kept", "sound"), [(0.01, 1, True), (0.01, 0.82, False), (2, 1, True), (2, 0.6, False)]
+)
+def test_an_allocation_explains_no_more_traffic_than_its_hours_allow(hour, kept, sound):
+    start = DAYS[1].timestamp()
+    allocations = [
+        {"seq": 1, "at": start - 9e4, "shares": [0.5, 0.5]},
+        {"seq": 2, "at": start + 3600 * hour, "shares": [0.8, 0.2]},
+    ]
+    visitors = 24_000 * (np.array([hour, 24 - hour]) / 24 @ [each["shares"] for each in allocations]) * [kept, 1]
+    record = {"day": DAYS[1].toordinal(), "visitors": visitors.round(), "at": start + 9e4}
+    record |= served.inferred(record, allocations, 2, {}, ZoneInfo("UTC"))
+    assert (traffic.mismatch([record], 2) is None) == sound

@@ -4,14 +4,16 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from priceprobe.live.store import events, migration, postgres, sqlite
 from priceprobe.live.store.schema import FORMAT, head, tables
+
+Transactions = Callable[[], AbstractContextManager[sa.Connection]]
 
 TIMEOUT = 30.0
 #: Seconds between tries for the refit lock.
@@ -59,7 +61,7 @@ class Store:
     def _explain(self, error: Exception, committing: bool) -> StorageError:
         cause = getattr(error, "orig", error)
         reason = "every connection is in use" if isinstance(error, sa.exc.TimeoutError) else str(cause).strip()
-        if committing and getattr(error, "connection_invalidated", False):
+        if committing and (getattr(error, "connection_invalidated", False) or isinstance(error, sqlite.LogLost)):
             mend = "The connection broke at the last step, so the call may have been stored; repeating it is safe."
         else:
             mend = "The data is as it was; check that the database is reachable, unlocked and not full, and try again."
@@ -67,21 +69,31 @@ class Store:
         return kind(f"Cannot use {self.name}: {reason.partition(chr(10))[0]}. {mend}")
 
     @contextmanager
-    def refitting(self) -> Iterator[sa.Connection]:
-        """A transaction that holds the refit lock, which goes with the process if that is killed.
+    def refitting(self) -> Iterator[Transactions]:
+        """Hold the refit lock, which goes with the process if that is killed. Waiting for it holds no connection.
 
-        Waiting for the lock holds no connection.
+        Use the transactions that this gives. On PostgreSQL they are all the one that holds the lock, so that a refit
+        needs one connection and cannot outlive its lock.
         """
         while True:
-            with ExitStack() as held, self.transaction() as connection:
-                if self.backend.try_refit_lock(connection, held):
-                    yield connection
+            with self._try_refit_lock() as transactions:
+                if transactions:
+                    yield transactions
                     return
             time.sleep(_PATIENCE)
 
     def is_refitting(self) -> bool:
-        with ExitStack() as held, self.transaction() as connection:
-            return not self.backend.try_refit_lock(connection, held)
+        with self._try_refit_lock() as transactions:
+            return transactions is None
+
+    @contextmanager
+    def _try_refit_lock(self) -> Iterator[Transactions | None]:
+        if isinstance(self.backend, sqlite.File):
+            with self.backend.try_refit_lock() as mine:
+                yield self.transaction if mine else None
+        else:
+            with self.transaction() as connection:
+                yield (lambda: nullcontext(connection)) if postgres.try_refit_lock(connection) else None
 
     def create(self, first: dict[str, events.Event]) -> None:
         """Make the tables and write the ``first`` events, unless anything is there already."""

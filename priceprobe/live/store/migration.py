@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from priceprobe.live import times, traffic
+from priceprobe.live import served, times
 from priceprobe.live.store import schema
 from priceprobe.live.store.events import Event, every
 from priceprobe.live.store.schema import FORMAT, events, head, reports, visits
@@ -21,15 +21,15 @@ def upgrade(connection: sa.Connection) -> None:
     """Does nothing if another process got there first."""
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
-    for column in (events.c.day, visits.c.allocation, reports.c.move, reports.c.counts_from):
+    for column in (events.c.day, *visits.c["allocation", "stored_at"], *reports.c["move", "counts_from", "stored_at"]):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")
     schema.events_by_day.create(connection)
     schema.moves.create(connection)
     first_plan = every(connection, "plan")[0]
-    zone, latest = ZoneInfo(first_plan["timezone"]), time.time() + times.AHEAD
-    _redate_visits(connection, latest, times.day_of(first_plan["at"], zone))
-    _redate_reports(connection, latest, zone)
+    zone, now = ZoneInfo(first_plan["timezone"]), time.time()
+    _redate_visits(connection, now + times.AHEAD, times.day_of(first_plan["at"], zone))
+    _redate_reports(connection, now, zone)
     _complete_records(connection, zone)
     connection.execute(head.update().values(format=FORMAT))
 
@@ -76,13 +76,13 @@ def _complete_records(connection: sa.Connection, zone: ZoneInfo) -> None:
     for day, records in sorted(by_day.items()):
         known_then = [each for each in allocations if each["seq"] < records[0]["seq"]]
         for index, record in enumerate(records):
-            if record["as_of"] > record["at"] + times.AHEAD:
+            if record["as_of"] > record["at"]:
                 earlier = [each["as_of"] for each in records[:index]]
                 record["given_as_of"] = record["as_of"]
                 record["as_of"] = max(earlier, default=min(times.midnight(day, zone), record["at"]))
                 record["age"] = max(times.day_of(record["at"], zone) - day, 0)
             known_now = [each for each in allocations if each["seq"] < record["seq"]]
-            record |= traffic.serving(day, record["visitors"], known_now, len(known_then), before, zone)
+            record |= served.inferred(record, known_now, len(known_then), before, zone)
             body = {name: value for name, value in record.items() if name not in ("seq", "at")}
             rows.append({"row": record["seq"], "day": day, "body": json.dumps(body)})
         before = records[-1]

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 
@@ -40,6 +40,11 @@ _LONGEST_MS = 2**31 - 1
 
 def is_address(text: str) -> bool:
     return bool(_URL.search(text) or _KEYWORDS.search(text))
+
+
+def try_refit_lock(connection: sa.Connection) -> bool:
+    """Whether this transaction now holds the lock."""
+    return bool(connection.scalar(_REFIT_LOCK))
 
 
 class Server:
@@ -78,9 +83,6 @@ class Server:
             connection.execute(_SETTINGS, self._settings)
             yield connection
 
-    def try_refit_lock(self, connection: sa.Connection, held: ExitStack) -> bool:
-        return bool(connection.scalar(_REFIT_LOCK))
-
     def close(self) -> None:
         self._leave_parents_connections()
         self.engine.dispose()
@@ -93,7 +95,7 @@ class Server:
 
 def _as_url(address: str) -> sa.URL:
     try:
-        from psycopg import ProgrammingError, conninfo
+        from psycopg import ProgrammingError, conninfo, pq
     except ImportError:
         raise ValueError("PostgreSQL needs a driver; install priceprobe with its 'postgres' extra.") from None
     try:
@@ -102,7 +104,8 @@ def _as_url(address: str) -> sa.URL:
             return sa.URL.create("postgresql", query=given)
         # The host follows the last @ that is not in a parameter. A parser would take the first, and then show the
         # rest of the password as the host's name.
-        address = re.sub(r"[?&][a-z_]+=[^&]*", lambda parameter: parameter[0].replace("@", "%40"), address)
+        known = "|".join(each.keyword.decode() for each in pq.Conninfo.get_defaults())
+        address = re.sub(rf"[?&]({known})=[^&]*", lambda parameter: parameter[0].replace("@", "%40"), address)
         url = sa.make_url(address.replace("@", "%40", max(address.count("@") - 1, 0)))
     except (ProgrammingError, sa.exc.ArgumentError, ValueError):
         raise ValueError(_UNREADABLE) from None

@@ -17,8 +17,9 @@ def _offer() -> list[sa.Column]:
         sa.Column("probability", sa.Double, nullable=False),
         sa.Column("at", sa.Double, nullable=False),
         sa.Column("day", sa.Integer, nullable=False),
-        # The ``seq`` of the allocation that served it. Format 1 did not log that.
+        # The ``seq`` of the allocation that served it, and the time of the call. Format 1 logged neither.
         sa.Column("allocation", sa.BigInteger),
+        sa.Column("stored_at", sa.Double),
     ]
 
 
@@ -67,4 +68,5 @@ reports = sa.Table(
     sa.Column("move", sa.Integer, nullable=False, server_default="0"),
     # The time that it counts from, where ``at`` cannot be true.
     sa.Column("counts_from", sa.Double),
+    sa.Column("stored_at", sa.Double),
 )

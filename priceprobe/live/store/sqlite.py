@@ -15,11 +15,15 @@ import sqlite3
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 import sqlalchemy as sa
+
+
+class LogLost(sqlite3.OperationalError):
+    """Another process deleted the write-ahead log during a call."""
 
 
 class File:
@@ -35,15 +39,21 @@ class File:
     def connect(self) -> Iterator[sa.Connection]:
         with _this_process().call(self), self.engine.connect() as connection:
             yield connection
+            if self._log is not None and self.lost_its_log():
+                raise LogLost("this process lost its lock on the file, as it does when it copies or reads it itself")
 
-    def try_refit_lock(self, connection: sa.Connection, held: ExitStack) -> bool:
+    @contextmanager
+    def try_refit_lock(self) -> Iterator[bool]:
         lock = filelock.FileLock(f"{self.path}-refit")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            return False
-        held.callback(lock.release)
-        return True
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
 
     def close(self) -> None:
         _this_process().close(self)
@@ -94,6 +104,8 @@ class _Process:
         self._draining: Counter[File | None] = Counter()
         #: Files that a thread was using when this process was forked. Even closing those could damage them.
         self._unusable: list[File] = []
+        #: Threads in a call. A signal handler that interrupts one must not wait for it to end.
+        self._calling: Counter[int] = Counter()
 
     def inherit(self) -> None:
         with self._changed:
@@ -105,14 +117,34 @@ class _Process:
 
     @contextmanager
     def call(self, file: File) -> Iterator[None]:
+        thread = Counter([threading.get_ident()])
         with self._changed:
-            self._changed.wait_for(lambda: not (self._draining[None] or self._draining[file]))
+            if not self._interrupting():
+                self._changed.wait_for(lambda: not (self._draining[None] or self._draining[file]))
+                if file in self._calls and file.lost_its_log():
+                    self._close_all()
+            self._calling += thread
+        try:
+            self._enter(file)
+            try:
+                yield
+            finally:
+                with self._changed:
+                    self._calls[file] -= 1
+                    self._changed.notify_all()
+        finally:
+            with self._changed:
+                self._calling -= thread
+
+    def _interrupting(self) -> bool:
+        return threading.get_ident() in self._calling
+
+    def _enter(self, file: File) -> None:
+        with self._changed:
             if any(each.path == file.path for each in self._unusable):
                 raise sqlite3.OperationalError(
-                    "this process was forked while another thread was using it; start uWSGI with --lazy-apps"
+                    "this process was forked in the middle of a call to it; start uWSGI with --lazy-apps"
                 )
-            if file in self._calls and file.lost_its_log():
-                self._close_all()
             if file not in self._calls:
                 self._calls[file] = 0
                 try:
@@ -121,21 +153,18 @@ class _Process:
                     self._detach(file)
                     raise
             self._calls[file] += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._calls[file] -= 1
-                self._changed.notify_all()
 
     def close(self, file: File) -> None:
         with self._changed:
-            self._drain(file)
-            self._detach(file)
+            if not self._interrupting():
+                self._drain(file)
+            if not self._calls.get(file):
+                self._detach(file)
 
     def before_fork(self) -> None:
         self._changed.acquire()
-        self._close_all()
+        if not self._interrupting():
+            self._close_all()
 
     def after_fork(self) -> None:
         self._changed.release()

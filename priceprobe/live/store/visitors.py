@@ -98,4 +98,4 @@ def first_offers(connection: sa.Connection) -> pd.DataFrame:
 
 
 def later_offers(connection: sa.Connection) -> pd.DataFrame:
-    return frame(connection, sa.select(visits.c.id, moves).join(moves))
+    return frame(connection, sa.select(visits.c.id, *moves.c["visit", "move", *_OFFER]).join(moves))
