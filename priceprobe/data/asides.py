@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.data.cells import distinct_cells, is_blank, is_number, problem_with, scan_numbers
+from priceprobe.data.cells import distinct_cells, is_blank, is_error, is_number, scan_numbers
 from priceprobe.data.table import Mask, Table, name_key
 
 #: Qualtrics puts the questions and then their ids under the header.
@@ -30,7 +30,9 @@ def leave_out_asides(table: Table) -> None:
     wanted = [table.column(name)[wordy] for name in table.wanted.names]
     header[wordy] = np.all([_repeats_name(column) for column in wanted], axis=0)
     if rows.shape[1] > 1 and len(table.wanted.names) > 1:
-        lone[wordy] = filled[:, 0] & (filled.sum(1) == 1) & ~_where(rows.iloc[:, 0], problem_with, True)
+        lone[wordy] = (filled.sum(1) == 1) & ~np.any(
+            [_where(each, is_error, False) for _, each in rows.items()], axis=0
+        )
     remarks = comment | _footnotes(table, empty, lone | comment)
     table.leave_out(remarks, "a remark, not data")
     table.leave_out((empty | header)[~remarks])

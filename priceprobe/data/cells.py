@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import Array, as_array
-from priceprobe.data.table import Mask, Table, name_key
+from priceprobe.data.table import Mask, Table
 
 #: What stands in for a formula whose value the workbook does not hold.
 UNSTORED_FORMULA = "#FORMULA!"
@@ -23,7 +23,11 @@ _GROUPED = [
     for mark, other in (".,", ",.")
 ]
 # A currency's sign or code on either side. A lone letter after the digits (5k, 3m) is not one.
-_AMOUNT = re.compile(r"([-+]?)\s*([A-Z]{0,3}¤|[A-Z]{3}|KSh|kr\.?|Rs\.?|)\s*([-+]?)(.*?)\s*(¤|[A-Z]{3}|kr\.?|zł|Kč|%|)")
+_AMOUNT = re.compile(
+    r"([-+]?)\s*([A-Z]{0,3}¤|[A-Z]{3}|KSh|kr\.?|Rs\.?|)\s*([-+]?)(.*?)\s*(¤|[A-Z]{3}|kr\.?|zł|Kč|円|元|원|%|)"
+)
+#: As in 19,- for 19,00.
+_WHOLE_AMOUNT = re.compile(r"(?<=\d)([.,])[-–—]")
 #: Rows of other columns that are searched for the decimal mark.
 _EVIDENCE = 1000
 
@@ -34,11 +38,12 @@ def _readings(cell: Any, outcome: bool) -> tuple[float, float, str]:
         value = float(str(cell) if isinstance(cell, np.floating) else cell)  # type: ignore[arg-type]
         return value, value, ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().replace("−", "-")
+    text = _WHOLE_AMOUNT.sub(r"\g<1>00", text)
     if outcome and text.casefold() in _OUTCOMES:
         return _OUTCOMES[text.casefold()], _OUTCOMES[text.casefold()], ""
     signs = [each for each in text if unicodedata.category(each) == "Sc"]
     match = _AMOUNT.fullmatch(text.replace(signs[0], "¤") if signs else text)
-    if not match or not re.match(r"[.,]?\d", match[4]):
+    if not match or "¢" in signs or not re.match(r"[.,]?\d", match[4]):
         return np.nan, np.nan, ""
     point, comma = (
         float(re.sub(rf"[^\deE+\-{mark}]", "", match[4]).replace(",", ".")) if pattern.fullmatch(match[4]) else np.nan
@@ -57,11 +62,15 @@ def is_blank(cell: Any) -> bool:
     return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
 
 
+def is_error(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_SPREADSHEET_ERROR.fullmatch(cell))
+
+
 def problem_with(cell: Any) -> str | None:
     """What makes a cell unusable in any column, with the mend."""
     if is_blank(cell):
         return "the cell is empty; fill it in or delete the row."
-    if not isinstance(cell, str) or not _SPREADSHEET_ERROR.fullmatch(cell):
+    if not is_error(cell):
         return None
     if cell == UNSTORED_FORMULA:
         return "the cell is a formula with no stored value; open the file in a spreadsheet and save it again."
@@ -71,9 +80,12 @@ def problem_with(cell: Any) -> str | None:
 def read_numbers(table: Table, name: Hashable) -> Array:
     """A column of amounts such as ``$1,299.00`` or ``19,99``; or of counts, as whole numbers or yes and no."""
     values, counts = scan_numbers(table, name), name in table.wanted.counts
-    if counts and (sign := table.shown_with.get(name_key(name))):
-        problem = f"the numbers are shown with {sign}, so they are not counts; name the column of counts."
-        raise table.fault(name, np.ones(len(values), bool), problem)
+    units, everywhere = " and ".join(sorted(table.units_of(name))), np.ones(len(values), bool)
+    if counts and units:
+        problem = f"the numbers are shown with {units}, so they are not counts; name the column of counts."
+        raise table.fault(name, everywhere, problem)
+    if len(table.units_of(name)) > 1:
+        raise table.fault(name, everywhere, f"the numbers are shown with {units}; use one currency.")
     bad = ~(np.isfinite(values) & (values >= 0))
     if counts:
         bad |= values != np.floor(values)
@@ -142,6 +154,7 @@ def _parse(table: Table, name: Hashable) -> Array:
     if len(named) > 1:
         others = readable & (units != "") & (units != named[0])
         raise fault(others, f"is in {named[1]} but earlier rows are in {named[0]}; use one currency.")
+    table.units_of(name).update(named)
 
     # The first cell that only one mark could have written settles it for the column.
     only = readable[:, None] & np.isnan(values[:, ::-1])

@@ -18,7 +18,7 @@ import pandas as pd
 
 from priceprobe.data import sheets, text
 from priceprobe.data.asides import leave_out_asides
-from priceprobe.data.superseded import leave_out_superseded
+from priceprobe.data.superseded import is_export, leave_out_superseded
 from priceprobe.data.table import OVERFLOW, Columns, Table
 from priceprobe.data.totals import leave_out_totals
 
@@ -37,7 +37,7 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     if isinstance(source, pd.DataFrame):
         named = any(name in wanted.names and name not in source.columns for name in source.index.names)
-        table = Table(source.reset_index() if named else source, wanted)
+        table = Table(_without_views(source.reset_index() if named else source), wanted)
     elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source), wanted)
     else:
@@ -46,7 +46,8 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
     for name in wanted.names:
         table.column(name)
     leave_out_asides(table)
-    leave_out_totals(table)
+    if not is_export(table):
+        leave_out_totals(table)
     if table.unit == "Line":
         _finish_text(table)
     leave_out_superseded(table)
@@ -55,6 +56,15 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
     if table.notes:
         _restore_numbers(table)
     return table
+
+
+def _without_views(rows: pd.DataFrame) -> pd.DataFrame:
+    """pandas can do next to nothing with Arrow's string views, which Polars makes."""
+    rows = rows.copy(deep=False)
+    for index, kind in enumerate(rows.dtypes):
+        if kind.name == "string_view[pyarrow]":
+            rows.isetitem(index, rows.iloc[:, index].array.__arrow_array__().to_pylist())
+    return rows
 
 
 def _finish_text(table: Table) -> None:
@@ -135,5 +145,5 @@ def _read_parquet(path: Path, data: bytes, wanted: Columns) -> Table:
     _limit(path, max(stored, _CELL_BYTES * about.num_rows * about.num_columns), MAX_BYTES)
     # Beside an empty cell, pandas would round whole numbers to floats.
     rows = file.read().to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get)
-    rows = rows.reset_index(drop=rows.index.names == [None])
+    rows = rows.reset_index(drop=all(name is None or name in rows for name in rows.index.names))
     return Table(rows.set_axis(rows.index + 1), wanted)

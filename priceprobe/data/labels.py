@@ -1,5 +1,6 @@
 """Columns as labels. A label is the same however its file stores or spells it."""
 
+import re
 import unicodedata
 from collections.abc import Hashable
 from datetime import datetime
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from priceprobe.data.cells import distinct_cells, problem_with
 from priceprobe.data.table import Table
 
+_WHOLE = re.compile(r"^(\d+)\.0$")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff\u00ad"))
 
 
@@ -21,7 +23,7 @@ def label_key(cell: Any) -> str:
         cell = int(cell)
     elif isinstance(cell, datetime):
         cell = cell.isoformat(" ").removesuffix(" 00:00:00")
-    text = str(cell)
+    text = _WHOLE.sub(r"\1", str(cell).strip())
     if not text.isascii():
         # Wide letters and ligatures become plain ones, but m² must not become m2.
         plain = (each if unicodedata.category(each) == "No" else unicodedata.normalize("NFKC", each) for each in text)

@@ -110,8 +110,8 @@ def _table(sheets: dict[str, Rows], wanted: Columns) -> Table:
     frame = pd.DataFrame(list(found.values()), list(found), range(len(names)), dtype=object)
     # A wanted column stays as it is: beside an empty cell, a long id would be rounded.
     frame = frame.apply(lambda column: column if is_wanted[column.name] else column.infer_objects())
-    shown_with = {name_key(each): min(sign) for each, sign in zip(names, signs, strict=True) if sign and all(sign)}
-    return Table(frame.set_axis(names, axis=1), wanted, shown_with=shown_with)
+    units = {name_key(each): sign - {""} for each, sign in zip(names, signs, strict=True)}
+    return Table(frame.set_axis(names, axis=1), wanted, units=units)
 
 
 @cache

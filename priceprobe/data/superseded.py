@@ -1,5 +1,6 @@
 """Rows that would count a visitor again, as a live test's exports have: revised counts, and later offers."""
 
+import re
 from datetime import datetime
 from itertools import compress
 
@@ -18,6 +19,11 @@ _RECORDS = {"day", "as of", "price", "visitors", "sales", "share", "allocation"}
 _SAMPLE = 100
 
 
+def is_export(table: Table) -> bool:
+    """Whether a live test wrote this table, which then has no totals."""
+    return all(map(table.has, _HISTORY)) or all(map(table.has, _RECORDS))
+
+
 def leave_out_superseded(table: Table) -> None:
     if table.wanted.price is None:
         return
@@ -25,7 +31,12 @@ def leave_out_superseded(table: Table) -> None:
         moved = np.isin([label_key(cell).casefold() for cell in table.column("moved")], ["true", "1"])
         table.leave_out(moved, "a visitor's later offer, which was not made at random")
     day = next(filter(table.has, ("day", "date")), None)
-    if day and table.has("as_of") and len(table.wanted.summed) > 1:
+    if (
+        day
+        and table.has("as_of")
+        and len(table.wanted.summed) > 1
+        and re.search(r"\d", str(table.column(day).head(1).tolist()))
+    ):
         _leave_out_revised(table, day)
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -73,8 +73,8 @@ class Table:
     decimal: str | None = None
     #: Whether 1.299 is a fraction. Where commas are decimal marks, files are not separated by them.
     point_is_decimal: bool = False
-    #: By `name_key`: the % or currency sign with which a spreadsheet shows all of a column's numbers.
-    shown_with: dict[str, str] = field(default_factory=dict)
+    #: By `name_key`: the currencies, or %, that a column's numbers are written or shown with.
+    units: dict[str, set[str]] = field(default_factory=dict)
     #: Columns as numbers, kept so that each is parsed once.
     parsed: dict[Hashable, Array] = field(default_factory=dict)
     #: What was left out or assumed, in words.
@@ -124,6 +124,13 @@ class Table:
         for note in self.notes:
             warnings.warn(note, stacklevel=3)
         return self
+
+    def units_of(self, name: Hashable) -> set[str]:
+        return self.units.setdefault(name_key(name), set())
+
+    def reordered(self, order: NDArray[np.intp]) -> "Table":
+        parsed = {name: values[order] for name, values in self.parsed.items()}
+        return replace(self, rows=self.rows.iloc[order], parsed=parsed)
 
     def fault(self, name: Hashable, bad: Mask, problem: str) -> ValueError:
         """The error for a column's ``bad`` cells. ``problem`` is about the first."""

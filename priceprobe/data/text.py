@@ -72,7 +72,7 @@ def _first_section(body: str, above: int, separator: str, wanted: Columns) -> tu
     end = headers[0][0].start()
     line = above + body.count("\n", 0, end) + 1
     if any(wanted.keys <= set(map(name_key, cells)) for _, cells in headers):
-        raise ValueError(f"A second table with these columns follows line {line}; keep the one that you want.")
+        raise ValueError(f"Another table after line {line} has these columns; keep only the one that you want.")
     return body[:end], [f"Everything from line {line} on was left out: it is another table."]
 
 

@@ -4,19 +4,24 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from priceprobe.checks import TIE
 from priceprobe.data.cells import distinct_cells
 from priceprobe.data.table import Mask, Table
-from priceprobe.data.verdicts import TOTAL_WORDS, Evidence, Verdict, holds_text
+from priceprobe.data.verdicts import NEARLY, TOTAL_WORDS, Evidence, Verdict, holds_text, names_a_total
 
 #: A cell that says that its row is no data, and one that ends so.
-_CALLED_TOTAL = re.compile(rf"(?i)({TOTAL_WORDS}|average|mean)\W*")
+_CALLED_TOTAL = re.compile(
+    rf"(?i)({TOTAL_WORDS}|average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|平均)\W*"
+)
 _ENDS_IN_TOTAL = re.compile(r"(?i).*total\W*")
 #: Counts of at least this seldom add up by chance.
 _TELLING_COUNT = 10
 #: Rows searched at first for the end of a run. It doubles, which keeps many short runs and one long one both quick.
 _FIRST_REACH = 64
+#: A column with more labels than this that sound like totals has one for each group, and not one for all.
+_LABELS_TRIED = 10
 
 
 def leave_out_totals(table: Table) -> None:
@@ -28,33 +33,68 @@ def leave_out_totals(table: Table) -> None:
         row = max(verdicts, key=verdicts.__getitem__)
         if verdicts[row] >= Verdict.TOTAL:
             table.leave_out(table.only(row), "a total of the other rows")
-        elif subtotals := _subtotals(evidence):
-            table.leave_out(table.only(subtotals), "a total of the rows beside it")
+        elif subtotals := _subtotals(evidence) or _gathered_subtotals(table):
+            table.leave_out(table.only(subtotals), "a total of other rows")
+        elif (block := _totals_by_price(evidence)).any():
+            table.leave_out(block, "totals of the other rows at each price")
         elif ((called := _called_total(evidence)) & evidence.unpriced).any():
             # Analytics tools count a visitor once in the total, but under every price that they saw.
             table.leave_out(called & evidence.unpriced, "it is called a total, though it is not the sum of the others")
         else:
-            averages = [end for end, run in ends.items() if evidence.is_average(end, run)]
-            _settle_doubts(table, called, averages, row, verdicts[row])
+            _refuse_doubtful(evidence, called, ends)
+            if verdicts[row] == Verdict.PROBABLY_DATA:
+                table.notes.append(
+                    f"{table.place(row)} equals the sum of the other rows, but was kept. Delete it if it is a total."
+                )
             return
 
 
-def _settle_doubts(table: Table, called: Mask, averages: list[int], row: int, verdict: Verdict) -> None:
+def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice]) -> None:
+    place = evidence.table.place
     if called.any():
         raise ValueError(
-            f"{table.place(int(called.argmax()))} is called a total or an average, but is not the sum of the rows "
-            "beside it. Delete it, or rename it if it is data."
+            f"{place(int(called.argmax()))} is called a total or an average, and cannot be checked as the sum of the "
+            "rows beside it. Delete it, or rename it if it is data."
         )
-    if averages or verdict == Verdict.AMBIGUOUS:
-        row, what = (averages[0], "average") if averages else (row, "sum")
-        raise ValueError(
-            f"{table.place(row)} equals the {what} of the other rows. Delete it if it is a total or an average, or "
-            "move it between them if it is data."
-        )
-    if verdict == Verdict.PROBABLY_DATA:
-        table.notes.append(
-            f"{table.place(row)} equals the sum of the other rows, but was kept as data. Delete it if it is not."
-        )
+    for row, run in ends.items():
+        for what, seems in {
+            "equals the sum": evidence.judge(row, run) == Verdict.AMBIGUOUS,
+            "nearly equals the sum": evidence.is_nearly_total(row, run),
+            "equals the average": evidence.is_average(row, run),
+        }.items():
+            if seems:
+                raise ValueError(
+                    f"{place(row)} {what} of the other rows. Delete it if it is a total or an average, or move it "
+                    "between them if it is data."
+                )
+
+
+def _gathered_subtotals(table: Table) -> list[int]:
+    """Each group's or block's total, where they all stand together at one end."""
+    for name in table.wanted.labels if len(table.wanted.summed) > 1 else ():
+        if name is not None:
+            order = pd.factorize(table.column(name))[0].argsort(kind="stable")
+            if (np.diff(order) < 0).any() and (found := _subtotals(Evidence(table.reordered(order)))):
+                return order[found].tolist()
+    return []
+
+
+def _totals_by_price(evidence: Evidence) -> Mask:
+    """Rows under a label such as "Total", or under none, that hold at each price what all the other rows do."""
+    if evidence.prices is not None and evidence.counted and len(evidence.cells) > 1:
+        price = pd.factorize(evidence.prices, use_na_sentinel=False)[0]
+        counts = np.nan_to_num(evidence.cells)
+        for column in evidence.label_columns:
+            codes, cells = distinct_cells(column)
+            for code in [-1, *(code for code, cell in enumerate(cells) if names_a_total(cell))][:_LABELS_TRIED]:
+                rows, called = codes == code, code >= 0 and _CALLED_TOTAL.fullmatch(str(cells[code]).strip())
+                # With only one other label, the two may be alike by chance.
+                several = len(cells) - (code >= 0) > 1
+                if rows.sum() > 1 and (several or called):
+                    own, rest = ([np.bincount(price, each * at) for each in counts] for at in (rows, ~rows))
+                    if np.allclose(own, rest, rtol=NEARLY if several and called else 0, atol=0):
+                        return rows
+    return np.zeros(evidence.size, bool)
 
 
 def _has_sums(evidence: Evidence) -> bool:
@@ -132,7 +172,7 @@ class _Runs:
 def _called_total(evidence: Evidence) -> Mask:
     """Rows named as totals: the first or last, or one that is as large as its two neighbours on one side."""
     found = np.zeros(evidence.size, bool)
-    for _, column in evidence.table.rows.items():
+    for column in [*evidence.label_columns, *map(evidence.table.column, evidence.table.wanted.numbers)]:
         for row in (0, evidence.size - 1):
             cell = column.iloc[row]
             if isinstance(cell, str) and _CALLED_TOTAL.fullmatch(cell.strip()):

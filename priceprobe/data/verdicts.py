@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import TIE, Array
-from priceprobe.data.cells import is_blank, scan_numbers
+from priceprobe.data.cells import is_blank, is_number, scan_numbers
 from priceprobe.data.labels import label_key
 from priceprobe.data.table import Table
 
 TOTAL_WORDS = (
     r"(grand |sub-? ?)?total(s|e|es|t)?|sum|summe|somme|suma|soma|totaal|gesamt(summe|ergebnis)?|итого|合計|合计|总计"
 )
-_NAMES_A_TOTAL = re.compile(rf"(?i)^({TOTAL_WORDS})\b|\b({TOTAL_WORDS})\W*$|^(all|overall|combined|[Σ∑])\W*$")
+_EVERYTHING = "all( users| visitors)?|alle|tous|todos|overall|combined|[Σ∑]"
+_NAMES_A_TOTAL = re.compile(rf"(?i)^({TOTAL_WORDS})\b|\b({TOTAL_WORDS})\W*$|^({_EVERYTHING})\W*$")
 _NAMES_AN_ARM = re.compile(r"(?i)control|baseline|current|original|default|holdout")
 #: Money is rounded row by row, so its total may be off by this fraction.
 _ROUNDING = 1e-3
@@ -27,6 +28,10 @@ _ROUNDING = 1e-3
 _BEYOND_CHANCE = 5
 #: Shop prices are often multiples of this, and then one is easily the sum of two others.
 _ROUND_PRICE = 5
+#: A total that counts each visitor once, or that is out of date, may be off by this fraction.
+NEARLY = 0.1
+#: Distinct cells that decide whether a column holds numbers.
+_SAMPLE = 20
 
 
 class Verdict(IntEnum):
@@ -46,6 +51,12 @@ def holds_text(column: pd.Series) -> bool:
     return kind in ("string", "categorical") and bool(column.notna().any())
 
 
+def _holds_labels(column: pd.Series) -> bool:
+    if pd.api.types.infer_dtype(column) in ("datetime64", "datetime", "date"):
+        return True
+    return holds_text(column) and not all(map(is_number, column.dropna().drop_duplicates().head(_SAMPLE)))
+
+
 class Evidence:
     """A table's numbers and labels. ``cells`` are the columns that a total adds up."""
 
@@ -62,27 +73,25 @@ class Evidence:
     def label_columns(self) -> list[pd.Series]:
         """The columns in which a total may be named: those wanted as labels, and any other with text or dates."""
         wanted = [self.table.column(name) for name in self.table.wanted.labels if name is not None]
-        dates = ("datetime64", "datetime", "date")
-        return wanted + [
-            each for each in self.table.others() if holds_text(each) or pd.api.types.infer_dtype(each) in dates
-        ]
+        others = [*self.table.others(), self.table.rows.index.to_flat_index().to_series()]
+        return wanted + [each for each in others if _holds_labels(each)]
 
     @cached_property
     def _labels(self) -> list[np.ndarray]:
         return [each.to_numpy(object) for each in self.label_columns]
 
-    def adds_up(self, row: int, run: slice) -> bool:
+    def adds_up(self, row: int, run: slice, within: float = 0) -> bool:
         """Whether each of the row's numbers is the run's sum. A total may leave some blank."""
         pairs = [(each[row], np.nansum(each[run])) for each in self.cells if not np.isnan(each[row])]
         if self.prices is not None and not pairs:
             pairs = [(self.prices[row], np.nansum(self.prices[run]))]
-        close = all(abs(total - parts) <= (self.tolerance + TIE) * total for total, parts in pairs)
+        close = all(abs(total - parts) <= (max(self.tolerance, within) + TIE) * total for total, parts in pairs)
         return close and any(total > 0 for total, _ in pairs)
 
     def judge(self, row: int, run: slice) -> Verdict:
         if not self.adds_up(row, run):
             return Verdict.DATA
-        if any(_names_a_total(each[row]) and not any(map(_names_a_total, set(each[run]))) for each in self._labels):
+        if any(names_a_total(each[row]) and not any(map(names_a_total, set(each[run]))) for each in self._labels):
             return Verdict.MARKED_TOTAL
         parts = max(np.count_nonzero(each[run]) for each in self.cells)
         if self.unpriced[row] and (parts > 1 or np.nanmax([1, *(each[row] for each in self.cells)]) > 1):
@@ -91,18 +100,28 @@ class Evidence:
             return Verdict.DATA
         alike = self._labelled_alike(row, run)
         if self.prices is not None:
-            return self._by_price(self.prices[row], self.prices[run], run, alike)
+            return self._by_price(self.prices[row], self.prices[run], run, alike, trailing=row == run.stop)
         unlabelled = any(is_blank(each[row]) and not pd.isna(each[run]).any() for each in self._labels)
         return Verdict.TOTAL if unlabelled or parts * len(self.cells) >= _BEYOND_CHANCE else Verdict.PROBABLY_DATA
 
     def is_average(self, row: int, run: slice) -> bool:
-        """Whether a row with a label of another kind holds the run's means."""
+        """Whether the row holds the run's means, and does not look like one more arm."""
         if self.prices is None or len(self.cells) < 2 or run.stop - run.start < 2:
             return False
-        means = all(_rounds_to(each[run].mean(), each[row]) for each in (self.prices, *self.cells))
-        return means and self._labelled_alike(row, run) is False
+        if not all(_rounds_to(each[run].mean(), each[row]) for each in (self.prices, *self.cells)):
+            return False
+        alike = self._labelled_alike(row, run)
+        uneven = len(np.unique(self.cells[0][run])) > 2 and self.prices[row] not in self.prices[run]
+        return alike is False or (alike is None and uneven)
 
-    def _by_price(self, price: float, others: Array, run: slice, alike: bool | None) -> Verdict:
+    def is_nearly_total(self, row: int, run: slice) -> bool:
+        """Whether the price is the sum of three or more others, and the counts nearly are."""
+        if self.prices is None or len(self.cells) < 2 or len(distinct := np.unique(self.prices[run])) < 3:
+            return False
+        summed = np.isclose(self.prices[row], [self.prices[run].sum(), distinct.sum()], rtol=TIE).any()
+        return bool(summed) and self.adds_up(row, run, NEARLY) and not self._labelled_alike(row, run)
+
+    def _by_price(self, price: float, others: Array, run: slice, alike: bool | None, trailing: bool) -> Verdict:
         """A total's price is the sum of the others, or a summary of them such as their mean."""
         distinct = np.unique(others)
         if np.isclose(price, [others.sum(), distinct.sum()], rtol=TIE).any() and len(distinct) > 1:
@@ -120,9 +139,9 @@ class Evidence:
             return Verdict.DATA if len(others) < 3 else Verdict.AMBIGUOUS if alike is False else Verdict.PROBABLY_DATA
         # A table with a row per price does not list one of them twice.
         repeats = price in distinct and len(distinct) == len(others)
-        if alike is False or (repeats and (self._labels or len(others) > 2)):
+        if alike is False or (repeats and self._labels) or (len(others) > 2 and (repeats or trailing)):
             return Verdict.TOTAL
-        return Verdict.AMBIGUOUS if self._labels else Verdict.PROBABLY_DATA
+        return Verdict.AMBIGUOUS if self._labels or len(others) > 2 else Verdict.PROBABLY_DATA
 
     def _labelled_alike(self, row: int, run: slice) -> bool | None:
         """Whether the row's labels follow the run's pattern, as C follows A and B. ``None`` if there is none."""
@@ -146,7 +165,7 @@ def _rounds_to(value: float, shown: float) -> bool:
     return bool(abs(value - shown) <= 0.5 * 10.0**-digits)
 
 
-def _names_a_total(cell: object) -> bool:
+def names_a_total(cell: object) -> bool:
     return isinstance(cell, str) and bool(_NAMES_A_TOTAL.search(cell.strip()))
 
 

@@ -57,6 +57,11 @@ def _refuse_unused_cost(rows: Rows) -> None:
 def _from_column(rows: Rows, groups: list[Counts], name: Hashable) -> Margins:
     """A cost may differ between groups and between prices, but not within one price of one group."""
     costs = read_numbers(rows.table, name)
+    own, priced = ("".join(rows.table.units_of(each)) for each in (name, rows.table.wanted.price))
+    # $ and USD may be one currency, but two signs or two codes are not.
+    if own != priced and (own == "%" or (own and priced and len(own) == len(priced))):
+        problem = f"the cost is in {own}; give it as an amount in the prices' currency."
+        raise rows.table.fault(name, np.ones(len(costs), bool), problem)
     key = rows.price if rows.group is None else rows.price + len(rows.prices) * rows.group
     cells, first, cell = np.unique(key, return_index=True, return_inverse=True)
     differs = ~np.isclose(costs, costs[first][cell], rtol=TIE, atol=0)

@@ -91,7 +91,11 @@ def read_rows(
     shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors)
     if (sold > shown).any():
         row = int((sold > shown).argmax())
-        mend = "name the column of visitors, or use 1/0" if visitors is None else "count every buyer as a visitor"
+        mend = (
+            "write 1 for a buyer and 0 for others, or name the column of visitors"
+            if visitors is None
+            else "count every buyer as a visitor"
+        )
         raise table.fault(sales, sold > shown, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
     group, groups = read_groups(table, by)
     return Rows(

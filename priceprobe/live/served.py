@@ -23,7 +23,7 @@ STRAY = 0.005
 _DECISIVE = 7.0
 #: An allocation may stay in the flag for these seconds after it is replaced, and meet traffic this many times the
 #: day's average. Together they bound its weight.
-_LINGERS, _PEAK = 3600, 2.0
+_LINGERS, _PEAK = 1800, 2.0
 
 
 def padded(values: Sequence[float], size: int) -> Array:

@@ -49,6 +49,7 @@ def written(tmp_path):
         '"Spring test\nMarch 2026",\nprice,bought\n19.99,1\n1299,0\n',
         '"An open quote\nprice,bought,"a name of\ntwo lines"\r19.99,1,"fine, thanks\n10, would buy"\r1299,0,27" wide\r',
         "price,bought\n19.99,1\nprice,bought\n1299,0\n\nSource: the shop\n",
+        "price;bought\n19,99;1\n1.299,-;0\n",
         "price,bought\nUSD,-\n19.99,1\n1299,0\n```\n",
         "# ----\n# Prices\nprice,bought\n19.99,1\n\n# more\n1299,0\n\n# Days\nDay,Users,New,Old\n1,2,3,4\n",
         'Id,price,bought\nWho,Price shown,Buy at 20?\n"{""ImportId"":""_id""}",{},{}\nR_1,19.99,1\nR_2,1299,0',
@@ -107,11 +108,13 @@ def test_any_amount_in_any_convention(cents, marks):
         ('price,bought,size\n1,1,A\n2,0,"27\n\n3,0,24"\n4,0,D\n', "Line 3.*quote"),
         ('price,bought,size\n1,1,A\n2,0,"27\n', "Line 3.*quote"),
         ('price,bought,note\n1,1,"two\nlines"\n2,maybe,\n', "Line 4, column 'bought'"),
-        ("# A\nprice,bought\n1,1\n\n# B\nprice,bought\n2,1\n", "second table"),
+        ("# A\nprice,bought\n1,1\n\n# B\nprice,bought\n2,1\n", "Another table"),
         ("arm,price,bought\nA,1,1\nB,,\n", "Line 3.*empty"),
         ("price,bought\n1.299 €,1\n", "ambiguous"),
         ('size\tprice\tbought\n"27\t1\t\n24"\t3\t0\n', "Line 2.*quote"),
         ("price,bought\n1\0\0,1\n", "NUL"),
+        ("price,bought\n1,1\nprice,bought,note\n2,1,x\n", "Line 4 has more cells"),
+        ("price,bought\n1.49,1\n99¢,1\n", "'99¢' is not a number"),
         ("price,bought\n", "no rows"),
         ("", "empty"),
     ],
@@ -209,7 +212,7 @@ def labels(source):
 @pytest.mark.parametrize(
     ("names", "codes"),
     [
-        ([1001, "1001", 1001.0, " 1001", "01001"], [0, 0, 0, 0, 1]),
+        ([1001, "1001", 1001.0, " 1001.0", "01001"], [0, 0, 0, 0, 1]),
         (["Caf\u00e9 A", "Cafe\u0301 A", "Café\u00a0Ａ", "Cafe A"], [0, 0, 0, 1]),
         ([pd.Timestamp("2026-03-01"), "2026-03-01", "m²", "m2"], [0, 0, 1, 2]),
         ([2**53, 2**53 + 1, 0.5], [0, 1, 2]),
@@ -217,6 +220,11 @@ def labels(source):
 )
 def test_a_label_is_one_however_it_is_stored(names, codes):
     assert labels(pd.DataFrame({"price": 0, "name": pd.Series(names, dtype=object)}))[0] == codes
+
+
+def test_labels_in_arrow_string_views():
+    names = pd.Series(pd.arrays.ArrowExtensionArray(pa.array(["a", "b", "a"], pa.string_view())))
+    assert labels(pd.DataFrame({"price": 0, "name": names})) == ([0, 1, 0], ["a", "b"])
 
 
 def test_long_ids_beside_an_empty_row_stay_apart(tmp_path):

@@ -63,6 +63,8 @@ def test_a_total_is_left_out_and_named(read, total, line):
         (f"Total,87,3000,130 {BODY} Total,87,3000,130", 3000),
         ("A,19,1000,90 Total,19,1000,90", 1000),
         (f"{BODY} ,87,3000,130 D,49,500,5", 3500),
+        (f"{BODY} {BODY} All,19,2000,180 All,29,2000,60 All,39,2000,20", 6000),
+        (f"Total,19,1950,180 Total,29,1980,60 Total,39,2000,20 {BODY} {BODY}", 6000),
         (f"D,49,500,5 E,59,700,5 {BODY} Razem,87,3000,130 F,5,10,1", 4210),
     ],
 )
@@ -93,6 +95,7 @@ def test_a_real_row_that_equals_the_others_stays(read, rows):
     ("rows", "message"),
     [
         ("Low,19,1000,60 High,39,1000,20 Razem,29,2000,80", "Line 4 equals the sum.*move it"),
+        (f"{BODY} ,87,2980,130", "Line 5 nearly equals the sum"),
         (f"{BODY} Razem,25,3000,130", "Line 5 equals the sum"),
         (f"{BODY} Razem,87,3000,130 Średnia,29,1000,43", "Line 6 equals the average"),
         (f"{BODY} Average,29,1000,43", "Line 5 is called a total or an average"),
@@ -105,7 +108,21 @@ def test_a_row_that_could_be_either_is_refused(read, rows, message):
 
 
 def test_a_blank_in_a_column_of_numbers_makes_no_total(read):
-    assert read("29,2000,80, 19,1000,60,0.5 39,1000,20,-0.5", "price,visitors,sales,lift")[0] == 4000
+    assert read("29,2000,80, 19,1000,60,-34% 39,1000,20,+34%", "price,visitors,sales,lift")[0] == 4000
+
+
+def test_a_last_row_at_the_mean_price_needs_no_label(read):
+    assert read("19,1000,90 29,1000,30 49,1000,10 32.33,3000,130", "price,visitors,sales")[0] == 3000
+
+
+def test_subtotals_gathered_at_the_end_and_a_total_in_the_index():
+    table = pd.DataFrame(
+        {"sku": list("aaabbb"), "price": [19, 29, 39] * 2, "visitors": 100, "sales": [9, 5, 1, 8, 4, 2]}
+    )
+    gathered = pd.concat([table, table.groupby("sku", as_index=False).sum()], ignore_index=True)
+    assert read_table(gathered, Columns("price", ("visitors", "sales"), labels=("sku",))).rows.equals(table)
+    indexed = pd.DataFrame({"price": [29, 19, 39], "visitors": [20, 10, 10], "sales": [3, 2, 1]}, ["Total", "x", "yy"])
+    assert read_table(indexed, COLUMNS).rows.index.tolist() == ["x", "yy"]
 
 
 @given(st.integers(0, 2**32), st.integers(1, 3), st.booleans())
@@ -143,6 +160,12 @@ def test_an_export_with_revisions_fits_as_the_test_counts_it(tmp_path, name):
     found = pp.fit(tmp_path / name, sales="sales", visitors="visitors", block="day")
     assert (found.visitors, found.sales) == (4000, 61) == tuple(test.counts()[["visitors", "sales"]].sum())
     assert any("revised" in each for each in found.warnings)
+
+
+def test_an_export_has_no_totals(tmp_path):
+    test = pp.Experiment.create(tmp_path / "test.db", [10, 20, 30], auto_refresh=False)
+    test.record("2026-03-01", [100, 100, 200], [10, 5, 15])
+    assert len(read_table(test.records(), COLUMNS).rows) == 3
 
 
 def test_rows_that_only_share_a_day_are_no_revisions():

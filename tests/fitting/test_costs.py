@@ -32,6 +32,12 @@ def test_a_cost_column_is_not_passed_over(name):
     assert fit(table, cost=0).best_price == 16 and fit(table, margin=[-1, 3, 7]).best_price == 24
 
 
+@pytest.mark.parametrize("cost", ["40%", "€8"])
+def test_a_cost_in_another_unit_is_refused(cost):
+    with pytest.raises(ValueError, match="prices' currency"):
+        fit(TABLE.assign(price=["$16", "$20", "$24"], cost=cost), cost="cost")
+
+
 def test_other_columns_are_no_costs():
     assert fit(TABLE.assign(costume=1, cost_centre="north")).best_price == 16
     assert fit(TABLE.rename(columns={"price": "cost"}), price="cost").best_price == 16
