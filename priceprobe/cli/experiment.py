@@ -60,7 +60,7 @@ def record(
     sales: Annotated[str, Option(help="Their sales so far: 19,12,3.")],
     as_of: Annotated[str | None, Option(help="When the counts were taken.  [default: now]")] = None,
     shares: Annotated[str | None, Option(help="The split that served the day, if not the test's: 50,25,25.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Stand even in place of more visitors from ask.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Stand even in place of far more visitors from ask.")] = False,
     as_json: Json = False,
 ) -> None:
     """Store or revise a day's counts, and print the totals."""

@@ -14,6 +14,9 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
 
+#: A warehouse may drop bots, but a record with under this share of the day's asks is probably for another day.
+_LEAST_OF_ASKS = 0.5
+
 
 def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any, shares: Any, replace: bool) -> None:
     """`Experiment.record`, in an exclusive transaction."""
@@ -21,6 +24,7 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
     if day is None or isinstance(day, numbers.Real):
         raise ValueError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
+    day = times.as_written(day)
     # A day that is there can always be revised, even if it should never have been.
     earlier = events.records_of(connection, times.parse(day, zone).day)
     ordinal = earlier[0]["day"] if earlier else times.as_moment(day, zone).day
@@ -32,7 +36,7 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
     checks.as_counts(shown, sold, prices)
     asked = 0 if replace or (earlier and any(earlier[-1]["visitors"])) else visitors.asked_on(connection, ordinal)
-    if asked > shown.sum() > 0:
+    if _LEAST_OF_ASKS * asked > shown.sum() > 0:
         raise ValueError(
             f"{times.day_name(ordinal)} has {asked:,} visitors from ask, and this record of {shown.sum():,.0f} would "
             "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."

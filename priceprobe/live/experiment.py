@@ -137,6 +137,10 @@ class Experiment:
     def close(self) -> None:
         self._store.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sent to another process, it opens the same test there."""
+        return type(self).open, (self._store.where, self._store.timeout)
+
     def __enter__(self) -> Self:
         return self
 
@@ -182,7 +186,7 @@ class Experiment:
             visitors: A list in the order of `allocation`, or a Series indexed by price. So is ``sales``.
             as_of: When the counts were taken; by default now.
             shares: The split that served the day, if it was not an allocation of this test.
-            replace: Let the record stand even though `ask` saw more visitors that day.
+            replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """
         if self.kind == "auction":
             raise ValueError("An auction test learns from each auction's revenue; use ask and tell, not record.")
@@ -312,7 +316,7 @@ class Experiment:
             price = plan.prices[np.argmax(allocation["shares"])] if price is None else price
             active = np.array(plan.prices)[plan.active]
             plan.paused = float(active[checks.positions(price, active)])
-            plan.recalled_through = allocation["seq"] if everyone else None
+            plan.recalled_through = allocation["seq"] if everyone or plan.recalled_through is not None else None
 
     def resume(self) -> None:
         """End a pause. Returning visitors get their own offers again."""

@@ -49,7 +49,13 @@ def for_each(value: Any, ids: list[str], name: str, source: Any = None) -> list[
     if hasattr(value, "ndim") and not isinstance(value, np.generic):
         value = list(value.flat) if isinstance(value, np.ndarray) and value.ndim else value.tolist()
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        if isinstance(source, Mapping):
+            raise ValueError(
+                f"ids is a dict, whose values would be ignored; give a list of ids, and the dict as {name}."
+            )
         return [value] * len(ids)
+    if isinstance(source, set | frozenset) and len(ids) > 1:
+        raise ValueError(f"ids is a set, which has no order to match {name} by; give a list, or key {name} by id.")
     values = list(value)
     if len(values) != len(ids):
         raise ValueError(f"{name} has {len(values)} values for {len(ids)} ids; give one each, or one for all.")

@@ -16,6 +16,9 @@ from priceprobe.live.served import padded
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
 
+#: Seconds ahead beyond which a clock is in another time zone, and not merely drifting.
+_FAST_CLOCK = 600
+
 
 @dataclass(frozen=True)
 class Day:
@@ -80,8 +83,18 @@ def _places(prices: pd.Series, plan: Plan) -> np.ndarray:
     return pd.Index(plan.prices).get_indexer(prices)
 
 
+def _overtaken(told: pd.DataFrame) -> pd.Series:
+    """Reports from a fast clock count from the call, but that clock still tells a repeat or a straggler."""
+    lead = told["at"] - told["counts_from"]
+    fast = told[(lead > _FAST_CLOCK) & (lead <= times.AHEAD)].astype({"at": float})
+    newest_before = fast.groupby("visit")["at"].cummax().groupby(fast["visit"]).shift()
+    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value"])
+    return stale.reindex(told.index, fill_value=False)
+
+
 def _changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
     """The reports that changed an outcome, in order of time, so that a visitor's last one stands."""
+    told = told[~_overtaken(told)]
     midnight = told["day"].map({day: times.midnight(day, zone) for day in told["day"].unique().tolist()})
     told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], midnight)]
     return told[told["value"] != told.groupby("visit")["value"].shift()]

@@ -51,12 +51,18 @@ def inferred(
     """
     day, counts = record["day"], np.asarray(record["visitors"], float)
     dates = [day_of(each["at"], zone) for each in allocations]
-    stop = bisect_right(dates, day)
-    start, stop = (max(bisect_left(dates, day) - 1, 0), stop) if stop else (known - 1, known)
-    span = midnight(day, zone), min(midnight(day + 1, zone), record["at"])
+    in_test = bisect_right(dates, day)
+    start, stop = (max(bisect_left(dates, day) - 1, 0), in_test) if in_test else (known - 1, known)
+    in_force = allocations[start:stop]
     oldest = min((part["allocation"] or 0 for part in before.get("rival", before.get("served", []))), default=0)
     left_alone = [each for index, each in enumerate(allocations[:stop]) if each["seq"] >= oldest or index >= stop - 2]
-    choices = [_blend(allocations[start:stop], counts, span), *([_part(each, 1.0)] for each in reversed(left_alone))]
+    choices = [_blend(in_force, counts, _most_weight(in_force, record, zone))]
+    choices += [[_part(each, 1.0)] for each in reversed(left_alone)]
+    # A flag that had fallen behind may have caught up at any hour.
+    flag = max((part["allocation"] or np.inf for part in before.get("served", [])), default=np.inf)
+    if in_test and flag < in_force[0]["seq"]:
+        behind, *later = (each for each in allocations[:stop] if each["seq"] >= flag)
+        choices += [_blend([behind, each], counts, 1.0) for each in later]
     likelihood = np.array([counts @ np.log(_with_strays(shares_of(each, len(counts)))) for each in choices])
     best = int(likelihood.argmax())
     if best == 0 or likelihood[best] > likelihood[0] + _DECISIVE:
@@ -73,12 +79,17 @@ def _with_strays(shares: Array) -> Array:
     return floored / floored.sum()
 
 
-def _blend(allocations: Parts, visitors: Array, span: tuple[float, float]) -> Parts:
-    """The mix of one day's allocations that is nearest to its visitors, as far as their times in force allow."""
+def _most_weight(allocations: Parts, record: dict[str, Any], zone: ZoneInfo) -> Array:
+    """The most of a day's traffic that each of its allocations can have served, given how long it was in force."""
+    begins, ends = midnight(record["day"], zone), min(midnight(record["day"] + 1, zone), record["at"])
+    seconds = np.diff(np.clip([*(each["at"] for each in allocations), ends], begins, ends)).clip(min=0)
+    return _PEAK * (seconds + _LINGERS) / max(seconds.sum(), _LINGERS)
+
+
+def _blend(allocations: Parts, visitors: Array, most: Array | float) -> Parts:
+    """The mix of these allocations that is nearest to the visitors."""
     if len(allocations) == 1 or not visitors.any():
         return [_part(allocations[-1], 1.0)]
-    seconds = np.diff(np.clip([*(each["at"] for each in allocations), span[1]], *span)).clip(min=0)
-    most = _PEAK * (seconds + _LINGERS) / max(seconds.sum(), _LINGERS)
     shares, seen = np.array([padded(each["shares"], len(visitors)) for each in allocations]), visitors / visitors.sum()
     noise = np.sqrt(_with_strays(seen))
     weights = scipy.optimize.lsq_linear((shares / noise).T, seen / noise, (0, most), method="bvls").x

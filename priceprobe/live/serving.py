@@ -41,16 +41,23 @@ def ask(connection: sa.Connection, seed: int, ids: list[str], moments: list[Mome
     for id, (seconds, day) in zip(ids, moments, strict=True):
         when = {"at": seconds, "day": day, "allocation": allocation["seq"], "stored_at": time.time()}
         if id not in known:
-            first.setdefault(id, {"id": id, **when, **draw(id, 0)._asdict()})
+            price, probability = draw(id, 0)
+            first.setdefault(id, {"id": id, "price": price, "probability": probability, **when})
             continue
         due, last = _due(known[id], allocation), known[id][-1]
         if due is None or due.price != last.price:
             offer = draw(id, last.move + 1) if due is None else Offer(due.price, 1.0)
             later.setdefault(id, {"visit": last.visit, "move": last.move + 1, **when, **offer._asdict()})
-    visitors.add_offers(connection, list(first.values()), list(later.values()))
-    known |= visitors.offers_of(connection, [*first, *later])
-    served = (_due(known[id], allocation) or known[id][-1] for id in ids)
-    return [Offer(each.price, each.probability) for each in served]
+    all_added = visitors.add_offers(connection, list(first.values()), list(later.values()))
+    known |= visitors.offers_of(connection, list(later) if all_added else [*first, *later])
+
+    def served(id: str) -> Offer:
+        if id not in known:
+            return Offer(first[id]["price"], first[id]["probability"])
+        offer = _due(known[id], allocation) or known[id][-1]
+        return Offer(offer.price, offer.probability)
+
+    return list(map(served, ids))
 
 
 def _due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:

@@ -2,6 +2,7 @@
 
 import numbers
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -44,6 +45,15 @@ def parse(value: Any, zone: ZoneInfo) -> Moment:
         return Moment(moment.timestamp(), moment.toordinal())
     except (ValueError, OverflowError, OSError):
         raise ValueError(f"{value!r} is not a date or time; write it as 2026-03-01 or 2026-03-01T14:30.") from None
+
+
+def as_written(day: Any) -> Any:
+    """A warehouse gives a date as midnight in its own zone, which in the test's may be the day before."""
+    with suppress(ValueError):
+        moment = day if isinstance(day, datetime) else datetime.fromisoformat(str(day).strip())
+        if moment.time() == datetime.min.time():
+            return moment.date().isoformat()
+    return day
 
 
 def as_moment(value: Any, zone: ZoneInfo) -> Moment:

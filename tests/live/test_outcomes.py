@@ -1,6 +1,7 @@
 """Each outcome goes to the right visitor, the right offer and the right day."""
 
 import csv
+import pickle
 import time
 import uuid
 from datetime import date
@@ -58,6 +59,8 @@ def test_outcomes_are_matched_to_ids(test, ids, bought, expected):
     [
         ([2, 0, 1], TABLE["bought"], "could be ids or row numbers"),
         ([503, 101], pd.Series({101: True, 504: False}), "nothing for the id '503'"),
+        ({"a", "b"}, [True, False], "no order"),
+        ({"a": True, "b": False}, True, "would be ignored"),
         ([503], pd.Series([True, False], [503, 503]), "both True and False"),
     ],
 )
@@ -126,6 +129,26 @@ def test_the_standing_statement_is_the_one_that_a_plain_reading_finds(calls):
     assert {subject[index]: index for index in order} == {who: each[2] for who, each in standing.items()}
 
 
+def test_a_fast_clock_s_repeats_and_stragglers_undo_no_refund(test):
+    ahead = time.time() + 5 * 3600
+    test.ask_many(["repeat", "straggler", "again"])
+    test.tell_many(["repeat", "straggler", "again"], [True, False, False], at=[ahead, ahead + 60, ahead - 60])
+    test.tell("repeat", False)
+    test.tell_many(["repeat", "straggler", "again"], True, at=ahead)
+    assert buyers(test) == ["again"]
+
+
+def test_a_day_given_as_midnight_in_another_zone_is_the_date_as_written(tmp_path):
+    test = pp.Experiment.create(tmp_path / "test.db", [1], auto_refresh=False, timezone="America/Los_Angeles")
+    for day in (pd.Timestamp("2026-03-02", tz="UTC"), "2026-03-02T00:00:00Z", "2026-03-03T01:00:00Z"):
+        test.record(day, [1], [0])
+    assert test.records()["day"].tolist() == ["2026-03-02"] * 3
+
+
+def test_an_experiment_can_be_sent_to_another_process(test):
+    assert pickle.loads(pickle.dumps(test)).ask("a") == test.ask("a") and len(test.history()) == 1
+
+
 def test_a_record_stands_in_place_of_that_day_s_asks(test):
     test.ask("stray", at="2026-03-01T12:00")
     test.record("2026-03-01", [10] * 3, [1] * 3)
@@ -135,11 +158,11 @@ def test_a_record_stands_in_place_of_that_day_s_asks(test):
     assert test.counts()[["visitors", "sales"]].sum().tolist() == [35, 3] and len(test.history()) == 46
     assert "2026-03-01 stands in place of the visitors from ask (41)" in test.report().warnings[-1]
     with pytest.raises(ValueError, match="count twice.*replace=True"):
-        test.record("2026-03-02", [1] * 3, [0] * 3)
-    test.record("2026-03-02", [1] * 3, [0] * 3, replace=True)
-    assert test.counts()["visitors"].sum() == 33
+        test.record("2026-03-02", [1, 1, 0], [0] * 3)
+    test.record("2026-03-02", [1, 1, 0], [0] * 3, replace=True)
+    assert test.counts()["visitors"].sum() == 32
     test.record("2026-03-01", [0] * 3, [0] * 3)
-    assert test.counts()[["visitors", "sales"]].sum().tolist() == [44, 40]
+    assert test.counts()[["visitors", "sales"]].sum().tolist() == [43, 40]
 
 
 def test_tests_assign_independently_unless_given_one_seed(tmp_path):
@@ -184,6 +207,8 @@ def test_a_pause_for_everyone_costs_every_price_the_same_sales_and_ends_with_res
     test.tell_many(range(100), True)
     assert test.history()["moved"].sum() == 100
     assert test.counts()["sales"].tolist() == [0, 100, 0] and test.report().curve["sales"].tolist() == [0, 0, 0]
+    test.pause(39)
+    assert test.ask(0) == test.ask(299) == (39, 1)
     test.resume()
     assert test.ask_many(range(300)) == own and test.ask("new") == (29, 1)
 

@@ -109,3 +109,20 @@ def test_an_allocation_explains_no_more_traffic_than_its_hours_allow(hour, kept,
     record = {"day": DAYS[1].toordinal(), "visitors": visitors.round(), "at": start + 9e4}
     record |= served.inferred(record, allocations, 2, {}, ZoneInfo("UTC"))
     assert (traffic.mismatch([record], 2) is None) == sound
+
+
+def test_a_flag_that_is_set_every_third_morning_is_no_mismatch():
+    start, shares = DAYS[0].timestamp(), np.linspace([0.5, 0.5], [0.95, 0.05], 9)
+    allocations = [
+        {"seq": n + 1, "at": start + 86_400 * (n + 1 / 3), "shares": list(each)} for n, each in enumerate(shares)
+    ]
+    records = [{}]
+    for n, day in enumerate(DAYS[:9]):
+        visitors = 30_000 * (shares[max(n - 1, 0) // 3 * 3] + 2 * shares[n // 3 * 3]) / 3
+        record = {"day": day.toordinal(), "visitors": visitors.round(), "at": start + 86_400 * (n + 1.3)}
+        records.append(record | served.inferred(record, allocations[: n + 1], n + 1, records[-1], ZoneInfo("UTC")))
+    assert traffic.mismatch(records[1:], 2) is None
+
+
+def test_a_mismatch_does_not_clear_as_sound_days_follow():
+    assert mismatch([0.5, 0.5], [[435, 565]]).days == mismatch([0.5, 0.5], [[435, 565]] + [[500, 500]] * 99).days == [0]

@@ -38,6 +38,7 @@ class Store:
         )
         #: ``name`` can be shown, while ``where`` may hold a password.
         self.path, self.name = self.backend.path, self.backend.name
+        self.timeout = timeout
         self.where = self.name if self.path else text
         weakref.finalize(self, self.backend.close)
 

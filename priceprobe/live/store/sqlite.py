@@ -105,7 +105,7 @@ class _Process:
         #: Files that a thread was using when this process was forked. Even closing those could damage them.
         self._unusable: list[File] = []
         #: Threads in a call. A signal handler that interrupts one must not wait for it to end.
-        self._calling: Counter[int] = Counter()
+        self._calling: list[int] = []
 
     def inherit(self) -> None:
         with self._changed:
@@ -117,13 +117,13 @@ class _Process:
 
     @contextmanager
     def call(self, file: File) -> Iterator[None]:
-        thread = Counter([threading.get_ident()])
+        thread = threading.get_ident()
         with self._changed:
             if not self._interrupting():
                 self._changed.wait_for(lambda: not (self._draining[None] or self._draining[file]))
                 if file in self._calls and file.lost_its_log():
                     self._close_all()
-            self._calling += thread
+            self._calling.append(thread)
         try:
             self._enter(file)
             try:
@@ -134,7 +134,7 @@ class _Process:
                     self._changed.notify_all()
         finally:
             with self._changed:
-                self._calling -= thread
+                self._calling.remove(thread)
 
     def _interrupting(self) -> bool:
         return threading.get_ident() in self._calling

@@ -1,5 +1,6 @@
 """Reading and adding visitors' offers and outcomes."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,13 +15,13 @@ Row = dict[str, Any]
 _IDS_PER_QUERY = 900
 _OFFER = ("price", "probability", "at", "day", "allocation")
 _FIND = (
-    sa.select(visits.c.id, visits.c.seq, *visits.c[_OFFER], moves.c.move, *moves.c[_OFFER])
+    sa.select(visits.c.id, visits.c.seq, moves.c.move, *visits.c[_OFFER], *moves.c[_OFFER])
     .outerjoin(moves)
     .where(visits.c.id.in_(sa.bindparam("ids", expanding=True)))
     .order_by(moves.c.move)
 )
 _ADD_UNLESS_THERE = {
-    (name, table): dialect.insert(table).on_conflict_do_nothing()
+    (name, table): dialect.insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
     for table in (visits, moves)
 }
@@ -41,20 +42,24 @@ def offers_of(connection: sa.Connection, ids: list[str]) -> dict[str, list[Store
     """The offers of each known visitor, first to last."""
     found: dict[str, list[StoredOffer]] = {}
     for start in range(0, len(ids), _IDS_PER_QUERY):
-        for id, visit, *both in connection.execute(_FIND, {"ids": ids[start : start + _IDS_PER_QUERY]}).all():
-            first, later = both[: len(_OFFER)], both[len(_OFFER) :]
-            offers = found.setdefault(id, [StoredOffer(visit, 0, *first)])
-            if later[0] == len(offers):
-                offers.append(StoredOffer(visit, *later))
+        for row in connection.execute(_FIND, {"ids": ids[start : start + _IDS_PER_QUERY]}).all():
+            id, visit, move = row[0], row[1], row[2]
+            if not move or move == 1:
+                found[id] = [StoredOffer(visit, 0, *row[3 : 3 + len(_OFFER)])]
+            if move:
+                found[id].append(StoredOffer(visit, move, *row[3 + len(_OFFER) :]))
     return found
 
 
-def add_offers(connection: sa.Connection, first: list[Row], later: list[Row]) -> None:
-    """Where another server has just stored the same visitor's offer, that one stays."""
+def add_offers(connection: sa.Connection, first: list[Row], later: list[Row]) -> bool:
+    """Whether all were added. Where another server has just stored the same visitor's offer, that one stays."""
+    added = 0
     for table, rows, key in ((visits, first, "id"), (moves, later, "visit")):
         if rows:
             # In one order everywhere, so that overlapping calls cannot deadlock.
-            connection.execute(_ADD_UNLESS_THERE[connection.dialect.name, table], sorted(rows, key=lambda r: r[key]))
+            statement = _ADD_UNLESS_THERE[connection.dialect.name, table]
+            added += connection.execute(statement, sorted(rows, key=itemgetter(key))).rowcount
+    return added == len(first) + len(later)
 
 
 def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
