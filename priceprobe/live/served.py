@@ -21,6 +21,8 @@ Parts = list[dict[str, Any]]
 STRAY = 0.005
 #: How much higher another allocation's log likelihood must be for it to count as the one that served.
 _DECISIVE = 7.0
+#: A weight under this is noise, and no sign that the flag was changed.
+_TRACE = 0.15
 #: An allocation may stay in the flag for these seconds after it is replaced, and meet traffic this many times the
 #: day's average. Together they bound its weight.
 _LINGERS, _PEAK = 1800, 2.0
@@ -54,12 +56,13 @@ def inferred(
     in_test = bisect_right(dates, day)
     start, stop = (max(bisect_left(dates, day) - 1, 0), in_test) if in_test else (known - 1, known)
     in_force = allocations[start:stop]
-    oldest = min((part["allocation"] or 0 for part in before.get("rival", before.get("served", []))), default=0)
+    likeliest = before.get("rival", before.get("served", []))
+    oldest = min((part["allocation"] or 0 for part in likeliest), default=0)
     left_alone = [each for index, each in enumerate(allocations[:stop]) if each["seq"] >= oldest or index >= stop - 2]
     choices = [_blend(in_force, counts, _most_weight(in_force, record, zone))]
     choices += [[_part(each, 1.0)] for each in reversed(left_alone)]
     # A flag that had fallen behind may have caught up at any hour.
-    flag = max((part["allocation"] or np.inf for part in before.get("served", [])), default=np.inf)
+    flag = max((part["allocation"] or np.inf for part in likeliest if part["weight"] > _TRACE), default=np.inf)
     if in_test and flag < in_force[0]["seq"]:
         behind, *later = (each for each in allocations[:stop] if each["seq"] >= flag)
         choices += [_blend([behind, each], counts, 1.0) for each in later]
