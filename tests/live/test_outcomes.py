@@ -176,7 +176,7 @@ def test_tests_assign_independently_unless_given_one_seed(tmp_path):
 
 
 def test_a_mistyped_price_is_withdrawn_from_everyone(where, tmp_path):
-    test = pp.Experiment.create(where, [19, 2.9, 39], seed=0, auto_refresh=False)
+    test = pp.Experiment.create(where, [2.9, 19, 39], seed=0, auto_refresh=False)
     before = np.array(test.ask_many(range(900), at="2026-03-01T10:00"))[:, 0]
     early, late, refunded, reported_late = np.flatnonzero(before == 2.9)[:4]
     test.tell_many([early, refunded], True, at="2026-03-01T11:00")
@@ -195,7 +195,7 @@ def test_a_mistyped_price_is_withdrawn_from_everyone(where, tmp_path):
     assert paid == {str(early): 2.9, str(reported_late): 2.9, str(late): after[late]}
     counts, report = test.counts().set_index("price"), test.report()
     assert counts["visitors"].sum() == 900 and counts["sales"][[2.9, after[late]]].tolist() == [2, 1]
-    assert report.curve["sales"].tolist() == [0, 2, 0] and any("moved" in each for each in report.warnings)
+    assert report.curve["sales"].tolist() == [2, 0, 0] and any("moved" in each for each in report.warnings)
     test.export(tmp_path / "offers.csv")
     assert pp.fit(tmp_path / "offers.csv").table()["sales"].tolist() == ["2", "0", "0"]
 
