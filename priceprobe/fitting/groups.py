@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.checks import unknown
+from priceprobe.data.labels import label_key
 from priceprobe.fitting.result import Fit
 from priceprobe.fitting.text import amount
 from priceprobe.models import PriceModel
@@ -23,6 +24,9 @@ class Fits(Mapping[Any, Fit]):
         self.training = self._first.training
 
     def __getitem__(self, label: Any) -> Fit:
+        if label not in self._fits:
+            # The file may have stored or spelled it another way.
+            label = next((each for each in self._fits if label_key(each) == label_key(label)), label)
         if label not in self._fits:
             raise KeyError(*unknown("group", label, list(self._fits)[:50]).args)
         return self._fits[label]

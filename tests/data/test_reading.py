@@ -258,3 +258,8 @@ def test_limits_apply_after_decompression(tmp_path, monkeypatch, ending):
     assert path.stat().st_size < 20_000
     with pytest.raises(ValueError, match="over the limit"):
         read(path)
+
+
+def test_a_group_is_found_by_any_spelling_of_its_label():
+    fits = pp.fit(pd.DataFrame({"price": 1, "bought": 1, "sku": [1001, "1001", "Cafe\u0301"]}), by="sku")
+    assert (len(fits), fits[1001].visitors, fits["1001"].visitors, fits["Caf\u00e9"].visitors) == (2, 2, 2, 1)
