@@ -157,7 +157,8 @@ class _Runs:
 
     def telling(self) -> list[int]:
         """Totals anywhere whose visitors and sales are both too many to add up by chance."""
-        if not self.evidence.counted or len(self.values) < 2:
+        prices = self.evidence.prices
+        if prices is None or not self.evidence.counted or len(self.values) < 2:
             return []
         starts = self.before[0].searchsorted(self.before[0] - self.values[0])
         exact = [
@@ -166,7 +167,11 @@ class _Runs:
         ]
         ends = np.flatnonzero(np.all(exact, axis=0) & (starts < np.arange(len(starts)) - 1))
         pairs = (self._in_table(int(starts[end]), end) for end in ends.tolist())
-        return [row for row, run in pairs if self.evidence.judge(row, run) >= Verdict.TOTAL]
+        verdicts = {row: self.evidence.judge(row, run, in_place=False) for row, run in pairs}
+        totals = [row for row, verdict in verdicts.items() if verdict >= Verdict.TOTAL]
+        # 30 is the sum of 5, 10 and 15, but it is a price if any row that is no total has it too.
+        offered = set(np.delete(prices, totals).tolist()) if totals else set()
+        return [row for row in totals if verdicts[row] == Verdict.MARKED_TOTAL or prices[row] not in offered]
 
 
 def _called_total(evidence: Evidence) -> Mask:

@@ -88,7 +88,8 @@ class Evidence:
         close = all(abs(total - parts) <= (max(self.tolerance, within) + TIE) * total for total, parts in pairs)
         return close and any(total > 0 for total, _ in pairs)
 
-    def judge(self, row: int, run: slice) -> Verdict:
+    def judge(self, row: int, run: slice, in_place: bool = True) -> Verdict:
+        """A row that is not ``in_place`` was found by its arithmetic alone, so where it stands is no evidence."""
         if not self.adds_up(row, run):
             return Verdict.DATA
         if any(names_a_total(each[row]) and not any(map(names_a_total, set(each[run]))) for each in self._labels):
@@ -100,7 +101,7 @@ class Evidence:
             return Verdict.DATA
         alike = self._labelled_alike(row, run)
         if self.prices is not None:
-            return self._by_price(self.prices[row], self.prices[run], run, alike, trailing=row == run.stop)
+            return self._by_price(self.prices[row], self.prices[run], run, alike, trailing=in_place and row == run.stop)
         unlabelled = any(is_blank(each[row]) and not pd.isna(each[run]).any() for each in self._labels)
         return Verdict.TOTAL if unlabelled or parts * len(self.cells) >= _BEYOND_CHANCE else Verdict.PROBABLY_DATA
 

@@ -174,3 +174,12 @@ def test_rows_that_only_share_a_day_are_no_revisions():
     assert len(read_table(table, COLUMNS).rows) == 3
     with pytest.raises(ValueError, match="another 'shop'"):
         read_table(table.assign(shop=[101, 101, 102]), COLUMNS)
+
+
+@pytest.mark.parametrize("arms", [[19, 24, 34, 39], [2, 5, 10, 12]], ids=["their mean", "their sum"])
+@pytest.mark.parametrize("place", range(5))
+def test_a_control_with_half_of_each_day_s_traffic_stays_on_the_days_that_it_adds_up(place, arms):
+    prices = np.tile(np.insert(arms, place, 29), 300)
+    table = pd.DataFrame({"day": np.arange(1500) // 5, "price": prices, "visitors": np.where(prices == 29, 2000, 500)})
+    table["sales"] = np.random.default_rng(place).binomial(table["visitors"], 0.02)
+    assert len(read_table(table, COLUMNS).rows) == 1500
