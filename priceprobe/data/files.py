@@ -18,7 +18,7 @@ import pandas as pd
 
 from priceprobe.data import sheets, text
 from priceprobe.data.asides import leave_out_asides
-from priceprobe.data.superseded import is_export, leave_out_superseded
+from priceprobe.data.superseded import leave_out_superseded
 from priceprobe.data.table import OVERFLOW, Columns, Table
 from priceprobe.data.totals import leave_out_totals
 
@@ -46,8 +46,7 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
     for name in wanted.names:
         table.column(name)
     leave_out_asides(table)
-    if not is_export(table):
-        leave_out_totals(table)
+    leave_out_totals(table)
     if table.unit == "Line":
         _finish_text(table)
     leave_out_superseded(table)

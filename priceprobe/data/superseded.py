@@ -20,8 +20,9 @@ _SAMPLE = 100
 
 
 def is_export(table: Table) -> bool:
-    """Whether a live test wrote this table, which then has no totals."""
-    return all(map(table.has, _HISTORY)) or all(map(table.has, _RECORDS))
+    """Whether a live test wrote every row, so that none is a total. A row that someone added has no time."""
+    forms = {"asked_at": _HISTORY, "as_of": _RECORDS}
+    return any(all(map(table.has, names)) and table.column(time).notna().all() for time, names in forms.items())
 
 
 def leave_out_superseded(table: Table) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from priceprobe.checks import TIE
 from priceprobe.data.cells import distinct_cells
+from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Mask, Table
 from priceprobe.data.verdicts import NEARLY, TOTAL_WORDS, Evidence, Verdict, holds_text, names_a_total
 
@@ -26,7 +27,7 @@ _LABELS_TRIED = 10
 
 def leave_out_totals(table: Table) -> None:
     """Totals of any depth. A row that could as well be data is refused."""
-    while len(table.rows) > 1:
+    while len(table.rows) > 1 and not is_export(table):
         evidence, last = Evidence(table), len(table.rows) - 1
         ends = {last: slice(0, last), 0: slice(1, last + 1)}
         verdicts = {row: evidence.judge(row, run) for row, run in ends.items()}

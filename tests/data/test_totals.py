@@ -162,10 +162,14 @@ def test_an_export_with_revisions_fits_as_the_test_counts_it(tmp_path, name):
     assert any("revised" in each for each in found.warnings)
 
 
-def test_an_export_has_no_totals(tmp_path):
+def test_an_export_has_no_totals_but_those_added_to_it(tmp_path):
     test = pp.Experiment.create(tmp_path / "test.db", [10, 20, 30], auto_refresh=False)
     test.record("2026-03-01", [100, 100, 200], [10, 5, 15])
     assert len(read_table(test.records(), COLUMNS).rows) == 3
+    test.export(tmp_path / "days.csv")
+    with open(tmp_path / "days.csv", "a") as file:
+        file.write(",,60,400,30,1,\n")
+    assert read_numbers(read_table(tmp_path / "days.csv", COLUMNS), "price").tolist() == [10, 20, 30]
 
 
 def test_rows_that_only_share_a_day_are_no_revisions():
