@@ -42,7 +42,7 @@ def leave_out_totals(table: Table) -> None:
             # Analytics tools count a visitor once in the total, but under every price that they saw.
             table.leave_out(called & evidence.unpriced, "it is called a total, though it is not the sum of the others")
         else:
-            _refuse_doubtful(evidence, called, ends)
+            _refuse_doubtful(evidence, called, ends, verdicts)
             if verdicts[row] == Verdict.PROBABLY_DATA:
                 table.notes.append(
                     f"{table.place(row)} equals the sum of the other rows, but was kept. Delete it if it is a total."
@@ -50,7 +50,7 @@ def leave_out_totals(table: Table) -> None:
             return
 
 
-def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice]) -> None:
+def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice], verdicts: dict[int, Verdict]) -> None:
     place = evidence.table.place
     if called.any():
         raise ValueError(
@@ -59,7 +59,7 @@ def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice]) -
         )
     for row, run in ends.items():
         for what, seems in {
-            "equals the sum": evidence.judge(row, run) == Verdict.AMBIGUOUS,
+            "equals the sum": verdicts[row] == Verdict.AMBIGUOUS,
             "nearly equals the sum": evidence.is_nearly_total(row, run),
             "equals the average": evidence.is_average(row, run),
         }.items():

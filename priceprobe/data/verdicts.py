@@ -117,15 +117,15 @@ class Evidence:
 
     def is_nearly_total(self, row: int, run: slice) -> bool:
         """Whether the price is the sum of three or more others, and the counts nearly are."""
-        if self.prices is None or len(self.cells) < 2 or len(distinct := np.unique(self.prices[run])) < 3:
+        if self.prices is None or len(self.cells) < 2 or len(np.unique(self.prices[run])) < 3:
             return False
-        summed = np.isclose(self.prices[row], [self.prices[run].sum(), distinct.sum()], rtol=TIE).any()
-        return bool(summed) and self.adds_up(row, run, NEARLY) and not self._labelled_alike(row, run)
+        summed = _is_sum(self.prices[row], self.prices[run])
+        return summed and self.adds_up(row, run, NEARLY) and not self._labelled_alike(row, run)
 
     def _by_price(self, price: float, others: Array, run: slice, alike: bool | None, trailing: bool) -> Verdict:
         """A total's price is the sum of the others, or a summary of them such as their mean."""
         distinct = np.unique(others)
-        if np.isclose(price, [others.sum(), distinct.sum()], rtol=TIE).any() and len(distinct) > 1:
+        if _is_sum(price, others) and len(distinct) > 1:
             if len(distinct) > 2 or alike is False:
                 return Verdict.TOTAL
             natural = np.isclose(distinct[1], 2 * distinct[0]) or not (distinct % _ROUND_PRICE).any()
@@ -159,6 +159,11 @@ class Evidence:
             elif len(shapes) == 1 and re.search("[9A]", min(shapes)):
                 found.append(_shape(own) in shapes)
         return all(found) if found else None
+
+
+def _is_sum(price: float, others: Array) -> bool:
+    """Of all the other prices, or of the distinct ones."""
+    return bool(np.isclose(price, [others.sum(), np.unique(others).sum()], rtol=TIE).any())
 
 
 def _rounds_to(value: float, shown: float) -> bool:

@@ -28,9 +28,8 @@ def cost_column(cost: Any) -> Hashable | None:
 
 def margins(rows: Rows, groups: list[Counts], cost: Any, margin: Any) -> Margins:
     if margin is not None:
-        if isinstance(margin, list | tuple | np.ndarray | pd.Series) and len(margin) == len(rows.price) == len(
-            rows.prices
-        ):
+        listed_by_row = isinstance(margin, list | tuple | np.ndarray | pd.Series) and len(margin) == len(rows.price)
+        if listed_by_row and len(rows.price) == len(rows.prices):
             # With a row per price, margins are in the order of the rows.
             listed = rows.prices[rows.price]
             margin = dict(zip(listed, aligned(margin, listed), strict=True))

@@ -2,6 +2,7 @@
 
 import sys
 
+from priceprobe.live.log import Log
 from priceprobe.live.plan import changing
 from priceprobe.live.store import Store, events, visitors
 
@@ -17,7 +18,7 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
 
         with transaction() as connection:
             read = {"arrivals": visitors.arrivals(connection), "record": events.last_seq(connection, "record")}
-            replay = Replay.read(connection)
+            replay = Replay.read(connection, Log.read(connection))
         wanted, overspent = replay.decide()
         with transaction() as connection, changing(connection) as plan:
             events.append(connection, "refit", {"shares": wanted, **read})

@@ -64,8 +64,7 @@ class Replay:
     days: int
 
     @classmethod
-    def read(cls, connection: sa.Connection, log: Log | None = None) -> "Replay":
-        log = log or Log.read(connection)
+    def read(cls, connection: sa.Connection, log: Log) -> "Replay":
         plan, days, prior = log.plan, log.days, events.latest(connection, "prior")
         totals = np.vstack([log.totals(), np.zeros(len(plan.prices))])
         if plan.kind == "posted":
@@ -150,6 +149,5 @@ class Replay:
             if limits.loss_budget is not None:
                 fit = self.fit()
                 overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
-        return [
-            float(each) if active else None for each, active in zip(shares, self.plan.active, strict=True)
-        ], overspent
+        pairs = zip(shares.tolist(), self.plan.active, strict=True)
+        return [share if active else None for share, active in pairs], overspent
