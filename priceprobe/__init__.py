@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from priceprobe import envs, models, policies
+    from priceprobe.core.limits import Limits
     from priceprobe.fitting.comparison import compare
     from priceprobe.fitting.driver import fit
     from priceprobe.fitting.result import Fit
-    from priceprobe.limits import Limits
     from priceprobe.live.experiment import Experiment
     from priceprobe.simulation.driver import simulate
     from priceprobe.simulation.study import Study
@@ -21,7 +21,7 @@ _HOMES = {
     "Fit": "fitting.result",
     "compare": "fitting.comparison",
     "Experiment": "live.experiment",
-    "Limits": "limits",
+    "Limits": "core.limits",
     "simulate": "simulation.driver",
     "Study": "simulation.study",
 }

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import InputError
+
 #: How many of the latest labelled blocks can still be revised.
 REVISABLE = 256
 
@@ -61,7 +63,7 @@ class Outcomes:
     def rounds(self) -> tuple[Tensor, Tensor]:
         """``arm`` and ``revenue``, for code that cannot work without them."""
         if self.arm is None or self.revenue is None:
-            raise ValueError("These outcomes have no auction rounds; build them with Outcomes.of_auctions.")
+            raise InputError("These outcomes have no auction rounds; build them with Outcomes.of_auctions.")
         return self.arm, self.revenue
 
 
@@ -108,7 +110,7 @@ class Ledger:
         if block is None:
             return outcomes
         if block in self._closed:
-            raise ValueError(
+            raise InputError(
                 f"Block {block!r} is older than the latest {REVISABLE} and can no longer be revised; "
                 "reset and replay the blocks with the corrected counts."
             )

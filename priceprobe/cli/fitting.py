@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import priceprobe as pp
 from priceprobe.cli.output import FOLDER, Decimal, Folder, Json, Seed, announce, save_figure, show
+from priceprobe.core.errors import InputError
 
 
 def _number_or_column(text: str | None) -> float | str | None:
@@ -39,7 +40,7 @@ def fit(
     """Fit a demand curve to a price test, or a revenue curve to an auction log."""
     for target in (report, save):
         if target and target.resolve() == file.resolve():
-            raise ValueError(f"{target} is the input file and would be overwritten; choose another name.")
+            raise InputError(f"{target} is the input file and would be overwritten; choose another name.")
     columns = {"by": by, "reserve": reserve, "revenue": revenue}
     options = {"model": model, "train": train, "auction": auction, "decimal": decimal}
     found = pp.fit(file, price, sales, visitors, _number_or_column(cost), block, seed=seed, **columns, **options)

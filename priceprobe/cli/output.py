@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from priceprobe.core.errors import InputError
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Folder = Annotated[Path, typer.Option(help="The folder for figures and tables.")]
 Cost = Annotated[float, typer.Option(help="Unit cost.")]
@@ -18,7 +20,7 @@ def numbers(text: str, option: str) -> list[float]:
     try:
         return [float(each) for each in text.split(",")]
     except ValueError:
-        raise ValueError(f"{option} {text!r} must be numbers with commas between, such as 19,29.5,39.") from None
+        raise InputError(f"{option} {text!r} must be numbers with commas between, such as 19,29.5,39.") from None
 
 
 def show(result: Any, plain: Any, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import priceprobe as pp
 from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, announce, numbers, save_figure, show
+from priceprobe.core.errors import InputError
 
 _POSTED, _AUCTION = ["ts", "gp-ts", "gp-ts-m", "auto"], ["rpzb", "mossa", "bmab-spar", "auto"]
 
@@ -62,9 +63,9 @@ def simulate(
 
     given = [bool(each) for each in (wtp, top, second, bid, auction_id)]
     if given not in ([1, 0, 0, 0, 0], [0, 1, 1, 0, 0], [0, 0, 0, 1, 1]) or (bidder and not bid):
-        raise ValueError("Name the columns: --wtp; or --top and --second; or --bid and --auction-id (and --bidder).")
+        raise InputError("Name the columns: --wtp; or --top and --second; or --bid and --auction-id (and --bidder).")
     if replay if wtp else cost:
-        raise ValueError("--cost is for valuations and --replay is for bids; drop the one that does not apply.")
+        raise InputError("--cost is for valuations and --replay is for bids; drop the one that does not apply.")
     if wtp:
         values = samples.read_valuations(file, wtp, decimal)
     elif top and second:

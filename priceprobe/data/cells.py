@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import Array, as_array
+from priceprobe.core.checks import Array, as_array
+from priceprobe.core.errors import DataError
 from priceprobe.data.table import Mask, Table
 
 #: What stands in for a formula whose value the workbook does not hold.
@@ -143,7 +144,7 @@ def _parse(table: Table, name: Hashable) -> Array:
     counts = name in table.wanted.counts
     codes, cells = distinct_cells(table.column(name))
 
-    def fault(bad: Mask, problem: str) -> ValueError:
+    def fault(bad: Mask, problem: str) -> DataError:
         return table.fault(name, np.append(bad, False)[codes], f"{str(cells[bad.argmax()])!r} {problem}")
 
     values, units = _all_readings(cells, counts)

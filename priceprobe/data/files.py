@@ -16,6 +16,7 @@ from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
+from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data import sheets, text
 from priceprobe.data.asides import leave_out_asides
 from priceprobe.data.superseded import leave_out_superseded
@@ -34,14 +35,14 @@ Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> Table:
     """The table whose header has the ``wanted`` names. Its ``notes`` say which rows were left out."""
     if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+        raise DataError(f"decimal must be '.' or ',', not {decimal!r}.")
     if isinstance(source, pd.DataFrame):
         named = any(name in wanted.names and name not in source.columns for name in source.index.names)
         table = Table(_without_views(source.reset_index() if named else source), wanted)
     elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source), wanted)
     else:
-        raise ValueError(f"The data must be a DataFrame or a file's path, not {type(source).__name__}.")
+        raise DataError(f"The data must be a DataFrame or a file's path, not {type(source).__name__}.")
     table.decimal = decimal
     for name in wanted.names:
         table.column(name)
@@ -51,7 +52,7 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
         _finish_text(table)
     leave_out_superseded(table)
     if table.rows.empty:
-        raise ValueError("The table has a header but no rows; check that the right data was exported.")
+        raise DataError("The table has a header but no rows; check that the right data was exported.")
     if table.notes:
         _restore_numbers(table)
     return table
@@ -84,11 +85,11 @@ def _restore_numbers(table: Table) -> None:
 
 def _read_file(path: Path, wanted: Columns) -> Table:
     if not path.is_file():
-        raise ValueError(f"There is no file {str(path)!r}; check the path.")
+        raise DataError(f"There is no file {str(path)!r}; check the path.")
     try:
         suffix, data = _unpack(path)
         if not data:
-            raise ValueError(f"{path} is empty; check that the right data was exported.")
+            raise DataError(f"{path} is empty; check that the right data was exported.")
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path, data, wanted)
         if suffix in (".xlsx", ".xlsm"):
@@ -98,15 +99,15 @@ def _read_file(path: Path, wanted: Columns) -> Table:
             _limit(path, len(data), MAX_EXCEL_BYTES)
             return sheets.read_xls(data, wanted)
         if suffix in (".ods", ".xlsb", ".numbers"):
-            raise ValueError(f"{path} is a {suffix} file; save it as .xlsx, .csv or .parquet.")
+            raise DataError(f"{path} is a {suffix} file; save it as .xlsx, .csv or .parquet.")
         return text.read_text(data, wanted)
     except (*_DAMAGED, OSError, KeyError) as error:
-        raise ValueError(f"{path} cannot be read as a table ({str(error).strip()}); save or export it again.") from None
+        raise DataError(f"{path} cannot be read as a table ({str(error).strip()}); save or export it again.") from None
 
 
 def _limit(path: Path, size: int, limit: int) -> None:
     if size > limit:
-        raise ValueError(
+        raise LimitError(
             f"{path}, unpacked, is over the limit of {limit >> 20:,} MiB; sum it to counts per price first."
         )
 
@@ -126,7 +127,7 @@ def _unpack(path: Path) -> tuple[str, bytes]:
     with zipfile.ZipFile(path) as archive:
         files = [each for each in archive.infolist() if not (each.is_dir() or Path(each.filename).name.startswith("."))]
         if len(files) != 1 or files[0].flag_bits & 1:
-            raise ValueError(f"{path} must hold one file, with no password, and holds {len(files)}; unpack it first.")
+            raise DataError(f"{path} must hold one file, with no password, and holds {len(files)}; unpack it first.")
         _limit(path, files[0].file_size, MAX_BYTES)
         return Path(files[0].filename).suffix.lower(), archive.read(files[0])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from priceprobe.core.errors import DataError
 from priceprobe.data.table import Columns, name_key
 
 #: The header must start among this many first rows.
@@ -16,7 +17,7 @@ def find_header(candidates: Sequence[tuple[Place, Sequence[Any]]], wanted: Colum
     keys = wanted.keys
     rows = [(place, ["" if cell is None else str(cell).strip() for cell in cells]) for place, cells in candidates]
     if not any(any(names) for _, names in rows):
-        raise ValueError("The file is empty; check that the right data was exported.")
+        raise DataError("The file is empty; check that the right data was exported.")
 
     def merit(row: tuple[Place, list[str]]) -> tuple[int, int]:
         found, width = len(keys.intersection(map(name_key, row[1]))), sum(map(bool, row[1]))

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import TIE, Array
+from priceprobe.core.checks import TIE, Array
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.labels import read_labels

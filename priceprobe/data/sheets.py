@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from priceprobe.core.errors import DataError
 from priceprobe.data.cells import UNSTORED_FORMULA
 from priceprobe.data.header import PREAMBLE, find_header
 from priceprobe.data.table import Columns, Table, name_key
@@ -92,7 +93,7 @@ def _table(sheets: dict[str, Rows], wanted: Columns) -> Table:
     ]
     holding = sorted({place[0] for place, cells in candidates if keys <= set(map(name_key, cells))})
     if len(holding) > 1:
-        raise ValueError(f"The sheets {holding} all have these columns; keep one, or pass it as a DataFrame.")
+        raise DataError(f"The sheets {holding} all have these columns; keep one, or pass it as a DataFrame.")
     (name, above), names = find_header(candidates, wanted)
     names = names[: max(index for index, each in enumerate(names) if each) + 1]
     is_wanted = [name_key(each) in keys for each in names]

@@ -7,7 +7,8 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from priceprobe import revisions
+from priceprobe.core import revisions
+from priceprobe.core.errors import DataError
 from priceprobe.data.cells import is_number, scan_numbers
 from priceprobe.data.labels import label_key, read_labels
 from priceprobe.data.table import Table, name_key
@@ -61,7 +62,7 @@ def _leave_out_revised(table: Table, day: str) -> None:
     for column in compress(extra, numeric):
         cells = pd.factorize(column)[0]
         if (unclear := revised & (cells != cells[standing])).any():
-            raise ValueError(
+            raise DataError(
                 f"{table.place(int(unclear.argmax()))} has the day and price of a row with a later as_of, but another "
                 f"{column.name!r}. Delete that column if the later row revises it, or as_of if both rows count."
             )

@@ -10,17 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priceprobe.checks import Array, unknown
+from priceprobe.core.checks import Array, unknown
+from priceprobe.core.errors import DataError, MissingColumn
 
 Mask = NDArray[np.bool_]
 
 #: The column for a cell beyond the header's last, where an analytics export names its row of totals.
 OVERFLOW = "(beyond the header)"
 _ROWS_NAMED = 3
-
-
-class MissingColumn(ValueError):
-    """The table has no column of that name."""
 
 
 def name_key(name: object) -> str:
@@ -86,7 +83,7 @@ class Table:
         found = [i for i, label in enumerate(labels) if label == name]
         found = found or [i for i, label in enumerate(labels) if name_key(label) == name_key(name)]
         if len(found) > 1:
-            raise ValueError(f"{len(found)} columns are called {name!r}; rename all but one.")
+            raise DataError(f"{len(found)} columns are called {name!r}; rename all but one.")
         if not found:
             raise MissingColumn(*unknown("column", name, [each for each in labels if each != OVERFLOW]).args)
         return self.rows.iloc[:, found[0]]
@@ -132,8 +129,8 @@ class Table:
         parsed = {name: values[order] for name, values in self.parsed.items()}
         return replace(self, rows=self.rows.iloc[order], parsed=parsed)
 
-    def fault(self, name: Hashable, bad: Mask, problem: str) -> ValueError:
+    def fault(self, name: Hashable, bad: Mask, problem: str) -> DataError:
         """The error for a column's ``bad`` cells. ``problem`` is about the first."""
         first, count = self.place(int(bad.argmax())), int(bad.sum())
         tally = f"That is the first of {count:,} bad cells" if count > 1 else "That is the 1 bad cell"
-        return ValueError(f"{first}, column {self.column(name).name!r}: {problem} {tally} in {len(bad):,} rows.")
+        return DataError(f"{first}, column {self.column(name).name!r}: {problem} {tally} in {len(bad):,} rows.")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import pandas as pd
 from bs4 import UnicodeDammit
 
+from priceprobe.core.errors import DataError
 from priceprobe.data.cells import is_number
 from priceprobe.data.header import PREAMBLE, find_header
 from priceprobe.data.table import OVERFLOW, Columns, Table, name_key
@@ -37,7 +38,7 @@ def _decode(data: bytes) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if "\0" in text or (text and decoded.contains_replacement_characters):
-        raise ValueError(
+        raise DataError(
             "The file has NUL bytes or others that are not text in UTF-8, Windows-1252 or UTF-16 with a byte-order "
             "mark. If it is not damaged, save it as 'CSV UTF-8'."
         )
@@ -72,7 +73,7 @@ def _first_section(body: str, above: int, separator: str, wanted: Columns) -> tu
     end = headers[0][0].start()
     line = above + body.count("\n", 0, end) + 1
     if any(wanted.keys <= set(map(name_key, cells)) for _, cells in headers):
-        raise ValueError(f"Another table after line {line} has these columns; keep only the one that you want.")
+        raise DataError(f"Another table after line {line} has these columns; keep only the one that you want.")
     return body[:end], [f"Everything from line {line} on was left out: it is another table."]
 
 
@@ -128,14 +129,14 @@ def _record_lines(body: str, above: int, separator: str, names: list[str], wante
     return starts[:-1]
 
 
-def _open_quote(line: int) -> ValueError:
-    return ValueError(
+def _open_quote(line: int) -> DataError:
+    return DataError(
         f'Line {line} has a cell that opens with a quote mark (") and so takes in the rows below it. Delete the mark, '
         'or put the cell in quotes and double the mark: """27 wide".'
     )
 
 
-def too_many_cells(place: str, width: int) -> ValueError:
-    return ValueError(
+def too_many_cells(place: str, width: int) -> DataError:
+    return DataError(
         f"{place} has more cells than the header's {width}; put quotes around any value that contains the separator."
     )

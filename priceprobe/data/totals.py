@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import TIE
+from priceprobe.core.checks import TIE
+from priceprobe.core.errors import DataError
 from priceprobe.data.cells import distinct_cells
 from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Mask, Table
@@ -53,7 +54,7 @@ def leave_out_totals(table: Table) -> None:
 def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice], verdicts: dict[int, Verdict]) -> None:
     place = evidence.table.place
     if called.any():
-        raise ValueError(
+        raise DataError(
             f"{place(int(called.argmax()))} is called a total or an average, and cannot be checked as the sum of the "
             "rows beside it. Delete it, or rename it if it is data."
         )
@@ -64,7 +65,7 @@ def _refuse_doubtful(evidence: Evidence, called: Mask, ends: dict[int, slice], v
             "equals the average": evidence.is_average(row, run),
         }.items():
             if seems:
-                raise ValueError(
+                raise DataError(
                     f"{place(row)} {what} of the other rows. Delete it if it is a total or an average, or move it "
                     "between them if it is data."
                 )

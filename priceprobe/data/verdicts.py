@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import TIE, Array
+from priceprobe.core.checks import TIE, Array
 from priceprobe.data.cells import is_blank, is_number, scan_numbers
 from priceprobe.data.labels import label_key
 from priceprobe.data.table import Table

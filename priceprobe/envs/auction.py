@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array, as_count, as_number, as_prices, unknown
+from priceprobe.core.checks import Array, as_count, as_number, as_prices, unknown
+from priceprobe.core.errors import InputError
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.bids import Bids, Pairs, lowest_winning_bid
 
@@ -33,17 +34,17 @@ class SecondPriceAuction(Market):
         if order not in ("resample", "replay"):
             raise unknown("order", order, ["resample", "replay"])
         if period is not None and not isinstance(bids, list | tuple):
-            raise ValueError(f"period={period} needs a list of regimes in bids=, such as [before, after].")
+            raise InputError(f"period={period} needs a list of regimes in bids=, such as [before, after].")
         self.regimes = [each if isinstance(each, Bids) else Pairs(each) for each in (bids if period else [bids])]
         self.replayed: Array | None = None
         if order == "replay":
             if period is not None or not isinstance(self.regimes[0], Pairs):
-                raise ValueError("order='replay' needs one table of bid pairs, and no period=.")
+                raise InputError("order='replay' needs one table of bid pairs, and no period=.")
             self.replayed = self.regimes[0].pairs
 
     def require(self, customers: int) -> None:
         if self.replayed is not None and len(self.replayed) < customers:
-            raise ValueError(
+            raise InputError(
                 f"The replay has {len(self.replayed)} auctions but the study needs {customers}; "
                 "shorten the horizon or use order='resample'."
             )

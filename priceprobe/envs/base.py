@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 
 #: Customers drawn at a time. It is fixed, so the customers do not depend on how they are batched or scored.
 TAPE = 1024

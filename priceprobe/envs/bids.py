@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from priceprobe.checks import TIE, Array, as_array, as_count
+from priceprobe.core.checks import TIE, Array, as_array, as_count
+from priceprobe.core.errors import InputError
 from priceprobe.envs.valuations import Empirical, as_valuations
 
 
@@ -52,7 +53,7 @@ class Pairs(Bids):
     def __init__(self, pairs: Any) -> None:
         self.pairs = as_array(pairs, "bids")
         if self.pairs.ndim != 2 or self.pairs.shape[1] != 2 or not len(self.pairs):
-            raise ValueError(
+            raise InputError(
                 f"bids has shape {self.pairs.shape}; give rows of (top bid, second bid), "
                 "or period= with a list of such tables."
             )
@@ -64,7 +65,7 @@ class Pairs(Bids):
         ]:
             if bad.any():
                 row = bad.argmax()
-                raise ValueError(f"Row {row} of bids, ({top[row]:g}, {second[row]:g}), has {fault}.")
+                raise InputError(f"Row {row} of bids, ({top[row]:g}, {second[row]:g}), has {fault}.")
 
     def draw(self, runs: int, n: int, rng: np.random.Generator) -> Array:
         return self.pairs.take(rng.integers(len(self.pairs), size=(runs, n)).T, axis=0).T

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.envs.posted import PostedPrice
 
 SHAPES = ("logistic", "lognormal", "exponential", "elastic", "stepped", "segmented")

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
+from priceprobe.core.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
+from priceprobe.core.errors import InputError
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.valuations import as_valuations, with_left_digit_bias
 
@@ -53,9 +54,9 @@ class PostedPrice(Market):
         self.period = None if period is None else as_count(period, "period")
         self.season = 0.0 if season is None else as_number(season, "season", low=0)
         if sum(each is not None for each in (wtp, demand, scenarios)) != 1:
-            raise ValueError("Give exactly one of wtp= (valuations), demand= (purchase probabilities), scenarios=.")
+            raise InputError("Give exactly one of wtp= (valuations), demand= (purchase probabilities), scenarios=.")
         if wtp is None and (season is not None or left_digit is not None):
-            raise ValueError("season= and left_digit= act on valuations; give wtp= with them.")
+            raise InputError("season= and left_digit= act on valuations; give wtp= with them.")
         self.valuations = None if wtp is None else as_valuations(wtp)
         self._per_run = scenarios is not None
         if self.valuations is None:
@@ -67,13 +68,13 @@ class PostedPrice(Market):
             self.demand = self.valuations.demand(self.prices)[None]
         moves = season is not None or (len(self.demand) > 1 and not self._per_run)
         if moves != (period is not None):
-            raise ValueError(
+            raise InputError(
                 f"period={period} does not fit: give it exactly when there is a season= or several rows of demand=."
             )
         if delay is not None:
             self.delay = as_amounts(delay, "delay")
             if self.delay.ndim != 1 or len(self.delay) > MAX_DELAY or abs(self.delay.sum() - 1) > 1e-6:
-                raise ValueError(
+                raise InputError(
                     f"delay has {self.delay.size} values that sum to {self.delay.sum():g}; "
                     f"give at most {MAX_DELAY} that sum to 1."
                 )
@@ -81,9 +82,9 @@ class PostedPrice(Market):
     def _probabilities(self, demand: Any) -> Array:
         rows = np.atleast_2d(as_amounts(aligned(demand, self.prices), "demand"))
         if rows.ndim != 2 or rows.shape[1] != len(self.prices):
-            raise ValueError(f"demand has shape {np.shape(demand)}; give one value per price ({len(self.prices)}).")
+            raise InputError(f"demand has shape {np.shape(demand)}; give one value per price ({len(self.prices)}).")
         if rows.max() > 1:
-            raise ValueError(f"demand holds {rows.max():g}; give probabilities, so 0.05 for 5%.")
+            raise InputError(f"demand holds {rows.max():g}; give probabilities, so 0.05 for 5%.")
         return rows
 
     def open(self, runs: int, rng: np.random.Generator, device: torch.device) -> Traffic:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.vq import kmeans, vq
 
-from priceprobe.checks import Array, as_array, unknown
+from priceprobe.core.checks import Array, as_array, unknown
+from priceprobe.core.errors import InputError
 from priceprobe.envs.bids import Mixture, Pairs
 
 #: The clusters, in order of mean top bid, that each data set of Table EC.2 draws from.
@@ -30,7 +31,7 @@ def clusters(pairs: Any, gap: bool = False, seed: int = 0) -> list[Array]:
     features = np.column_stack([top, (top - second) / np.maximum(top, 1e-300)]) if gap else pairs
     centers = kmeans(features, min(6, len(features)), rng=seed)[0]
     if len(centers) < 6:
-        raise ValueError(f"These {len(pairs)} bid pairs form only {len(centers)} clusters; 6 need more varied bids.")
+        raise InputError(f"These {len(pairs)} bid pairs form only {len(centers)} clusters; 6 need more varied bids.")
     labels = vq(features, centers)[0]
     return [pairs[labels == label] for label in centers[:, 1 if gap else 0].argsort()]
 
@@ -54,10 +55,10 @@ def top_two(log: pd.DataFrame, auction: str = "auction", bidder: str | None = "b
             raise unknown("column", column, log.columns)
         missing = log[column].isna().to_numpy()
         if missing.any():
-            raise ValueError(f"Row {log.index[missing.argmax()]} has no {column!r}; fill it in or drop the row.")
+            raise InputError(f"Row {log.index[missing.argmax()]} has no {column!r}; fill it in or drop the row.")
     amounts = as_array(log[bid], bid)
     if (amounts < 0).any():
-        raise ValueError(f"Row {log.index[amounts.argmin()]} has the negative bid {amounts.min():g}; correct it.")
+        raise InputError(f"Row {log.index[amounts.argmin()]} has the negative bid {amounts.min():g}; correct it.")
     who = np.arange(len(log)) if bidder is None else log[bidder].to_numpy()
     best = pd.Series(amounts).groupby([pd.factorize(log[auction])[0], who]).max().droplevel(1)
     best = best.sort_values(ascending=False)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from priceprobe.checks import TIE, Array, as_amounts, as_array, as_number
+from priceprobe.core.checks import TIE, Array, as_amounts, as_array, as_number
+from priceprobe.core.errors import InputError
 
 # Shares of customers at which a continuous distribution is tabulated, finer in the upper tail.
 _SHARES = np.concatenate([np.geomspace(1e-9, 0.01, 3000, endpoint=False), np.linspace(0.01, 1 - 1e-9, 8000)])
@@ -78,9 +79,9 @@ class Parametric(Valuations):
         try:
             middle = self.valuation(np.array([0.5]))
         except TypeError as error:
-            raise ValueError(f"The distribution lacks parameters ({error}); write e.g. stats.beta(2, 9).") from None
+            raise InputError(f"The distribution lacks parameters ({error}); write e.g. stats.beta(2, 9).") from None
         if middle.shape != (1,) or not np.isfinite(middle).all():
-            raise ValueError(f"The distribution's median is {middle}; give it one valid value per parameter.")
+            raise InputError(f"The distribution's median is {middle}; give it one valid value per parameter.")
 
     def demand(self, prices: Array) -> Array:
         # Just below the price, so that a discrete valuation equal to it buys.
@@ -102,7 +103,7 @@ def as_valuations(wtp: Any, name: str = "wtp") -> Valuations:
         return Parametric(wtp)
     sample = as_array(wtp, name).squeeze()
     if sample.ndim > 1 or not sample.size:
-        raise ValueError(f"{name} must be a scipy.stats distribution or a flat sample, not of shape {sample.shape}.")
+        raise InputError(f"{name} must be a scipy.stats distribution or a flat sample, not of shape {sample.shape}.")
     return Empirical(as_amounts(sample.reshape(-1), name))
 
 
@@ -116,7 +117,7 @@ def with_left_digit_bias(valuations: Valuations, zeta: float, top: float) -> Emp
     gaps = np.zeros_like(mass)
     gaps[99:900:100] = as_number(zeta, "left_digit", low=0) * mass[99:900:100]
     if gaps.sum() > 1:
-        raise ValueError(
+        raise InputError(
             f"left_digit={zeta} makes gaps of more than all demand; keep it under {zeta / gaps.sum():.0f}."
         )
     mass[0] += 1 - mass.sum()

@@ -9,18 +9,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from priceprobe.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
+from priceprobe.analysis.summary import chance_best
+from priceprobe.analysis.text import amount
+from priceprobe.core.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
+from priceprobe.core.errors import InputError, LimitError
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.table import Columns
-from priceprobe.deciding import chance_best
 from priceprobe.envs import Market, SecondPriceAuction
 from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts, distinct_prices, read_groups
 from priceprobe.fitting.groups import Fits
 from priceprobe.fitting.result import DRAWS, Fit, Gain
-from priceprobe.fitting.text import amount
 from priceprobe.models import CensoredBids, LogitGP, PriceModel
 
 _FEW = 30  # auctions
@@ -70,7 +71,7 @@ class AuctionFit(Fit):
 
     def market(self, **options: Any) -> Market:
         if self._bids is None:
-            raise ValueError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
+            raise InputError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
         return SecondPriceAuction(self.prices, self._bids, **options)
 
     def raw(self) -> tuple[Array, Array]:
@@ -100,7 +101,7 @@ def fit_auctions(
 ) -> AuctionFit | Fits:
     require_second_price(auction)
     if reserve is None or revenue is None or (auctions is None) != (sales is None):
-        raise ValueError(
+        raise InputError(
             "Name the columns reserve= and revenue=; for totals per reserve, also visitors= (auctions) and sales=."
         )
     table = read_table(data, Columns(reserve, counts=(auctions, sales), amounts=(revenue,), labels=(by,)), decimal)
@@ -137,7 +138,7 @@ def fit_auctions(
 def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: bool) -> AuctionFit:
     code, reserves = distinct_prices(floor)
     if len(reserves) > MAX_PRICES:
-        raise ValueError(f"The log has {len(reserves):,} distinct reserves, over {MAX_PRICES:,}; round them down.")
+        raise LimitError(f"The log has {len(reserves):,} distinct reserves, over {MAX_PRICES:,}; round them down.")
     auctions, sales, earned = (np.bincount(code, each).astype(float) for each in (shown, sold, paid))
     counts = Counts(reserves, auctions[None], sales[None])
     if not totals:

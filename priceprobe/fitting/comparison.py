@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from priceprobe.checks import Array, as_count
+from priceprobe.core.checks import Array, as_count
+from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.posterior import MODELS, ModelChoice, draws_of, loaded
@@ -37,7 +38,7 @@ def compare(
         listed = [models] if isinstance(models, str) else list(models)
         names = [each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__) for each in listed]
         if len(set(names)) < len(names):
-            raise ValueError(f"The models {names} repeat a name; give a dict from labels to models.")
+            raise InputError(f"The models {names} repeat a name; give a dict from labels to models.")
         models = dict(zip(names, listed, strict=True))
     rows = read_rows(data, price, sales, visitors, decimal=decimal)
     rows.table.warn()

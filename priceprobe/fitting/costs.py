@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import TIE, Array, aligned, as_margin, as_number
+from priceprobe.core.checks import TIE, Array, aligned, as_margin, as_number
+from priceprobe.core.errors import DataError
 from priceprobe.data.cells import is_number, read_numbers
 from priceprobe.data.table import name_key
 from priceprobe.fitting.counts import Counts, Rows
@@ -46,7 +47,7 @@ def _refuse_unused_cost(rows: Rows) -> None:
     for column in rows.table.others():
         words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name)))
         if _COST.search(words) and any(map(is_number, column.dropna().head(_SAMPLE))):
-            raise ValueError(
+            raise DataError(
                 f"The table has a column {column.name!r}, but no cost was given, so the best price could be below "
                 f"cost. Pass cost={column.name!r} (--cost) if that is the unit cost, or else the unit cost as a "
                 "number; cost=0 maximises revenue."

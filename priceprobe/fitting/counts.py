@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priceprobe.checks import MAX_PRICES, TIE, Array
+from priceprobe.core.checks import MAX_PRICES, TIE, Array
+from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.labels import read_labels
@@ -55,11 +56,11 @@ class Rows:
             (listed, column), (present, row) = (np.unique(each[at], return_inverse=True) for each in (price, block))
             whose = "The data" if self.group is None else f"Group {label!r}"
             if not at.size:
-                raise ValueError(f"{whose} has no visitors; check the column of visitors.")
+                raise DataError(f"{whose} has no visitors; check the column of visitors.")
             if len(listed) > MAX_PRICES:
-                raise ValueError(f"{whose} has {len(listed):,} distinct prices, over {MAX_PRICES:,}; round them.")
+                raise LimitError(f"{whose} has {len(listed):,} distinct prices, over {MAX_PRICES:,}; round them.")
             if len(present) > MAX_BLOCKS:
-                raise ValueError(f"{whose} has {len(present):,} blocks, over {MAX_BLOCKS:,}; use days or weeks.")
+                raise LimitError(f"{whose} has {len(present):,} blocks, over {MAX_BLOCKS:,}; use days or weeks.")
             table = np.zeros((len(present), 2, len(listed)))
             table[row, 0, column], table[row, 1, column] = visitors[at], sales[at]
             # Blocks are sorted by content, so that neither the order of rows nor the spelling of labels matters.
@@ -108,7 +109,7 @@ def read_groups(table: Table, by: Hashable | None) -> tuple[Codes | None, list[A
         return None, [None]
     group, labels = read_labels(table, by, fold_case=False)
     if len(labels) > MAX_GROUPS:
-        raise ValueError(f"Column {by!r} has {len(labels):,} groups, over {MAX_GROUPS:,}; fit them in parts.")
+        raise LimitError(f"Column {by!r} has {len(labels):,} groups, over {MAX_GROUPS:,}; fit them in parts.")
     alike = pd.Series(labels, dtype=object).astype(str).str.casefold().str.rstrip(".").duplicated(keep=False)
     if alike.any():
         table.notes.append(

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from priceprobe.checks import Array
+from priceprobe.analysis.text import amount
+from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Codes, Counts, Rows
-from priceprobe.fitting.text import amount
 
 _LEVELS = 200  # a column with more distinct values is binned if numeric, and otherwise passed over
 _SIGNIFICANT = 1e-4

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from priceprobe.checks import Array, as_count
+from priceprobe.core.checks import Array, as_count
+from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
 from priceprobe.fitting import costs
 from priceprobe.fitting.auctions import fit_auctions
@@ -66,7 +67,7 @@ def fit(
         extra = {"cost": cost or None, "margin": margin, "block": block, "model": model, "train": train}
         for name, value in extra.items():
             if value is not None:
-                raise ValueError(f"{name}= does not apply to an auction log; drop it.")
+                raise InputError(f"{name}= does not apply to an auction log; drop it.")
         with seeded(seed):
             return fit_auctions(data, reserve, revenue, auction, visitors, sales, by, decimal)
 
@@ -77,7 +78,7 @@ def fit(
     groups = rows.counts()
     margins, notes = costs.margins(rows, groups, cost, margin), [*rows.table.notes, *confounders(rows)]
     if block is not None and not new_model(choice, groups[0].prices).separates_blocks:
-        raise ValueError(
+        raise InputError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
         )
     together = [(batch, [groups[index] for index in batch]) for batch in batches(choice, groups)]

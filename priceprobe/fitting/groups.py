@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import unknown
+from priceprobe.analysis.text import amount
+from priceprobe.core.checks import unknown
 from priceprobe.data.labels import label_key
 from priceprobe.fitting.result import Fit
-from priceprobe.fitting.text import amount
 from priceprobe.models import PriceModel
 
 
@@ -64,7 +64,7 @@ class Fits(Mapping[Any, Fit]):
 
     def report(self, path: str | os.PathLike[str], title: str = "Price tests") -> None:
         """Write one self-contained HTML page, with a section per group."""
-        from priceprobe.fitting.page import write_page
+        from priceprobe.analysis.page import write_page
 
         write_page({label: (fit, fit) for label, fit in self.items()}, path, title, self.notes)
 

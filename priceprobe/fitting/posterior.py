@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from priceprobe.checks import Array, positions, unknown
+from priceprobe.core.checks import Array, positions, unknown
+from priceprobe.core.errors import InputError
 from priceprobe.fitting.counts import Counts
 from priceprobe.models import BetaBernoulli, DemandGP, LogitGP, MonotoneGP, PriceModel
 
@@ -32,9 +33,9 @@ def new_model(choice: ModelChoice, prices: Array, **options: Any) -> PriceModel:
         choice = MODELS[choice.lower()]
     model = choice if isinstance(choice, PriceModel) or not callable(choice) else choice(prices)
     if not isinstance(model, PriceModel):
-        raise ValueError(f"model must be a name ({', '.join(MODELS)}), a PriceModel or a model class, not {model!r}.")
+        raise InputError(f"model must be a name ({', '.join(MODELS)}), a PriceModel or a model class, not {model!r}.")
     if model.visitors.any() and options:
-        raise ValueError("This model already holds data; pass model.like() to train its hyperparameters anew.")
+        raise InputError("This model already holds data; pass model.like() to train its hyperparameters anew.")
     return model.like(prices, **options) if options else model.extended(prices)
 
 

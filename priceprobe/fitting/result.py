@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import TIE, Array, as_amounts, as_number
-from priceprobe.deciding import chance_best, dearest_sold, safe_best
+from priceprobe.analysis.summary import chance_best, dearest_sold, safe_best
+from priceprobe.analysis.text import amount, as_text, figure, in_notebook
+from priceprobe.core.checks import TIE, Array, as_amounts, as_number
+from priceprobe.core.errors import InputError
 from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.text import amount, as_text, figure, in_notebook
 from priceprobe.models import DemandGP, PriceModel
 from priceprobe.models.training import Training, bound_warning
 
@@ -140,7 +141,7 @@ class Fit:
         prices = np.atleast_1d(as_amounts(prices, "prices"))
         outside = (prices < self.prices[0] * (1 - TIE)) | (prices > self.prices[-1] * (1 + TIE))
         if outside.any():
-            raise ValueError(
+            raise InputError(
                 f"Price {amount(prices[outside][0])} is outside the tested range, {amount(self.prices[0])} to "
                 f"{amount(self.prices[-1])}; the data cannot speak for it."
             )
@@ -189,13 +190,13 @@ class Fit:
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
         """Demand and profit with 90% bands, over the raw rates."""
-        from priceprobe.fitting.plots import plot_fit
+        from priceprobe.analysis.plots import plot_fit
 
         return plot_fit(self, axes)
 
     def report(self, path: str | os.PathLike[str], title: str = "Price test") -> None:
         """Write one self-contained HTML page."""
-        from priceprobe.fitting.page import write_page
+        from priceprobe.analysis.page import write_page
 
         write_page({None: (self, self)}, path, title)
 

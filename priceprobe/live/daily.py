@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe import checks, revisions
+from priceprobe.core import checks, revisions
+from priceprobe.core.errors import InputError
 from priceprobe.live import inputs, served, times
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
@@ -23,21 +24,21 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     plan = Plan.read(connection)
     zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
     if day is None or isinstance(day, numbers.Real):
-        raise ValueError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
+        raise InputError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
     day = times.as_written(day)
     # A day that is there can always be revised, even if it should never have been.
     earlier = events.records_of(connection, times.parse(day, zone).day)
     ordinal = earlier[0]["day"] if earlier else times.as_moment(day, zone).day
     known = times.as_moment(as_of, zone)
     if known.day < ordinal and as_of is not None:
-        raise ValueError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
+        raise InputError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
     now = times.now(zone)
     known = min(known, now)
     shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
     checks.as_counts(shown, sold, prices)
     asked = 0 if replace or (earlier and any(earlier[-1]["visitors"])) else visitors.asked_on(connection, ordinal)
     if _LEAST_OF_ASKS * asked > shown.sum() > 0:
-        raise ValueError(
+        raise InputError(
             f"{times.day_name(ordinal)} has {asked:,} visitors from ask, and this record of {shown.sum():,.0f} would "
             "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."
         )

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe import checks
-from priceprobe.limits import Limits
+from priceprobe.core import checks
+from priceprobe.core.errors import InputError
+from priceprobe.core.limits import Limits
 from priceprobe.live import background, daily, inputs, log, serving, times
 from priceprobe.live.export import export
 from priceprobe.live.inputs import Id
@@ -85,19 +86,19 @@ class Experiment:
             timeout: As for `open`.
         """
         if (prices is None) == (reserves is None):
-            raise ValueError("Give either prices= for a posted price or reserves= for an auction.")
+            raise InputError("Give either prices= for a posted price or reserves= for an auction.")
         if reserves is not None or auction is not None:
             checks.require_second_price(auction)
         if (cost or margin is not None) if auction else unsold:
-            raise ValueError("cost= and margin= are for posted prices, and unsold= is for auctions; drop the other.")
+            raise InputError("cost= and margin= are for posted prices, and unsold= is for auctions; drop the other.")
         if not isinstance(policy, str):
-            raise ValueError(f"policy must be a name, as only data is stored, not {policy!r}; see options= and prior=.")
+            raise InputError(f"policy must be a name, as only data is stored, not {policy!r}; see options= and prior=.")
         try:
             ZoneInfo(timezone), json.dumps(options)
         except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
-            raise ValueError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
+            raise InputError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
         if not isinstance(limits, Limits | None):
-            raise ValueError(f"limits must be a priceprobe.Limits, not {limits!r}.")
+            raise InputError(f"limits must be a priceprobe.Limits, not {limits!r}.")
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
             kind="auction" if auction else "posted",
@@ -169,7 +170,7 @@ class Experiment:
         names, auction = inputs.as_ids(ids), self.kind == "auction"
         name, given, other = ("revenue", revenue, bought) if auction else ("bought", bought, revenue)
         if given is None or other is not None:
-            raise ValueError(f"In this {self.kind} test, tell takes {name}= and nothing else about the outcome.")
+            raise InputError(f"In this {self.kind} test, tell takes {name}= and nothing else about the outcome.")
         values, moments = inputs.for_each(given, names, name, ids), self._moments(at, names, ids)
         values = checks.as_amounts(values, name).tolist() if auction else [inputs.as_bought(each) for each in values]
         with self._store.transaction() as connection:
@@ -189,7 +190,7 @@ class Experiment:
             replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """
         if self.kind == "auction":
-            raise ValueError("An auction test learns from each auction's revenue; use ask and tell, not record.")
+            raise InputError("An auction test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
             daily.add(connection, day, (visitors, sales), as_of, shares, replace)
 
@@ -273,9 +274,9 @@ class Experiment:
                 plan.withdrawn = [each for each in plan.withdrawn if each != back[0]]
                 return
             if (margin is None) == (plan.cost is None):
-                raise ValueError(f"Give margin= for {price:g} exactly when the test was created with margins.")
+                raise InputError(f"Give margin= for {price:g} exactly when the test was created with margins.")
             if self.kind == "auction" and events.latest(connection, "prior").get("data"):
-                raise ValueError("This test started from an auction fit, which holds for its own reserves only.")
+                raise InputError("This test started from an auction fit, which holds for its own reserves only.")
             plan.prices = checks.as_prices([*plan.prices, price]).tolist()
             plan.margin.append(price - (plan.cost or 0) if margin is None else checks.as_number(margin, "margin"))
 
@@ -290,7 +291,7 @@ class Experiment:
             if everyone:
                 plan.withdrawn = sorted({*plan.withdrawn, listed})
             if not plan.active.any() or listed == plan.paused:
-                raise ValueError(f"{price:g} is the only price being served; add another or resume first.")
+                raise InputError(f"{price:g} is the only price being served; add another or resume first.")
 
     def set_limits(self, **changes: Any) -> None:
         """Change fields of the test's `Limits`. A new loss budget or control lets an overspent test go on."""

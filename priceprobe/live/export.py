@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from priceprobe.core.errors import InputError
+
 _EXCEL_ROWS = 1_048_575
 #: A spreadsheet would run a cell that starts like a formula. A leading apostrophe marks it as text.
 _LIKE_A_FORMULA = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|['\t\r\n])")
@@ -21,9 +23,9 @@ def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         table.to_parquet(path, index=False)
         return
     if suffix not in (".csv", ".xlsx"):
-        raise ValueError(f"Cannot export to {str(path)!r}; end the name with .csv, .xlsx or .parquet.")
+        raise InputError(f"Cannot export to {str(path)!r}; end the name with .csv, .xlsx or .parquet.")
     if suffix == ".xlsx" and len(table) > _EXCEL_ROWS:
-        raise ValueError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
+        raise InputError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
     times = table.select_dtypes("datetimetz")
     table = table.assign(**{name: times[name].map(pd.Timestamp.isoformat, na_action="ignore") for name in times})
     if "id" in table:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import Array, as_amounts, as_prices, positions
+from priceprobe.core.checks import Array, as_amounts, as_prices, positions
+from priceprobe.core.errors import InputError
 
 MAX_ID_BYTES = 1000
 Id = str | int | uuid.UUID
@@ -22,7 +23,7 @@ def as_id(value: Any) -> str:
     """Text as it is, a whole number as its digits, and a UUID in its usual form."""
     text = str(value) if isinstance(value, numbers.Integral | uuid.UUID) and not isinstance(value, bool) else value
     if not isinstance(text, str) or not text or _UNSTORABLE.search(text) or len(text.encode()) > MAX_ID_BYTES:
-        raise ValueError(
+        raise InputError(
             f"The id {repr(value)[:40]} must be text of 1 to {MAX_ID_BYTES} bytes with no NUL in it, an int or a UUID."
         )
     return str.__str__(text)
@@ -30,7 +31,7 @@ def as_id(value: Any) -> str:
 
 def as_ids(values: Any) -> list[str]:
     if isinstance(values, str | bytes | pd.DataFrame) or not isinstance(values, Iterable):
-        raise ValueError(f"ids must be a list or a column, not {type(values).__name__}; for one id use ask or tell.")
+        raise InputError(f"ids must be a list or a column, not {type(values).__name__}; for one id use ask or tell.")
     return [as_id(each) for each in values]
 
 
@@ -44,21 +45,21 @@ def for_each(value: Any, ids: list[str], name: str, source: Any = None) -> list[
     if isinstance(value, Mapping | pd.Series):
         return _by_id(value, ids, name)
     if isinstance(value, pd.DataFrame | set | frozenset):
-        raise ValueError(f"{name} is a {type(value).__name__}; give a list, one column, or a dict keyed by id.")
+        raise InputError(f"{name} is a {type(value).__name__}; give a list, one column, or a dict keyed by id.")
     # A tensor or a 0-d array as plain values. NumPy's times would turn into numbers.
     if hasattr(value, "ndim") and not isinstance(value, np.generic):
         value = list(value.flat) if isinstance(value, np.ndarray) and value.ndim else value.tolist()
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         if isinstance(source, Mapping):
-            raise ValueError(
+            raise InputError(
                 f"ids is a dict, whose values would be ignored; give a list of ids, and the dict as {name}."
             )
         return [value] * len(ids)
     if isinstance(source, set | frozenset) and len(ids) > 1:
-        raise ValueError(f"ids is a set, which has no order to match {name} by; give a list, or key {name} by id.")
+        raise InputError(f"ids is a set, which has no order to match {name} by; give a list, or key {name} by id.")
     values = list(value)
     if len(values) != len(ids):
-        raise ValueError(f"{name} has {len(values)} values for {len(ids)} ids; give one each, or one for all.")
+        raise InputError(f"{name} has {len(values)} values for {len(ids)} ids; give one each, or one for all.")
     return values
 
 
@@ -78,7 +79,7 @@ def _lined_up(series: pd.Series, ids: list[str], name: str, source: Any) -> pd.S
     plain = index.name is None and index.equals(pd.RangeIndex(len(ids)))
     if set(map(_key, index)) >= set(ids):
         if plain and _by_id(series, ids, name) != series.tolist():
-            raise ValueError(
+            raise InputError(
                 f"{name} is a Series numbered from 0, and so are the ids, so its labels could be ids or row numbers. "
                 "Pass .to_dict() if they are ids, or .tolist() if its rows are in the order of the ids."
             )
@@ -95,16 +96,16 @@ def _by_id(values: Mapping[Any, Any] | pd.Series, ids: list[str], name: str) -> 
     for label, value in values.items():
         id = _key(label)
         if id in wanted and id in keyed and keyed[id] != value:
-            raise ValueError(f"{name} has both {keyed[id]!r} and {value!r} for the id {id!r}; keep one.")
+            raise InputError(f"{name} has both {keyed[id]!r} and {value!r} for the id {id!r}; keep one.")
         keyed[id] = value
     if missing := [id for id in ids if id not in keyed]:
-        raise ValueError(f"{name} has nothing for the id {missing[0]!r}; key it by id, or give a plain list.")
+        raise InputError(f"{name} has nothing for the id {missing[0]!r}; key it by id, or give a plain list.")
     return [keyed[id] for id in ids]
 
 
 def as_bought(value: Any) -> float:
     if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1):
-        raise ValueError(f"bought must be True or False, not {value!r}.")
+        raise InputError(f"bought must be True or False, not {value!r}.")
     return float(value)
 
 
@@ -125,12 +126,12 @@ def _by_price(values: Any, name: str, prices: Array) -> Array:
 def as_daily_counts(values: Any, name: str, prices: Array) -> Array:
     counts = _by_price(values, name, prices)
     if counts.shape != prices.shape or (counts % 1).any():
-        raise ValueError(f"{name} is {counts.tolist()}; give a whole number for each of {prices.tolist()}.")
+        raise InputError(f"{name} is {counts.tolist()}; give a whole number for each of {prices.tolist()}.")
     return counts
 
 
 def as_shares(values: Any, prices: Array) -> Array:
     shares = _by_price(values, "shares", prices)
     if shares.shape != prices.shape or not shares.any():
-        raise ValueError(f"shares is {shares.tolist()}; give a weight for each of {prices.tolist()}, not all 0.")
+        raise InputError(f"shares is {shares.tolist()}; give a weight for each of {prices.tolist()}, not all 0.")
     return shares

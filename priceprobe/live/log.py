@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe import revisions
-from priceprobe.checks import Array
+from priceprobe.core import revisions
+from priceprobe.core.checks import Array
 from priceprobe.live import daily, times
 from priceprobe.live.plan import Plan
 from priceprobe.live.served import padded

@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from priceprobe.limits import Limits
+from priceprobe.core.limits import Limits
 from priceprobe.live.store import events
 
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 import torch
 
 from priceprobe import policies
-from priceprobe.checks import Array, positions
+from priceprobe.core.checks import Array, positions
+from priceprobe.core.errors import InputError
 from priceprobe.fitting.auctions import AuctionFit, from_model
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.result import DRAWS, Fit
@@ -31,7 +32,7 @@ def live_policy(plan: Plan) -> policies.BasePolicy:
     split = {"split": True} if policies.can_split(plan.policy, plan.kind) else {}
     policy = policies.make(plan.policy, plan.kind, **split | plan.options)
     if not policy.replayable:
-        raise ValueError(f"Policy {plan.policy!r} cannot be rebuilt from a log of outcomes; choose another.")
+        raise InputError(f"Policy {plan.policy!r} cannot be rebuilt from a log of outcomes; choose another.")
     return policy
 
 
@@ -39,15 +40,15 @@ def first_shares(plan: Plan, prior: Any) -> tuple[list[float], dict[str, Any]]:
     """The shares before any traffic, and the prior as a record. Refuses a policy or prior that could not run."""
     model = prior.model if isinstance(prior, Fit) else prior
     if model is not None and not (isinstance(model, PriceModel) and model.runs == 1):
-        raise ValueError(f"prior must be a Fit or a model with one run, not {prior!r}.")
+        raise InputError(f"prior must be a Fit or a model with one run, not {prior!r}.")
     auction = isinstance(model, CensoredBids)
     if model is not None and (auction != (plan.kind == "auction") or (isinstance(prior, AuctionFit) and not auction)):
-        raise ValueError(
+        raise InputError(
             "This prior cannot start this test. Posted prices need a demand fit, and reserves need a fit to a log "
             "with a row per auction."
         )
     if model is not None and plan.policy != "auto":
-        raise ValueError(f"prior= brings its own model, which would replace that of {plan.policy!r}; use 'auto'.")
+        raise InputError(f"prior= brings its own model, which would replace that of {plan.policy!r}; use 'auto'.")
     record = {} if model is None else saving.describe(model)
     with seeded(plan.seed), one_thread():
         return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record

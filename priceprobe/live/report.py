@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import positions
-from priceprobe.deciding import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
+from priceprobe.analysis.summary import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
+from priceprobe.analysis.text import amount, as_text, in_notebook
+from priceprobe.core.checks import positions
 from priceprobe.fitting.result import Gain
-from priceprobe.fitting.text import amount, as_text, in_notebook
 from priceprobe.live import background, traffic
 from priceprobe.live.log import Log
 from priceprobe.live.replay import Replay
@@ -97,7 +97,7 @@ class Report:
 
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:
         """Write one self-contained HTML page."""
-        from priceprobe.fitting.page import write_page
+        from priceprobe.analysis.page import write_page
 
         self._protect(path)
         write_page({None: (self.fit, self)}, path, title)

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import scipy
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.live.times import day_of, midnight
 
 Parts = list[dict[str, Any]]

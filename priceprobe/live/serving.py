@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from priceprobe import checks
+from priceprobe.core import checks
+from priceprobe.core.errors import UnknownVisitor
 from priceprobe.live import times
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
@@ -76,7 +77,7 @@ def tell(
     known, now = visitors.offers_of(connection, ids), times.now(zone)
     for id in ids:
         if id not in known:
-            raise ValueError(f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.")
+            raise UnknownVisitor(f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.")
     offers = [_held(known[id], moment, zone) for id, moment in zip(ids, moments, strict=True)]
     if auction:
         checks.as_auctions([each.price for each in offers], values)

@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+from priceprobe.core.errors import InputError
+
 #: A time before this, or more than these seconds ahead, is a mistake. A day allows for any clock and time zone.
 EARLIEST_DAY, EARLIEST = date(2000, 1, 1).toordinal(), datetime(2000, 1, 1, tzinfo=UTC).timestamp()
 AHEAD = 86_400
@@ -44,7 +46,7 @@ def parse(value: Any, zone: ZoneInfo) -> Moment:
             moment = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
         return Moment(moment.timestamp(), moment.toordinal())
     except (ValueError, OverflowError, OSError):
-        raise ValueError(f"{value!r} is not a date or time; write it as 2026-03-01 or 2026-03-01T14:30.") from None
+        raise InputError(f"{value!r} is not a date or time; write it as 2026-03-01 or 2026-03-01T14:30.") from None
 
 
 def as_written(day: Any) -> Any:
@@ -63,9 +65,9 @@ def as_moment(value: Any, zone: ZoneInfo) -> Moment:
     moment = parse(value, zone)
     if moment.day < EARLIEST_DAY:
         number = ". A number is taken as seconds since 1970" * isinstance(value, numbers.Real)
-        raise ValueError(f"{value!r} is {day_name(moment.day)}, before 2000{number}; write a date as '2026-03-01'.")
+        raise InputError(f"{value!r} is {day_name(moment.day)}, before 2000{number}; write a date as '2026-03-01'.")
     if moment.seconds > time.time() + AHEAD:
-        raise ValueError(
+        raise InputError(
             f"{value!r} is {day_name(moment.day)}, more than a day from now; check the date and the clock."
         )
     return moment

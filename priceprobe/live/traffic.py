@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.live.served import STRAY, padded, shares_of
 
 #: The chance that sound traffic is ever found not to match, however long the test runs.

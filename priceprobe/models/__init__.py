@@ -9,12 +9,13 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     import linear_operator  # noqa: F401
 
-from priceprobe.models.adapters import BoTorchModel, PyroModel
-from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
+from priceprobe.core.errors import NumericalWarning
+from priceprobe.models.adapters.botorch import BoTorchModel, PyroModel
+from priceprobe.models.base import Belief, Draws, PriceModel
 from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
-from priceprobe.models.covariance import nearest_covariance
 from priceprobe.models.gp import DemandGP
+from priceprobe.models.inference.covariance import nearest_covariance
 from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.prior import Component

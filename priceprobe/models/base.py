@@ -19,16 +19,13 @@ from botorch.posteriors import Posterior
 from botorch.posteriors.ensemble import EnsemblePosterior
 from torch import Tensor
 
-from priceprobe.checks import TIE, as_amounts, as_count, as_counts, as_prices, positions
+from priceprobe.core.checks import TIE, as_amounts, as_count, as_counts, as_prices, positions
+from priceprobe.core.errors import InputError
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.seeding import seeded
 
 #: Draws behind a BoTorch posterior that has no closed form.
 ENSEMBLE = 1024
-
-
-class NumericalWarning(RuntimeWarning):
-    """An iterative method ran out of work before it met its tolerance."""
 
 
 class Belief(Protocol):
@@ -186,7 +183,7 @@ class PriceModel(Model):
 
     def _spreadable(self, runs: int) -> Outcomes:
         if self.runs not in (1, runs):
-            raise ValueError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
+            raise InputError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
         return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
 
     def update(
@@ -204,7 +201,7 @@ class PriceModel(Model):
         if shown.ndim == 2 and not self._batched:
             self.spread(len(shown))
         if shown.shape not in (self.prices.shape, self.visitors.shape):
-            raise ValueError(f"Counts of shape {tuple(shown.shape)} do not fit {tuple(self.visitors.shape)}.")
+            raise InputError(f"Counts of shape {tuple(shown.shape)} do not fit {tuple(self.visitors.shape)}.")
         self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), label, age, timed=timed))
         # Only a policy trades exactness for speed. A user gets an answer that depends on the data alone.
         self.warm.clear()
@@ -240,9 +237,9 @@ class PriceModel(Model):
     ) -> Posterior:
         """BoTorch's protocol. ``X`` is ``(..., q, 1)`` prices in the user's currency."""
         if X.ndim < 2 or X.shape[-1] != 1:
-            raise ValueError(f"X has shape {tuple(X.shape)}; give prices as (..., q, 1).")
+            raise InputError(f"X has shape {tuple(X.shape)}; give prices as (..., q, 1).")
         if observation_noise is not False or output_indices not in (None, [0]):
-            raise ValueError("This posterior has one noise-free output; drop observation_noise and output_indices.")
+            raise InputError("This posterior has one noise-free output; drop observation_noise and output_indices.")
         posterior = self._posterior(X[..., 0].to(self.prices))
         return posterior if posterior_transform is None else posterior_transform(posterior)
 

@@ -18,11 +18,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from priceprobe.checks import TIE, as_auctions, as_number, positions
-from priceprobe.models.history import Slot, TimedModel
+from priceprobe.core.checks import TIE, as_auctions, as_number, positions
+from priceprobe.core.errors import InputError
+from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.latent import LatentGP
-from priceprobe.models.mixture import LogitMixture, Sites
 from priceprobe.models.prior import Component
+from priceprobe.models.time.history import Slot, TimedModel
 from priceprobe.outcomes import Outcomes
 
 # Priors on the log odds of q. It usually falls, but the last component lets it rise.
@@ -125,14 +126,14 @@ class CensoredBids(TimedModel):
         return super().slots()
 
     def _blocks_held(self) -> list[Outcomes]:
-        raise ValueError(f"This model's data holds for the reserves {self.prices.tolist()} only; use no others.")
+        raise InputError(f"This model's data holds for the reserves {self.prices.tolist()} only; use no others.")
 
     def observe_revisions(self, revisions: list[Outcomes]) -> None:
         super().observe_revisions(revisions)
         self._digest()
 
     def update(self, *counts: Any, **options: Any) -> Self:
-        raise ValueError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
+        raise InputError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
 
     def update_rounds(self, reserve: Any, revenue: Any) -> Self:
         """Add auctions: the reserve set and the revenue seen, each ``(rounds,)`` or ``(runs, rounds)``."""
@@ -148,7 +149,7 @@ class CensoredBids(TimedModel):
 
     def absorb(self, increment: Outcomes) -> None:
         if increment.block is not None:
-            raise ValueError(f"Auction rounds cannot be revised; drop the label {increment.block!r}.")
+            raise InputError(f"Auction rounds cannot be revised; drop the label {increment.block!r}.")
         self._pending.append(increment.rounds())
         super().absorb(increment)
         if len(self._pending) >= 1000:

@@ -6,7 +6,7 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from priceprobe.checks import as_positive
+from priceprobe.core.checks import as_positive
 from priceprobe.models.base import PriceModel
 
 

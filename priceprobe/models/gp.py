@@ -14,11 +14,12 @@ from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel, ScaleKernel
 from torch import Tensor
 
-from priceprobe.checks import as_number, as_positive, unknown
+from priceprobe.core.checks import as_number, as_positive, unknown
+from priceprobe.core.errors import InputError
 from priceprobe.models.base import Belief, PriceModel
-from priceprobe.models.covariance import covariance_root
-from priceprobe.models.hypergrid import HyperGrid, Weights
-from priceprobe.models.kernels import as_kernel, covariance, with_lengthscale
+from priceprobe.models.inference.covariance import covariance_root
+from priceprobe.models.inference.hypergrid import HyperGrid, Weights
+from priceprobe.models.inference.kernels import as_kernel, covariance, with_lengthscale
 from priceprobe.seeding import derive, seeded
 
 #: The authors' bounds, on prices scaled to [0, 1].
@@ -97,7 +98,7 @@ class DemandGP(PriceModel):
             self.kernel = self.kernel.base_kernel
         parts = with_lengthscale(self.kernel)
         if lengthscale is not None and len(parts) != 1:
-            raise ValueError(f"This kernel has {len(parts)} lengthscales; set them on it and drop lengthscale=.")
+            raise InputError(f"This kernel has {len(parts)} lengthscales; set them on it and drop lengthscale=.")
         if lengthscale is not None:
             self.lengthscales = [as_positive(lengthscale, "lengthscale")]
         elif len(parts) != 1:
@@ -217,7 +218,7 @@ class DemandGP(PriceModel):
     def _fit(self, variance: Tensor, stage: str) -> Weights:
         tested = self.visitors > 0
         if callable(self.noise) and not (variance[tested] > 0).all():
-            raise ValueError(f"The noise rule gave the variance {variance[tested].min():g}; it must be above 0.")
+            raise InputError(f"The noise rule gave the variance {variance[tested].min():g}; it must be above 0.")
         anchor = self.visitors.new_ones(self.runs, 1)
         precision = torch.cat([anchor * self.anchor / 0.25, torch.where(tested, self.visitors / variance, 0)], -1)
         rates = torch.cat([anchor, torch.where(tested, self.sales / self.visitors, 0)], -1)

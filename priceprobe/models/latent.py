@@ -6,12 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from priceprobe.models.basis import hats
-from priceprobe.models.covariance import covariance_root
-from priceprobe.models.levels import Levels
-from priceprobe.models.mixture import LogitMixture, Sites
+from priceprobe.models.inference.basis import hats
+from priceprobe.models.inference.covariance import covariance_root
+from priceprobe.models.inference.mixture import LogitMixture, Sites
+from priceprobe.models.inference.propagation import (
+    Approximation,
+    Moments,
+    binomial_moments,
+    positive_moments,
+    propagate,
+)
 from priceprobe.models.prior import Component
-from priceprobe.models.propagation import Approximation, Moments, binomial_moments, positive_moments, propagate
+from priceprobe.models.time.levels import Levels
 
 
 def _upper_bounds(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:

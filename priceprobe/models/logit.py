@@ -8,15 +8,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from priceprobe.checks import TIE, as_count
-from priceprobe.models.basis import hats
-from priceprobe.models.drift import change_probability
-from priceprobe.models.history import MAX_LAG, TimedModel
-from priceprobe.models.lag import Lag
+from priceprobe.core.checks import TIE, as_count
+from priceprobe.core.errors import InputError
+from priceprobe.models.inference.basis import hats
+from priceprobe.models.inference.mixture import LogitMixture
 from priceprobe.models.latent import LatentGP
-from priceprobe.models.levels import Levels, block_levels
-from priceprobe.models.mixture import LogitMixture
 from priceprobe.models.prior import DEMAND_PRIOR, Component, price_features
+from priceprobe.models.time.drift import change_probability
+from priceprobe.models.time.history import MAX_LAG, TimedModel
+from priceprobe.models.time.lag import Lag
+from priceprobe.models.time.levels import Levels, block_levels
 from priceprobe.outcomes import Outcomes
 
 _KNOTS, _MOST_KNOTS = 20, 160
@@ -122,7 +123,7 @@ class LogitGP(TimedModel):
         x, listed = self.scaled(prices), self.x[self.order]
         outside = (x < listed[0] - TIE) | (x > listed[-1] + TIE) | x.isnan()
         if outside.any():
-            raise ValueError(
+            raise InputError(
                 f"Price {prices[outside][0]:g} is outside the model's range, {self.prices.min():g} to "
                 f"{self.prices.max():g}; list it among the prices, with no visitors, to extrapolate."
             )

@@ -11,12 +11,13 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 from torch.nn.functional import pad
 
-from priceprobe.checks import as_count, as_prices
+from priceprobe.core.checks import as_count, as_prices
+from priceprobe.core.errors import LimitError
 from priceprobe.models.base import Belief, PriceModel
-from priceprobe.models.basis import integrated_hats
 from priceprobe.models.gp import DemandGP, Gaussian
-from priceprobe.models.kernels import joint_covariance, require_differentiable
-from priceprobe.models.truncated import TruncatedGaussian
+from priceprobe.models.inference.basis import integrated_hats
+from priceprobe.models.inference.kernels import joint_covariance, require_differentiable
+from priceprobe.models.inference.truncated import TruncatedGaussian
 
 MAX_KNOTS = 201
 _HIGHEST_INTERCEPT = 2.0
@@ -45,7 +46,7 @@ class MonotoneGP(DemandGP):
         else:
             places = np.sort(as_prices(knots, "knots"))
         if len(places) > MAX_KNOTS:
-            raise ValueError(f"{len(places)} knots exceed the limit of {MAX_KNOTS}; use fewer.")
+            raise LimitError(f"{len(places)} knots exceed the limit of {MAX_KNOTS}; use fewer.")
         self.register_buffer("knots", self.scaled(torch.from_numpy(places)))
         slope = (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
         self.register_buffer("joint_prior", torch.cat([self._prior_mean(self.knots.new_zeros(1)), slope]))

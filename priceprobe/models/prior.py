@@ -10,8 +10,8 @@ from gpytorch.kernels import Kernel
 from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
-from priceprobe.checks import as_number, as_positive
-from priceprobe.models.kernels import as_kernel, covariance, with_lengthscale
+from priceprobe.core.checks import as_number, as_positive
+from priceprobe.models.inference.kernels import as_kernel, covariance, with_lengthscale
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from priceprobe.core.errors import FormatError, InputError
 from priceprobe.models.base import PriceModel
 from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
@@ -24,14 +25,14 @@ def describe(model: PriceModel, counts: bool = True) -> dict[str, Any]:
     """The model as plain lists and dicts."""
     name = type(model).__name__
     if _CLASSES.get(name) is not type(model):
-        raise ValueError(f"A {name} is code, which JSON cannot hold; keep its state_dict() instead.")
+        raise InputError(f"A {name} is code, which JSON cannot hold; keep its state_dict() instead.")
 
     def plain(value: Any) -> Any:
         if isinstance(value, Component):
             return asdict(value)
         if hasattr(value, "tolist"):
             return value.tolist()
-        raise ValueError(
+        raise InputError(
             f"This {name} was built with a {type(value).__name__}, which JSON cannot hold; "
             "give that setting by name or number, or keep the model's state_dict() instead."
         )
@@ -44,7 +45,7 @@ def describe(model: PriceModel, counts: bool = True) -> dict[str, Any]:
 def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> PriceModel:
     """The model that `describe` described."""
     if record["priceprobe_model"] > FORMAT:
-        raise ValueError(
+        raise FormatError(
             f"The model has format {record['priceprobe_model']} and this release reads {FORMAT}; upgrade priceprobe."
         )
     options = dict(record["options"])
@@ -54,7 +55,7 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
     data = record["data"]
     if counts and data is not None:
         if model.prices.tolist() != record["prices"]:
-            raise ValueError(f"The saved counts are for the prices {record['prices']}; pass counts=False to drop them.")
+            raise InputError(f"The saved counts are for the prices {record['prices']}; pass counts=False to drop them.")
         model.reset(len(data["visitors"]))
         model.visitors, model.sales = (torch.tensor(data[name], dtype=torch.float64) for name in ("visitors", "sales"))
         model.set_extra_state(data)
@@ -71,4 +72,4 @@ def load(path: str | os.PathLike[str], prices: Any = None, counts: bool = True) 
     try:
         return rebuild(json.loads(Path(path).read_text(encoding="utf-8")), prices, counts)
     except (OSError, KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is not a model saved by priceprobe ({type(error).__name__}: {error}).") from None
+        raise FormatError(f"{path} is not a model saved by priceprobe ({type(error).__name__}: {error}).") from None

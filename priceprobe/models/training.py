@@ -24,10 +24,11 @@ from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 from torch.nn.functional import pad
 
-from priceprobe.checks import unknown
+from priceprobe.core.checks import unknown
+from priceprobe.core.errors import InputError, LimitError, NumericalError
 from priceprobe.models.base import PriceModel
 from priceprobe.models.gp import DemandGP, FixedNoiseGP
-from priceprobe.models.kernels import covariance
+from priceprobe.models.inference.kernels import covariance
 from priceprobe.models.logit import LogitGP
 from priceprobe.models.prior import log_odds_prior, unit_kernel
 
@@ -124,9 +125,9 @@ def train(models: Sequence[PriceModel], method: str = "marginal") -> Training:
         raise unknown("way to train", method, ["marginal", "nuts"])
     first, longest = models[0], max(len(model.prices) for model in models)
     if not isinstance(first, LogitGP | DemandGP):
-        raise ValueError(f"A {type(first).__name__} has no GP hyperparameters to train; drop train=.")
+        raise InputError(f"A {type(first).__name__} has no GP hyperparameters to train; drop train=.")
     if longest > _MOST_PRICES:
-        raise ValueError(f"Training takes at most {_MOST_PRICES} distinct prices, not {longest}; round them first.")
+        raise LimitError(f"Training takes at most {_MOST_PRICES} distinct prices, not {longest}; round them first.")
     gp, options = (_logit_problem if isinstance(first, LogitGP) else _rate_problem)(models)
     with torch.enable_grad():
         raw, divergences = _sample(gp) if method == "nuts" else (_maximise(gp)[None, None], 0)
@@ -173,7 +174,7 @@ def _rate_problem(models: Sequence[Any]) -> tuple[_Trainable, Callable[[list[Val
     fixed = {"lengthscale": first.lengthscales, "signal_sd": first.signal_sds}
     names = [name for name, choices in fixed.items() if len(choices) > 1]
     if not names:
-        raise ValueError("Both lengthscale and signal_sd are fixed, so there is nothing to train; drop train=.")
+        raise InputError("Both lengthscale and signal_sd are fixed, so there is nothing to train; drop train=.")
     kernel = unit_kernel(first.kernel) if "lengthscale" in names else first.kernel_at(0)
 
     def prior(x: Tensor, values: Values) -> MultivariateNormal:
@@ -194,7 +195,7 @@ def _maximise(gp: _Trainable) -> Tensor:
         if result.status is OptimizationStatus.SUCCESS:
             found.append((result.fval, gp.raw[0].detach().clone()))
     if not found:
-        raise FloatingPointError(f"No start of {_RESTARTS} reached an optimum ({result.message}); try train='nuts'.")
+        raise NumericalError(f"No start of {_RESTARTS} reached an optimum ({result.message}); try train='nuts'.")
     return min(found, key=lambda each: each[0])[1]
 
 

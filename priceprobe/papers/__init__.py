@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib import pyplot as plt
 
-from priceprobe.checks import unknown
+from priceprobe.core.checks import unknown
 from priceprobe.papers import pricing, reserves, theory
 from priceprobe.papers.context import Context, Output
 

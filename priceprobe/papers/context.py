@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
+from priceprobe.core.errors import InputError, MissingColumn
 from priceprobe.data.samples import read_pairs, read_valuations
-from priceprobe.data.table import MissingColumn
 from priceprobe.envs import Market
 from priceprobe.simulation.driver import simulate
 from priceprobe.simulation.study import Study
@@ -47,11 +47,11 @@ def read_samples(
                 lacking.append(error)
                 continue
             if kind in found:
-                raise ValueError(f"{file} holds {kind}, but those came {found[kind].source}; give one file of each.")
+                raise InputError(f"{file} holds {kind}, but those came {found[kind].source}; give one file of each.")
             # The word in front keeps a spreadsheet from taking a file's name for a formula.
             found[kind] = Sample(values, f"from {file.name}")
         if len(lacking) == len(readers):
-            raise ValueError(
+            raise InputError(
                 f"{file} needs a column {wtp}, or {top} and {second}; name others with --wtp, or --top and --second. "
                 f"{lacking[0]}"
             )

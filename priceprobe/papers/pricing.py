@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.envs import PostedPrice
 from priceprobe.papers.context import Context, Output
 from priceprobe.papers.figures import curves, panels

@@ -7,7 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from priceprobe import envs
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
+from priceprobe.core.errors import InputError
 from priceprobe.envs.recipes import EBAY_CLUSTERS
 from priceprobe.papers.context import Context, Output
 from priceprobe.papers.figures import curves, panels, share_legend
@@ -128,7 +129,7 @@ def _drifting(context: Context, policies: Any) -> tuple[dict[str, Study], str]:
     top, second = pairs.T
     high, gap = pairs[top >= 0.4], pairs[(top >= 0.15) & (second <= 0.6 * top)]
     if not len(gap):
-        raise ValueError(
+        raise InputError(
             f"One regime takes the dearer auctions whose second bid is at most 60% of the top bid, and "
             f"{context.bids.source} has none; give more varied bids, or run the other studies by name."
         )

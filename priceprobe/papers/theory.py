@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.envs import PostedPrice
 from priceprobe.models import DemandGP, MonotoneGP
-from priceprobe.models.basis import hats, integrated_hats
+from priceprobe.models.inference.basis import hats, integrated_hats
 from priceprobe.papers.context import Context, Output
 from priceprobe.papers.figures import panels
 from priceprobe.papers.pricing import BETAS, grid

@@ -2,13 +2,23 @@
 
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Acquisition, Progress, Thompson, UpperConfidenceBound
-from priceprobe.policies.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
 from priceprobe.policies.auto import Auto, HorizonBound, TemperedThompson
 from priceprobe.policies.base import BasePolicy, Setting, winners
+from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
+from priceprobe.policies.baselines.index import (
+    KLUCB,
+    MOSSA,
+    OCUCB,
+    UCB1,
+    UCB2,
+    UCBV,
+    CoinThompson,
+    IndexPolicy,
+    PostedUCB,
+)
+from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.guarded import Guarded
-from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, IndexPolicy, PostedUCB
-from priceprobe.policies.mucb import MUCB
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.registry import can_split, make, names
 from priceprobe.policies.reset import Reset

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import InputError
 from priceprobe.models import Belief, CensoredBids
 from priceprobe.policies.acquisitions import Acquisition, Progress
 from priceprobe.policies.base import Setting, winners
@@ -115,7 +116,7 @@ class Auto(Policy):
         self.acquisition = self._acquisition or (HorizonBound() if posted else TemperedThompson())
         super().start(setting)
         if posted == isinstance(self.model, CensoredBids):
-            raise ValueError(f"A {type(self.model).__name__} does not model a {setting.kind} market; drop model=.")
+            raise InputError(f"A {type(self.model).__name__} does not model a {setting.kind} market; drop model=.")
         if isinstance(self.model, CensoredBids):
             self.model.unsold = setting.unsold
         self._schedule, self._shares = Schedule(500 if posted else 250), torch.empty(0)

@@ -8,7 +8,8 @@ from typing import final
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
+from priceprobe.core.errors import InputError, ModelError
 from priceprobe.outcomes import Outcomes
 
 #: Draws behind shares that are estimated by sampling.
@@ -59,7 +60,7 @@ class Setting:
 
     def known_horizon(self, who: str) -> int:
         if self.horizon is None:
-            raise ValueError(f"{who} is tuned to the number of customers in all; give horizon=.")
+            raise InputError(f"{who} is tuned to the number of customers in all; give horizon=.")
         return self.horizon
 
 
@@ -76,7 +77,7 @@ class BasePolicy(ABC):
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""
         if setting.kind not in self.kinds:
-            raise ValueError(f"{type(self).__name__} cannot run in a {setting.kind} market, only in: {self.kinds}.")
+            raise ModelError(f"{type(self).__name__} cannot run in a {setting.kind} market, only in: {self.kinds}.")
         self.setting = setting
 
     @abstractmethod

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from priceprobe.checks import positions
+from priceprobe.core.checks import positions
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
 

@@ -5,9 +5,9 @@ import copy
 import numpy as np
 from torch import Tensor
 
-from priceprobe.checks import Array
-from priceprobe.deciding import Decision, dearest_sold
-from priceprobe.limits import Limits
+from priceprobe.analysis.summary import Decision, dearest_sold
+from priceprobe.core.checks import Array
+from priceprobe.core.limits import Limits
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.auto import Schedule
 from priceprobe.policies.base import BasePolicy, Setting

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from priceprobe.checks import positions
+from priceprobe.core.checks import positions
+from priceprobe.core.errors import InputError
 from priceprobe.models import Belief, CensoredBids, LogitGP, PriceModel
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Acquisition, Progress, Thompson
@@ -26,7 +27,7 @@ def started_model(source: ModelSource | None, setting: Setting) -> PriceModel:
     source = default_model(setting) if source is None else source
     model = copy.deepcopy(source) if isinstance(source, torch.nn.Module) else source(setting.prices)
     if not isinstance(model, PriceModel):
-        raise ValueError(
+        raise InputError(
             f"{type(model).__name__} is not a PriceModel. Wrap a BoTorch GP as "
             "models.BoTorchModel(prices, SingleTaskGP), and a Pyro model as models.PyroModel(prices, program)."
         )

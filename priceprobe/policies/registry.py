@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from priceprobe.checks import unknown
+from priceprobe.core.checks import unknown
+from priceprobe.core.errors import InputError
 from priceprobe.models import BetaBernoulli, DemandGP, MonotoneGP
 from priceprobe.policies.acquisitions import Thompson, UpperConfidenceBound
-from priceprobe.policies.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
 from priceprobe.policies.auto import Auto
 from priceprobe.policies.base import BasePolicy
+from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
+from priceprobe.policies.baselines.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
+from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.fixed import Fixed, Uniform
-from priceprobe.policies.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
-from priceprobe.policies.mucb import MUCB
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.spar import SPAR, NonStationarySPAR
 
@@ -89,12 +90,12 @@ def make(name: str, kind: str = "posted", **options: Any) -> BasePolicy:
     key = name.strip().lower()
     if key not in names(kind):
         if any(key in known for known in _NAMES.values()):
-            raise ValueError(f"Policy {name!r} is not for {kind} markets. Choose from: {', '.join(names(kind))}.")
+            raise InputError(f"Policy {name!r} is not for {kind} markets. Choose from: {', '.join(names(kind))}.")
         raise unknown("policy", name, names(kind))
     try:
         inspect.signature(_NAMES[kind][key]).bind(**options)
     except TypeError as error:
-        raise ValueError(f"Policy {name!r} {error}; see its options in the API reference.") from None
+        raise InputError(f"Policy {name!r} {error}; see its options in the API reference.") from None
     return _NAMES[kind][key](**options)
 
 
@@ -102,5 +103,5 @@ def as_policy(policy: BasePolicy | str, kind: str) -> BasePolicy:
     if isinstance(policy, str):
         return make(policy, kind)
     if not isinstance(policy, BasePolicy):
-        raise ValueError(f"{policy!r} is not a policy; give a name, or wrap a model as policies.Policy(model).")
+        raise InputError(f"{policy!r} is not a policy; give a name, or wrap a model as policies.Policy(model).")
     return policy

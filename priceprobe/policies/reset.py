@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from priceprobe.checks import as_count
+from priceprobe.core.checks import as_count
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.registry import as_policy

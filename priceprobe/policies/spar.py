@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from priceprobe.checks import TIE, as_count, as_number, unknown
+from priceprobe.core.checks import TIE, as_count, as_number, unknown
+from priceprobe.core.errors import InputError
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, pick, winners
@@ -43,7 +44,7 @@ class SPAR(BasePolicy):
         if rule not in ("index", "alt1", "alt2"):
             raise unknown("rule", rule, ["index", "alt1", "alt2"])
         if split and rule == "index":
-            raise ValueError("The 'index' rule has one best reserve and cannot split; use 'alt1' or 'alt2'.")
+            raise InputError("The 'index' rule has one best reserve and cannot split; use 'alt1' or 'alt2'.")
         self.rule, self.split, self._sources = rule, split, (sale_model, revenue_model)
         self.autograd = self._sources != (BetaBernoulli, NormalRevenue)
 
@@ -54,7 +55,7 @@ class SPAR(BasePolicy):
             if model.prices.shape != setting.prices.shape or not torch.allclose(
                 model.prices, setting.prices, rtol=TIE, atol=0
             ):
-                raise ValueError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
+                raise InputError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
         self._starting = True
         self._floors = setting.prices * (1 - TIE)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import ModelError
+
 
 def everyone(arm: Tensor) -> Callable[[int], Tensor]:
     """A function that gives ``n`` customers each run's ``(runs, 1)`` arm."""
@@ -17,7 +19,7 @@ def by_shares(
 ) -> Callable[[int], Tensor]:
     """A function that draws ``(runs, n)`` arms from ``shares``."""
     if not isinstance(shares, Tensor) or shares.shape != shape:
-        raise ValueError(
+        raise ModelError(
             f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = {shape}, "
             f"not {getattr(shares, 'shape', type(shares))}."
         )
@@ -30,7 +32,7 @@ def by_shares(
     total = bounds.narrow(1, -1, 1)
     low, high = (each.item() for each in total.aminmax())
     if not (least >= 0 and low > 1 - 1e-5 and high < 1 + 1e-5):
-        raise ValueError(
+        raise ModelError(
             f"Policy {label!r} gave shares as low as {least:g} that sum to between {low:g} and {high:g}; "
             "each run's must be 0 or more and sum to 1."
         )

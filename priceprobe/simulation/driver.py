@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from priceprobe.checks import as_count
+from priceprobe.core.checks import as_count
+from priceprobe.core.errors import InputError, LimitError
+from priceprobe.core.limits import Limits
 from priceprobe.envs.base import Market
-from priceprobe.limits import Limits
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.registry import as_policy
@@ -65,15 +66,15 @@ def simulate(
         progress: Show a bar on long work.
     """
     if not isinstance(market, Market):
-        raise ValueError(f"market must be an envs.PostedPrice or envs.SecondPriceAuction, not {type(market)}.")
+        raise InputError(f"market must be an envs.PostedPrice or envs.SecondPriceAuction, not {type(market)}.")
     horizon, runs, seed = as_count(horizon, "horizon"), as_count(runs, "runs"), as_count(seed, "seed", low=0)
     batch_size, warm_start = as_count(batch_size, "batch_size"), as_count(warm_start, "warm_start", low=0)
     workers = None if workers is None else as_count(workers, "workers")
     asked = sorted({as_count(each, "horizons") for each in horizons})
     if asked and asked[-1] > horizon:
-        raise ValueError(f"horizons holds {asked[-1]}, beyond horizon={horizon}; raise the horizon or drop it.")
+        raise InputError(f"horizons holds {asked[-1]}, beyond horizon={horizon}; raise the horizon or drop it.")
     if str(device).startswith("cuda") and scheduler is None and not torch.cuda.is_available():
-        raise ValueError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
+        raise InputError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
     market.require(warm_start + horizon)
     labelled = _labelled(policies, market.kind)
     if limits is not None or stop:
@@ -105,13 +106,13 @@ def simulate(
 
 def _require_room(market: Market, policies: int, runs: int, checkpoints: int, batch: int) -> None:
     if runs > MAX_RUNS:
-        raise ValueError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}; a few thousand already give small errors.")
+        raise LimitError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}; a few thousand already give small errors.")
     # Eight bytes a number: totals by checkpoint, plays and profit by price, and a reserve and a revenue by round.
     results = 8 * policies * runs * (len(TOTALS) * checkpoints + 2 * len(market.prices))
     rounds = 8 * 2 * min(runs, CHUNK) * batch * (market.kind == "auction")
     if results + rounds > MAX_BYTES:
         what = f"runs={runs:,}" if results > rounds else f"batch_size={batch:,}"
-        raise ValueError(
+        raise LimitError(
             f"With {what} this study would hold {(results + rounds) / 2**30:,.1f} GiB, over the limit of "
             f"{MAX_BYTES >> 30} GiB; lower it, or split the study by policy or by seed."
         )
@@ -125,7 +126,7 @@ def _labelled(policies: Any, kind: str) -> dict[str, BasePolicy | None]:
         pairs = [(each if isinstance(each, str) else type(each).__name__, each) for each in listed]
     labels = [label for label, _ in pairs]
     if not labels or len(set(labels)) < len(labels):
-        raise ValueError(f"The policies are {labels}; give at least one, and a dict of labels if any repeat.")
+        raise InputError(f"The policies are {labels}; give at least one, and a dict of labels if any repeat.")
     return {
         label: None if kind == "auction" and str(policy).lower() == "bfph" else as_policy(policy, kind)
         for label, policy in pairs

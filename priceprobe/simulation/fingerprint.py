@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+from priceprobe.core.errors import InputError
 from priceprobe.simulation.job import Job
 
 _PACKAGE = Path(__file__).parents[1]
@@ -27,7 +28,7 @@ def fingerprint(job: Job) -> str:
     try:
         _Describer(buffer).dump(job)
     except (pickle.PicklingError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"resume= cannot tell whether {job.label!r} has changed ({error}); "
             "remove that object from the policy and the market, or drop resume=."
         ) from error

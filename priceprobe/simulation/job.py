@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.envs.base import Market
 from priceprobe.policies.base import BasePolicy
 

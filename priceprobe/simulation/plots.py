@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from priceprobe.checks import unknown
+from priceprobe.core.checks import unknown
 from priceprobe.plotting import line_style, literal, new_axes
 from priceprobe.simulation.study import percent
 

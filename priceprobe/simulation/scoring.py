@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 from priceprobe.envs.base import Traffic
 from priceprobe.simulation.job import Job, Result
 

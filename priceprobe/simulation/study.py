@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.checks import Array, unknown
-from priceprobe.deciding import TOLERANCE
+from priceprobe.analysis.summary import TOLERANCE
+from priceprobe.core.checks import Array, unknown
+from priceprobe.core.errors import FormatError, InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,7 +114,7 @@ class Study:
                     "overspent": np.isfinite(totals["overspent"]).mean(),
                 }
         if not rows:
-            raise ValueError("No run of this study could stop; pass stop=True or limits= to simulate.")
+            raise InputError("No run of this study could stop; pass stop=True or limits= to simulate.")
         return pd.DataFrame(rows).T.rename_axis("policy")
 
     def plot(self, metric: str = "pct_optimal", ax: "Axes | None" = None) -> "Axes":
@@ -151,9 +152,9 @@ class Study:
             header = json.loads(str(arrays["header"]))
             version = header["priceprobe_study"]
         except (OSError, KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is not a study saved by Study.save ({type(error).__name__}).") from None
+            raise FormatError(f"{path} is not a study saved by Study.save ({type(error).__name__}).") from None
         if version > FORMAT:
-            raise ValueError(f"{path} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
+            raise FormatError(f"{path} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
         results = {
             policy: {name: arrays[f"{index}/{name}"] for name in names}
             for index, (policy, names) in enumerate(header["policies"].items())
@@ -163,7 +164,7 @@ class Study:
     def _place(self, customers: int) -> int:
         found = np.flatnonzero(self.checkpoints == customers)
         if not found.size:
-            raise ValueError(f"The study was not scored at {customers}; pass horizons=[{customers}] to simulate.")
+            raise InputError(f"The study was not scored at {customers}; pass horizons=[{customers}] to simulate.")
         return int(found[0])
 
     def __repr__(self) -> str:

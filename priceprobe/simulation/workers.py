@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+from priceprobe.core.errors import InputError
 from priceprobe.simulation.chunk import run
 from priceprobe.simulation.job import Job, Result
 
@@ -55,7 +56,7 @@ def _on_dask(jobs: list[Job], scheduler: object) -> Iterator[tuple[int, Result]]
     try:
         from distributed import Client, as_completed
     except ImportError:
-        raise ValueError("scheduler= needs Dask; install priceprobe with its 'dask' extra.") from None
+        raise InputError("scheduler= needs Dask; install priceprobe with its 'dask' extra.") from None
     # The user's own client is borrowed, with its security settings, and left open.
     with nullcontext(scheduler) if isinstance(scheduler, Client) else Client(scheduler, set_as_default=False) as client:
         # Dask itself runs a lost worker's chunks again.

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 import priceprobe as pp
-from priceprobe import revisions
+from priceprobe.core import revisions
 
 PRICES = [19, 29, 39]
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import integrate
 
 from priceprobe import models
-from priceprobe.models.basis import hats, integrated_hats
-from priceprobe.models.kernels import as_kernel, joint_covariance
+from priceprobe.models.inference.basis import hats, integrated_hats
+from priceprobe.models.inference.kernels import as_kernel, joint_covariance
 
 PRICES = np.arange(1, 11) * 5.0
 VISITORS = np.array([20, 30, 0, 80, 60, 30, 20, 10, 0, 10.0])

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy import special, stats
 
-from priceprobe.models.propagation import binomial_moments, positive_moments
-from priceprobe.models.truncated import TruncatedGaussian
+from priceprobe.models.inference.propagation import binomial_moments, positive_moments
+from priceprobe.models.inference.truncated import TruncatedGaussian
 
 
 def tensor(values):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from priceprobe.core.errors import FormatError, InputError, StorageError
 from priceprobe.live.store import events, migration, postgres, sqlite
 from priceprobe.live.store.schema import FORMAT, head, tables
 
@@ -18,10 +19,6 @@ Transactions = Callable[[], AbstractContextManager[sa.Connection]]
 TIMEOUT = 30.0
 #: Seconds between tries for the refit lock.
 _PATIENCE = 0.1
-
-
-class StorageError(OSError, ValueError):
-    """The database is full, locked or out of reach. Repeating the call that raised this is safe."""
 
 
 class _NotADatabase(StorageError):
@@ -98,7 +95,7 @@ class Store:
 
     def create(self, first: dict[str, events.Event]) -> None:
         """Make the tables and write the ``first`` events, unless anything is there already."""
-        taken = ValueError(f"{self.name} already exists; open it with Experiment.open, or choose another name.")
+        taken = InputError(f"{self.name} already exists; open it with Experiment.open, or choose another name.")
         if self.path:
             try:
                 self.path.touch(exist_ok=False)
@@ -127,7 +124,7 @@ class Store:
     def open(self) -> None:
         """Bring an older experiment up to this format. Anything else is refused and left alone."""
         if self.path and not self.path.is_file():
-            raise ValueError(f"There is no experiment at {self.name}; check the path, or use Experiment.create.")
+            raise InputError(f"There is no experiment at {self.name}; check the path, or use Experiment.create.")
         try:
             with self.transaction() as connection:
                 version = sa.inspect(connection).has_table(head.name) and connection.scalar(sa.select(head.c.format))
@@ -135,10 +132,10 @@ class Store:
             version = None
         if not version:
             self.close()
-            raise ValueError(f"{self.name} is not a priceprobe experiment; check the name, or use Experiment.create.")
+            raise InputError(f"{self.name} is not a priceprobe experiment; check the name, or use Experiment.create.")
         if version > FORMAT:
             self.close()
-            raise ValueError(f"{self.name} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
+            raise FormatError(f"{self.name} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
         if version < FORMAT:
             with self.transaction(exclusive=True) as connection:
                 migration.upgrade(connection)
@@ -147,4 +144,4 @@ class Store:
         """Refuse to write an export or a page over the database."""
         parts = [Path(f"{self.path}{ending}") for ending in ("", "-wal", "-shm")] if self.path else []
         if Path(path).exists() and any(each.exists() and each.samefile(path) for each in parts):
-            raise ValueError(f"{path} is the experiment itself and would be overwritten; choose another name.")
+            raise InputError(f"{path} is the experiment itself and would be overwritten; choose another name.")

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from priceprobe.core.errors import InputError
 from priceprobe.live.store.schema import head
 
 #: An address in keyword form, or one that was meant as a URL. Neither may be shown, or taken for a file's name.
@@ -73,7 +74,7 @@ class Server:
                 pool_timeout=timeout,
             )
         except (sa.exc.ArgumentError, ValueError):
-            raise ValueError(_UNREADABLE) from None
+            raise InputError(_UNREADABLE) from None
         self._process = os.getpid()
 
     @contextmanager
@@ -97,7 +98,7 @@ def _as_url(address: str) -> sa.URL:
     try:
         from psycopg import ProgrammingError, conninfo, pq
     except ImportError:
-        raise ValueError("PostgreSQL needs a driver; install priceprobe with its 'postgres' extra.") from None
+        raise InputError("PostgreSQL needs a driver; install priceprobe with its 'postgres' extra.") from None
     try:
         if re.match(r"\w+\s*=", address):
             given = {name: str(value) for name, value in conninfo.conninfo_to_dict(address).items()}
@@ -108,9 +109,9 @@ def _as_url(address: str) -> sa.URL:
         address = re.sub(rf"[?&]({known})=[^&]*", lambda parameter: parameter[0].replace("@", "%40"), address)
         url = sa.make_url(address.replace("@", "%40", max(address.count("@") - 1, 0)))
     except (ProgrammingError, sa.exc.ArgumentError, ValueError):
-        raise ValueError(_UNREADABLE) from None
+        raise InputError(_UNREADABLE) from None
     if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise ValueError(f"{url.drivername}:// is not supported; give a file's path or a postgresql:// URL.")
+        raise InputError(f"{url.drivername}:// is not supported; give a file's path or a postgresql:// URL.")
     if _KEYWORDS.search(f"{url.username} {url.host} {url.database}"):
-        raise ValueError(_UNREADABLE)
+        raise InputError(_UNREADABLE)
     return url

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from priceprobe.checks import as_count, as_positive
+from priceprobe.core.checks import as_count, as_positive
 from priceprobe.policies.base import Setting
-from priceprobe.policies.index import IndexPolicy
-from priceprobe.policies.rewards import Rewards
+from priceprobe.policies.baselines.index import IndexPolicy
+from priceprobe.policies.baselines.rewards import Rewards
 
 
 class MUCB(IndexPolicy):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import ModelError
+
 
 def covariance_root(matrix: Tensor) -> Tensor:
     """``F`` of shape ``(..., d, d)`` with ``F Fᵀ`` = `nearest_covariance` of the symmetric ``matrix``.
@@ -11,7 +13,7 @@ def covariance_root(matrix: Tensor) -> Tensor:
     rescale each row so that the variances are unchanged.
     """
     if not matrix.isfinite().all():
-        raise ValueError("The covariance matrix holds NaN or infinity; check the kernel and its parameters.")
+        raise ModelError("The covariance matrix holds NaN or infinity; check the kernel and its parameters.")
     sd = matrix.diagonal(dim1=-2, dim2=-1).clamp(min=0).sqrt()[..., None]
     unit = torch.where(sd > 0, sd, 1.0)
     values, vectors = torch.linalg.eigh(matrix / unit / unit.mT)

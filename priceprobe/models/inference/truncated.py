@@ -6,8 +6,8 @@ import warnings
 import torch
 from torch import Tensor
 
-from priceprobe.models.base import NumericalWarning
-from priceprobe.models.propagation import Approximation, Moments, positive_moments, propagate
+from priceprobe.core.errors import NumericalWarning
+from priceprobe.models.inference.propagation import Approximation, Moments, positive_moments, propagate
 
 _BOUNCES = 400  # per trajectory; one that needs more is rejected, which keeps the chain reversible
 _WARM_TRAJECTORIES, _COLD_TRAJECTORIES = 3, 6

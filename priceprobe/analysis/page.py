@@ -11,6 +11,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from priceprobe.core.errors import LimitError
 from priceprobe.fitting.result import CAVEAT, Fit
 
 _MOST_SECTIONS = 100
@@ -32,9 +33,9 @@ def write_page(
 ) -> None:
     """A section per part, headed by its label unless that is ``None``."""
     if len(parts) > _MOST_SECTIONS:
-        raise ValueError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
+        raise LimitError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
     sections = [(label, fit, findings, findings.table(), _images(fit)) for label, (fit, findings) in parts.items()]
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.fitting", "."), autoescape=True)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
     text = pages.get_template("page.html").render(title=title, sections=sections, notes=notes, caveat=CAVEAT)
     Path(path).write_text(text, encoding="utf-8")
 

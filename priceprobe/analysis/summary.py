@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priceprobe.checks import Array
+from priceprobe.core.checks import Array
 
 #: Stop when the best price is within this fraction of the highest profit, with this probability, after these sales.
 TOLERANCE, CONFIDENCE, LEAST_SALES = 0.02, 0.95, 100

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from priceprobe.checks import as_number, as_positive
+from priceprobe.core.checks import as_number, as_positive
 from priceprobe.outcomes import REVISABLE
 from priceprobe.policies.base import Setting, pick
-from priceprobe.policies.rewards import RewardPolicy, Rewards
+from priceprobe.policies.baselines.rewards import RewardPolicy, Rewards
 
 
 @dataclass

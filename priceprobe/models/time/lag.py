@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from priceprobe.models.history import MAX_LAG
+from priceprobe.models.time.history import MAX_LAG
 from priceprobe.outcomes import Outcomes
 
 _BENEFIT_OF_DOUBT = 3.0  # log likelihood by which the learned lag may fit worse than a weaker one

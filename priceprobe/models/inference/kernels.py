@@ -6,7 +6,8 @@ import torch
 from gpytorch.kernels import Kernel, Matern52KernelGrad, MaternKernel, RBFKernel, RBFKernelGrad, ScaleKernel
 from torch import Tensor
 
-from priceprobe.checks import unknown
+from priceprobe.core.checks import unknown
+from priceprobe.core.errors import ModelError
 
 _SMOOTHNESS = {"matern52": 2.5, "matern32": 1.5, "matern12": 0.5}
 _STEP = 1e-4
@@ -48,7 +49,7 @@ def require_differentiable(kernel: Kernel) -> None:
     if not fine < 1.5 * coarse + 1e-6:
         parts = [each for each in kernel.modules() if isinstance(each, Kernel)]
         names = [type(each).__name__ + (f"(nu={each.nu})" if hasattr(each, "nu") else "") for each in parts]
-        raise ValueError(
+        raise ModelError(
             f"{' of '.join(names)} is too rough to differentiate, and a monotone GP constrains the derivative; "
             "use a smoother kernel such as 'rbf' or 'matern52'."
         )

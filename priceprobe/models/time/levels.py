@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import NumericalError
+
 #: Candidate sds of the levels, and their prior. At 0 the blocks are pooled.
 _SPREADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _PRIOR = (0.7, 0.05, 0.07, 0.07, 0.06, 0.04, 0.01)
@@ -70,7 +72,7 @@ def _fit(visitors: Tensor, sales: Tensor, spread: Tensor) -> tuple[Tensor, Tenso
         if size.max() < 3e-3:
             break
     else:
-        raise FloatingPointError("The block levels did not converge; check the counts of each block.")
+        raise NumericalError("The block levels did not converge; check the counts of each block.")
     rates = (odds + level).sigmoid()
     traffic = visitors.sum(-1, keepdim=True) / shown.sum(-1, keepdim=True)
     pooled = ((visitors * rates).sum(1) / shown[:, 0]).logit(1e-12)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from priceprobe.models.covariance import principal_root
+from priceprobe.models.inference.covariance import principal_root
 
 _MOVES = torch.tensor([[0, 0], [0, 1], [0, -1], [1, 0], [-1, 0]])
 

@@ -6,10 +6,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from priceprobe.checks import as_positive
+from priceprobe.core.checks import as_positive
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, OnePricePolicy, Setting, winners
-from priceprobe.policies.rewards import RewardPolicy, Rewards
+from priceprobe.policies.baselines.rewards import RewardPolicy, Rewards
 
 
 class IndexPolicy(RewardPolicy, OnePricePolicy):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from priceprobe.models.base import NumericalWarning
+from priceprobe.core.errors import NumericalError, NumericalWarning
 
 #: Log normaliser, mean and variance of (cavity × factor), each ``(lanes, factors)``.
 Moments = tuple[Tensor, Tensor, Tensor]
@@ -104,7 +104,7 @@ def propagate(
             )
     assert result is not None
     if not result.evidence.isfinite().all():
-        raise FloatingPointError("Expectation propagation gave NaN; check the kernel and the size of the counts.")
+        raise NumericalError("Expectation propagation gave NaN; check the kernel and the size of the counts.")
     return result
 
 

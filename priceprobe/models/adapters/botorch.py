@@ -14,8 +14,9 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from pyro.infer import MCMC, NUTS
 from torch import Tensor
 
-from priceprobe.checks import as_count, as_number
-from priceprobe.models.base import Belief, Draws, NumericalWarning, PriceModel
+from priceprobe.core.checks import as_count, as_number
+from priceprobe.core.errors import NumericalWarning
+from priceprobe.models.base import Belief, Draws, PriceModel
 from priceprobe.seeding import derive, seeded
 
 Program = Callable[[Tensor, Tensor, Tensor], Tensor]

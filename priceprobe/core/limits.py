@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from priceprobe.checks import Array, as_number, positions
+from priceprobe.core.checks import Array, as_number, positions
+from priceprobe.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Limits:
             if getattr(self, name) is not None or high == 1:
                 object.__setattr__(self, name, as_number(getattr(self, name), name, 0, high))
         if self.loss_budget is not None and self.control is None:
-            raise ValueError(f"loss_budget={self.loss_budget:g} is measured against a price; give control= too.")
+            raise InputError(f"loss_budget={self.loss_budget:g} is measured against a price; give control= too.")
 
     def control_position(self, prices: Array) -> int | None:
         return None if self.control is None else int(positions(self.control, prices, "The control price"))
@@ -43,10 +44,10 @@ class Limits:
         control = self.control_position(prices)
         if control is not None:
             if not active[control]:
-                raise ValueError(f"{self.control:g} is the control price and must stay in the test; change it first.")
+                raise InputError(f"{self.control:g} is the control price and must stay in the test; change it first.")
             low[control] = max(self.floor, self.control_share)
         if low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12 or (low > high).any():
-            raise ValueError(f"No shares of {active.sum()} prices can meet {self}; lower the floors or raise the cap.")
+            raise InputError(f"No shares of {active.sum()} prices can meet {self}; lower the floors or raise the cap.")
         return low, high
 
     def apply(self, shares: Array, prices: Array, active: NDArray[np.bool_] | None = None) -> Array:

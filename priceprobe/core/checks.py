@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priceprobe.core.errors import InputError, LimitError, UnknownName
+
 Array = NDArray[np.float64]
 
 #: Amounts of money within this relative distance are equal, so that 0.1 + 0.2 meets 0.3.
@@ -27,7 +29,7 @@ def as_array(values: Any, name: str) -> Array:
         distinct, where = np.unique(given, return_inverse=True)
         return distinct.astype(str).astype(np.float64)[where.ravel()].reshape(given.shape)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be numbers, in rows of equal length ({error}).") from None
+        raise InputError(f"{name} must be numbers, in rows of equal length ({error}).") from None
 
 
 def as_amounts(values: Any, name: str) -> Array:
@@ -36,7 +38,7 @@ def as_amounts(values: Any, name: str) -> Array:
     bad = ~(np.isfinite(array) & (array >= 0))
     if bad.any():
         where = np.argwhere(np.atleast_1d(bad))[0]
-        raise ValueError(
+        raise InputError(
             f"{name} holds {np.atleast_1d(array)[tuple(where)]:g} at position {', '.join(map(str, where))}; "
             "every value must be a finite number, zero or more."
         )
@@ -47,13 +49,13 @@ def as_prices(values: Any, name: str = "prices") -> Array:
     """A list of distinct prices, in the order given."""
     prices = as_amounts(values, name)
     if prices.ndim != 1 or not prices.size:
-        raise ValueError(f"{name} must be a flat list of at least one number, not of shape {prices.shape}.")
+        raise InputError(f"{name} must be a flat list of at least one number, not of shape {prices.shape}.")
     if prices.size > MAX_PRICES:
-        raise ValueError(f"{prices.size:,} {name} exceed the limit of {MAX_PRICES:,}; use a coarser grid.")
+        raise LimitError(f"{prices.size:,} {name} exceed the limit of {MAX_PRICES:,}; use a coarser grid.")
     ranked = np.sort(prices)
     repeated = ranked[1:][np.diff(ranked) <= TIE * ranked[1:]]
     if repeated.size:
-        raise ValueError(f"{name} holds the duplicate {repeated[0]:g}; list each value once.")
+        raise InputError(f"{name} holds the duplicate {repeated[0]:g}; list each value once.")
     return prices
 
 
@@ -75,10 +77,10 @@ def as_margin(prices: Array, cost: float = 0.0, margin: Any = None) -> Array:
     if margin is None:
         return prices - as_number(cost, "cost", low=0)
     if cost:
-        raise ValueError(f"Both cost={cost} and margin= were given; a margin already includes the cost.")
+        raise InputError(f"Both cost={cost} and margin= were given; a margin already includes the cost.")
     margins = as_array(aligned(margin, prices), "margin")
     if margins.shape != prices.shape or not np.isfinite(margins).all():
-        raise ValueError(f"margin must be {prices.size} finite numbers, one per price, not {margins}.")
+        raise InputError(f"margin must be {prices.size} finite numbers, one per price, not {margins}.")
     return margins
 
 
@@ -86,13 +88,13 @@ def as_counts(visitors: Any, sales: Any, prices: Array) -> tuple[Array, Array]:
     """Visitors and sales, each of shape ``(..., prices)``."""
     shown, sold = as_amounts(aligned(visitors, prices), "visitors"), as_amounts(aligned(sales, prices), "sales")
     if shown.shape != sold.shape or shown.shape[-1:] != prices.shape:
-        raise ValueError(
+        raise InputError(
             f"visitors has shape {shown.shape} and sales {sold.shape}; "
             f"give each one count for each of the {prices.size} prices."
         )
     if (sold > shown).any():
         where = tuple(np.argwhere(sold > shown)[0])
-        raise ValueError(
+        raise InputError(
             f"At price {prices[where[-1]]:g}, sales ({sold[where]:g}) exceed visitors ({shown[where]:g}); "
             "count every buyer as a visitor too."
         )
@@ -103,10 +105,10 @@ def as_auctions(reserve: Any, revenue: Any) -> tuple[Array, Array]:
     """Each auction's reserve and revenue, which a second-price auction could have given."""
     floors, paid = np.atleast_1d(as_amounts(reserve, "reserve"), as_amounts(revenue, "revenue"))
     if floors.shape != paid.shape:
-        raise ValueError(f"reserve has shape {floors.shape} and revenue {paid.shape}; give one of each per auction.")
+        raise InputError(f"reserve has shape {floors.shape} and revenue {paid.shape}; give one of each per auction.")
     short = (paid > 0) & (paid < floors * (1 - TIE))
     if short.any():
-        raise ValueError(
+        raise InputError(
             f"Revenue {paid[short][0]:g} lies between 0 and its reserve, {floors[short][0]:g}; "
             "an auction pays at least the reserve, or 0 if unsold."
         )
@@ -116,21 +118,21 @@ def as_auctions(reserve: Any, revenue: Any) -> tuple[Array, Array]:
 def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     """One finite number in ``[low, high]``."""
     if not isinstance(value, numbers.Real) or not (math.isfinite(value) and low <= float(value) <= high):
-        raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}.")
+        raise InputError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}.")
     return float(as_array(value, name))
 
 
 def as_positive(value: Any, name: str) -> float:
     """One finite number above zero."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
+        raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
     return float(value)
 
 
 def as_count(value: Any, name: str, low: int = 1) -> int:
     """One whole number, ``low`` or more. 1e6 counts as whole."""
     if not isinstance(value, numbers.Real) or value % 1 != 0 or value < low:
-        raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")
+        raise InputError(f"{name} must be a whole number, {low} or more, not {value!r}.")
     return int(value)  # type: ignore[call-overload]
 
 
@@ -141,21 +143,21 @@ def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.int
     nearest = order[np.searchsorted((prices[order][1:] + prices[order][:-1]) / 2, values)]
     missing = ~np.asarray(np.isclose(values, prices[nearest], rtol=TIE, atol=0))
     if missing.any():
-        raise ValueError(f"{name} {values[missing].flat[0]:g} is not on the list; use one of {prices.tolist()}.")
+        raise InputError(f"{name} {values[missing].flat[0]:g} is not on the list; use one of {prices.tolist()}.")
     return nearest
 
 
-def unknown(kind: str, name: Any, known: Iterable[Any]) -> ValueError:
+def unknown(kind: str, name: Any, known: Iterable[Any]) -> UnknownName:
     """The error for a name that does not exist, with the nearest one that does."""
     names = [str(each) for each in known]
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    return UnknownName(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
 def require_second_price(auction: str | None) -> None:
     if "".join(filter(str.isalnum, str(auction).lower())) != "secondprice":
-        raise ValueError(
+        raise InputError(
             f"auction={auction!r}: state the auction's type, and it must be 'second-price'. In a first-price auction "
             "bidders change their bids with the reserve, so this method would give a confidently wrong one."
         )

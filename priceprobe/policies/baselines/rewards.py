@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from priceprobe.checks import as_positive
+from priceprobe.core.checks import as_positive
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from priceprobe.fitting.text import amount
+from priceprobe.analysis.text import amount
 from priceprobe.plotting import new_axes
 
 if TYPE_CHECKING:

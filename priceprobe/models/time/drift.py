@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from priceprobe.models.levels import log_bayes_factor
+from priceprobe.models.time.levels import log_bayes_factor
 
 #: Prior chance, sd of the shift in log odds, and sd of the shift in their slope.
 _CALM = 1.0, 0.03, 0.1

@@ -1,0 +1,1 @@
+"""Arrays in, conclusions out: the summary, checks of fit, text, plots and the page."""

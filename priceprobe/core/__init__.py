@@ -1,0 +1,1 @@
+"""What every part shares: checks, errors, mechanisms, specs and limits. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""Models written with other libraries, as price models."""

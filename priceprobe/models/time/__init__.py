@@ -1,0 +1,1 @@
+"""What time does to counts: blocks with levels of their own, late sales, and changes in demand."""
