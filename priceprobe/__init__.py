@@ -5,17 +5,70 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from priceprobe import envs, models, policies
+    from priceprobe.core.errors import (
+        DataError,
+        FormatError,
+        InputError,
+        LimitError,
+        MissingColumn,
+        ModelError,
+        NotRegistered,
+        NumericalError,
+        NumericalWarning,
+        StorageError,
+        UnknownName,
+        UnknownVisitor,
+    )
     from priceprobe.core.limits import Limits
     from priceprobe.fitting.comparison import compare
     from priceprobe.fitting.driver import fit
+    from priceprobe.fitting.groups import Fits
     from priceprobe.fitting.result import Fit
     from priceprobe.live.experiment import Experiment
+    from priceprobe.live.report import Report
+    from priceprobe.live.serving import Offer
+    from priceprobe.models.inference.nuts import NUTS
+    from priceprobe.registration import register
     from priceprobe.simulation.driver import simulate
+    from priceprobe.simulation.replay import Run
     from priceprobe.simulation.study import Study
+    from priceprobe.simulation.sweep import sweep
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "Fit", "Limits", "Study", "compare", "envs", "fit", "models", "policies", "simulate"]
+__all__ = [
+    "NUTS",
+    "DataError",
+    "Experiment",
+    "Fit",
+    "Fits",
+    "FormatError",
+    "InputError",
+    "LimitError",
+    "Limits",
+    "MissingColumn",
+    "ModelError",
+    "NotRegistered",
+    "NumericalError",
+    "NumericalWarning",
+    "Offer",
+    "Report",
+    "Run",
+    "StorageError",
+    "Study",
+    "UnknownName",
+    "UnknownVisitor",
+    "compare",
+    "envs",
+    "fit",
+    "models",
+    "policies",
+    "register",
+    "simulate",
+    "sweep",
+]
 
+_PACKAGES = "envs", "models", "policies"
+#: Where each public name is defined, apart from the errors.
 _HOMES = {
     "fit": "fitting.driver",
     "Fit": "fitting.result",
@@ -24,14 +77,23 @@ _HOMES = {
     "Limits": "core.limits",
     "simulate": "simulation.driver",
     "Study": "simulation.study",
+    "Run": "simulation.replay",
+    "sweep": "simulation.sweep",
+    "Fits": "fitting.groups",
+    "NUTS": "models.inference.nuts",
+    "Offer": "live.serving",
+    "Report": "live.report",
+    "register": "registration",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"priceprobe.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in _PACKAGES:
         return import_module(f"priceprobe.{name}")
+    if name in __all__:
+        return getattr(import_module("priceprobe.core.errors"), name)
     raise AttributeError(f"module 'priceprobe' has no attribute {name!r}")
 
 

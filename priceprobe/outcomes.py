@@ -14,7 +14,7 @@ from priceprobe.core.errors import InputError
 REVISABLE = 256
 
 
-@dataclass
+@dataclass(frozen=True)
 class Outcomes:
     """What one block of traffic (a batch, a day, a village) showed.
 
@@ -43,7 +43,7 @@ class Outcomes:
         Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
         """
         record = object.__new__(_Auctions)
-        record.reserves, record.arm, record.revenue = reserves, arm, revenue
+        vars(record).update(reserves=reserves, arm=arm, revenue=revenue)
         return record
 
     def moved(self, place: Tensor, size: int) -> "Outcomes":
@@ -55,10 +55,20 @@ class Outcomes:
     def among(self, kept: Tensor) -> "Outcomes":
         """One run's outcomes at the prices in the mask ``kept``."""
         found = replace(self, visitors=self.visitors[:, kept], sales=self.sales[:, kept])
-        if self.arm is not None and self.revenue is not None:
-            rounds = kept[self.arm[0]]
-            found.arm, found.revenue = (kept.cumsum(0) - 1)[self.arm[:, rounds]], self.revenue[:, rounds]
-        return found
+        if self.arm is None or self.revenue is None:
+            return found
+        rounds = kept[self.arm[0]]
+        return replace(found, arm=(kept.cumsum(0) - 1)[self.arm[:, rounds]], revenue=self.revenue[:, rounds])
+
+    def of_run(self, run: int) -> "Outcomes":
+        """A copy of one run's outcomes, on the CPU."""
+        given = {name: getattr(self, name) for name in ("visitors", "sales", "arm", "revenue")}
+        rows: dict[str, Any] = {
+            name: torch.tensor(each[run : run + 1].tolist(), dtype=each.dtype)
+            for name, each in given.items()
+            if each is not None
+        }
+        return replace(self, **rows)
 
     def rounds(self) -> tuple[Tensor, Tensor]:
         """``arm`` and ``revenue``, for code that cannot work without them."""
@@ -73,11 +83,11 @@ class _Auctions(Outcomes):
     reserves: Tensor
 
     @cached_property
-    def visitors(self) -> Tensor:  # type: ignore[override]
+    def visitors(self) -> Tensor:
         return self._per_reserve(torch.ones_like(self.rounds()[1]))
 
     @cached_property
-    def sales(self) -> Tensor:  # type: ignore[override]
+    def sales(self) -> Tensor:
         arm, revenue = self.rounds()
         return self._per_reserve(self.reserves.take(arm).sub_(revenue, alpha=2).le_(0))
 

@@ -52,3 +52,18 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Tensors that users' code makes inside the block are float64, whatever the default is outside it.
+
+    The default is shared by all threads, as is Pyro's stack of handlers, so one thread at a time is let in.
+    """
+    with _BORROWED:
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(default)

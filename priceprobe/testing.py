@@ -1,14 +1,15 @@
 """Conformance checks to run on your own model or policy. Each raises ``AssertionError`` with the rule broken."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from priceprobe.core.mechanisms import mechanism_of
 from priceprobe.envs import Market, PostedPrice, SecondPriceAuction
-from priceprobe.models import CensoredBids, PriceModel
+from priceprobe.models import AuctionModel, PriceModel
+from priceprobe.models.registry import ModelSource, new_model
 from priceprobe.policies import BasePolicy, Policy
 from priceprobe.simulation.driver import simulate
 
@@ -22,17 +23,22 @@ def _require(holds: Any, rule: str) -> None:
 
 def _fed(model: PriceModel, visitors: int, demand: Any = _DEMAND) -> Any:
     """The model after ``visitors`` per price, and what its samples should then be near."""
-    if not isinstance(model, CensoredBids):
+    if not isinstance(model, AuctionModel):
         return model.update(np.full_like(demand, visitors), visitors * demand), demand
     reserves = np.repeat(_PRICES, visitors) + 0 * demand[..., :1]
     sold = np.tile(np.arange(visitors), len(_PRICES)) < np.repeat(visitors * demand, visitors, axis=-1)
     return model.update_rounds(reserves, reserves * sold), demand * _PRICES
 
 
-def check_model(make: Callable[[Any], PriceModel]) -> None:
-    """Check a model of demand. ``make`` takes a list of prices, so a model class will do."""
-    model = make(_PRICES)
-    _require(isinstance(model, PriceModel), "A model must subclass priceprobe.models.PriceModel.")
+def _market(kind: str, unit: float = 1, prices: Any = _PRICES, **options: Any) -> Market:
+    if mechanism_of(kind).sees_revenue:
+        return SecondPriceAuction(prices * unit, np.array([[35, 12], [20, 20], [0, 0], [55, 45], [25, 0]]) * unit)
+    return PostedPrice(prices * unit, demand=_DEMAND[: len(prices)], **options)
+
+
+def check_model(make: ModelSource) -> None:
+    """Check a model of demand or of an auction. ``make`` takes a list of prices, so a class or a name will do."""
+    model = new_model(make, _PRICES)
     prior = model.sample(50, seed=0)
     _require(prior.shape == (50, 4) and prior.dtype == torch.float64, "sample(n) must be float64 of shape (n, prices).")
     _require(prior.isfinite().all(), "A model with no data must give finite draws.")
@@ -57,23 +63,20 @@ def check_model(make: Callable[[Any], PriceModel]) -> None:
     )
     _require(torch.equal(draws, model.sample(200, seed=1)), "A copy must share no state with its original.")
 
-    batch, truth = _fed(make(_PRICES), 5000, np.stack([_DEMAND, _DEMAND / 2]))
+    batch, truth = _fed(new_model(make, _PRICES), 5000, np.stack([_DEMAND, _DEMAND / 2]))
     belief = batch.belief()
     shapes = belief.mean.shape, belief.variance.shape, belief.sample((3,)).shape
     _require(shapes == ((2, 4), (2, 4), (3, 2, 4)), "belief() must have the shape (runs, prices).")
     _require(np.allclose(batch.sample(200, seed=0).mean(0), truth, atol=0.08 * unit), "Runs must learn separately.")
-    if not isinstance(model, CensoredBids):
-        study = simulate(PostedPrice(_PRICES, demand=_DEMAND), Policy(make), 60, 20, runs=2, progress=False)
-        _require(study.plays("Policy").sum() == 120, "The model must run in a policy.")
+    study = simulate(_market(model.mechanism.kind), Policy(make), 60, 20, runs=2, progress=False)
+    _require(study.plays("Policy").sum() == 120, "The model must run in a policy.")
 
 
 def check_policy(policy: BasePolicy | str, kind: str = "posted") -> None:
     """Check a policy in a ``"posted"`` or an ``"auction"`` market. Its model must take any list of prices."""
 
     def market(unit: float, prices: Any = _PRICES) -> Market:
-        if kind == "posted":
-            return PostedPrice(prices * unit, demand=_DEMAND[: len(prices)], delay=[0.6, 0.4])
-        return SecondPriceAuction(prices * unit, np.array([[35, 12], [20, 20], [0, 0], [55, 45], [25, 0]]) * unit)
+        return _market(kind, unit, prices, delay=[0.6, 0.4])
 
     def plays(market: Market, seed: int = 0) -> Any:
         return simulate(market, {"it": policy}, 67, 5, runs=3, seed=seed, progress=False).plays("it")

@@ -12,13 +12,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from priceprobe.core.errors import LimitError
-from priceprobe.fitting.result import CAVEAT, Fit
 
 _MOST_SECTIONS = 100
+CAVEAT = (
+    "These figures hold only if prices were assigned at random. If who saw which price depended on the customer, "
+    "the place or the day, the curve mixes the effect of price with the effect of those."
+)
 
 
 class Findings(Protocol):
-    """The words and the table that go with a fit's plots."""
+    """The words, the table and the plots of one section."""
 
     @property
     def warnings(self) -> list[str]: ...
@@ -27,23 +30,25 @@ class Findings(Protocol):
 
     def table(self) -> pd.DataFrame: ...
 
+    def plot(self, axes: Any) -> Any: ...
+
 
 def write_page(
-    parts: dict[Any, tuple[Fit, Findings]], path: str | os.PathLike[str], title: str, notes: Sequence[str] = ()
+    parts: dict[Any, tuple[Any, Findings]], path: str | os.PathLike[str], title: str, notes: Sequence[str] = ()
 ) -> None:
-    """A section per part, headed by its label unless that is ``None``."""
+    """A section per `Fit` and its findings, headed by its label unless that is ``None``."""
     if len(parts) > _MOST_SECTIONS:
         raise LimitError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
-    sections = [(label, fit, findings, findings.table(), _images(fit)) for label, (fit, findings) in parts.items()]
+    sections = [(label, fit, findings, findings.table(), _images(findings)) for label, (fit, findings) in parts.items()]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
     text = pages.get_template("page.html").render(title=title, sections=sections, notes=notes, caveat=CAVEAT)
     Path(path).write_text(text, encoding="utf-8")
 
 
-def _images(fit: Fit) -> list[str]:
+def _images(findings: Findings) -> list[str]:
     """Each panel as its own PNG, so that they stack on a phone."""
     left, right = (Figure(figsize=(4.6, 3.3), layout="constrained") for _ in range(2))
-    fit.plot((left.subplots(), right.subplots()))
+    findings.plot((left.subplots(), right.subplots()))
     images = []
     for figure in (left, right):
         buffer = io.BytesIO()

@@ -1,46 +1,105 @@
-"""From posterior draws of profit to a decision. Draws are ``(draws, ..., prices)``."""
+"""From posterior draws of profit to the best price and whether to stop: the same in a fit, a report and a study."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array
 
 #: Stop when the best price is within this fraction of the highest profit, with this probability, after these sales.
 TOLERANCE, CONFIDENCE, LEAST_SALES = 0.02, 0.95, 100
 
 
-def chance_best(profit: Array) -> Array:
-    """The share of draws in which each price earns most. Ties are shared."""
-    top = profit == profit.max(-1, keepdims=True)
-    return (top / top.sum(-1, keepdims=True)).mean(0)
+def band(draws: Array) -> Array:
+    """The ends of the 90% interval, over the first dimension."""
+    return np.quantile(draws, [0.05, 0.95], axis=0)
 
 
 def dearest_sold(prices: Array, sales: Array) -> Array:
-    return np.where(sales > 0, prices, 0).max(-1, keepdims=True)
+    """``(...,)`` from ``(..., prices)`` sales, or 0 where nothing sold."""
+    return np.where(sales > 0, prices, 0).max(-1)
 
 
-def safe_best(profit: Array, prices: Array, margin: Array, dearest: Array) -> Any:
-    """Where ``(..., prices)`` expected profit is highest, short of any price that only the prior speaks for.
+@dataclass(frozen=True)
+class Gain:
+    """Profit per visitor at ``price`` less that at ``versus``: its mean, 90% interval and chance of being above 0."""
 
-    That is any price above the ``dearest`` that sold, except the cheapest that makes a profit.
-    """
-    reach = np.maximum(dearest, prices[margin > 0].min(initial=np.inf))
-    return np.where(prices <= reach, profit, -np.inf).argmax(-1)
-
-
-@dataclass
-class Decision:
-    """For each run: the ``best`` price's position, the ``confidence`` that it is near enough, and whether to stop."""
-
-    best: Any
-    confidence: Any
-    stop: Any
+    price: float
+    versus: float
+    gain: float
+    low: float
+    high: float
+    probability: float
 
     @classmethod
-    def of(cls, profit: Array, prices: Array, margin: Array, dearest: Array, sales: Any) -> "Decision":
-        best = safe_best(profit.mean(0), prices, margin, dearest)
-        chosen, top = np.take_along_axis(profit, best[None, ..., None], -1)[..., 0], profit.max(-1)
-        confidence = (chosen >= top - TOLERANCE * np.abs(top)).mean(0)
-        return cls(best, confidence, (confidence >= CONFIDENCE) & (sales >= LEAST_SALES))
+    def between(cls, price: float, versus: float, difference: Array) -> "Gain":
+        low, high = band(difference).tolist()
+        return cls(price, versus, float(difference.mean()), low, high, float((difference > 0).mean()))
+
+    def __str__(self) -> str:
+        return (
+            f"{amount(self.price)} earns {figure(self.gain)} more per customer than {amount(self.versus)} "
+            f"(90% interval {figure(self.low)} to {figure(self.high)})."
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a posterior says of each price. Any dimensions between the draws and the prices are runs or groups.
+
+    Attributes:
+        profit: ``(draws, ..., prices)`` per customer.
+        dearest: ``(...,)`` the dearest price that has sold, in the test or in a prior's data.
+        sales: ``(...,)`` in the test itself.
+        offered: ``(prices,)`` false for a price that can no longer be chosen.
+    """
+
+    profit: Array
+    prices: Array
+    margin: Array
+    dearest: Any
+    sales: Any
+    offered: Any = True
+
+    @cached_property
+    def _choices(self) -> Array:
+        return np.where(self.offered, self.profit, -np.inf)
+
+    @cached_property
+    def best(self) -> Any:
+        """The position of the highest expected profit, short of any price that only the prior speaks for.
+
+        That is any price above the dearest that sold, except the cheapest that makes a profit.
+        """
+        cheapest = np.where((self.margin > 0) & self.offered, self.prices, np.inf).min(-1)
+        within = self.prices <= np.maximum(self.dearest, cheapest)[..., None]
+        return np.where(within, self._choices.mean(0), -np.inf).argmax(-1)
+
+    @cached_property
+    def p_best(self) -> Array:
+        """The share of draws in which each price earns most. Ties are shared."""
+        top = self._choices == self._choices.max(-1, keepdims=True)
+        return (top / top.sum(-1, keepdims=True)).mean(0)
+
+    @property
+    def expected_loss(self) -> Array:
+        """The profit per customer that settling on each price is expected to forgo."""
+        return (self._choices.max(-1, keepdims=True) - self.profit).clip(min=0).mean(0)
+
+    @cached_property
+    def confidence(self) -> Any:
+        """The probability that the best price is near enough to the highest profit."""
+        chosen, top = np.take_along_axis(self.profit, self.best[None, ..., None], -1)[..., 0], self._choices.max(-1)
+        return (chosen >= top - TOLERANCE * np.abs(top)).mean(0)
+
+    @property
+    def stop(self) -> Any:
+        return (self.confidence >= CONFIDENCE) & (self.sales >= LEAST_SALES)
+
+    def gain_over(self, position: int) -> Gain:
+        """That of the best price over a listed one, in a summary of one run."""
+        difference = self.profit[:, self.best] - self.profit[:, position]
+        return Gain.between(float(self.prices[self.best]), float(self.prices[position]), difference)

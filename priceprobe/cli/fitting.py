@@ -25,7 +25,7 @@ def fit(
     block: Annotated[str | None, Option(help="A column, such as the day, whose values differ in level.")] = None,
     by: Annotated[str | None, Option(help="A column, such as the product, whose values each get a curve.")] = None,
     cost: Annotated[str | None, Option(help="Unit cost, or its column. With none, revenue is maximised.")] = None,
-    model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp or beta.")] = None,
+    model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp, beta or a plugin's.")] = None,
     train: Annotated[str | None, Option(help="Train the hyperparameters: marginal or nuts.")] = None,
     reserve: Annotated[str | None, Option(help="For an auction log, the column of reserves.")] = None,
     revenue: Annotated[str | None, Option(help="For an auction log, the column of revenue.")] = None,

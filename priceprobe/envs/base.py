@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from priceprobe.core.checks import Array
+from priceprobe.core.mechanisms import Mechanism, mechanism_of
 
 #: Customers drawn at a time. It is fixed, so the customers do not depend on how they are batched or scored.
 TAPE = 1024
 
 
-@dataclass
+@dataclass(frozen=True)
 class Truth:
     """Expected profit per customer while demand stands still."""
 
@@ -111,6 +112,10 @@ class Market(ABC):
     unsold: float = 0.0
     #: The chance that a sale is reported 0, 1, 2 … batches late.
     delay: Array = np.ones(1)
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return mechanism_of(self.kind)
 
     @abstractmethod
     def open(self, runs: int, rng: np.random.Generator, device: torch.device) -> Traffic:

@@ -1,18 +1,19 @@
 """`fit` for auction logs: one row per auction, or totals per reserve."""
 
 from collections.abc import Hashable
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 
-from priceprobe.analysis.summary import chance_best
+from priceprobe.analysis import misfit
+from priceprobe.analysis.summary import Gain, band
 from priceprobe.analysis.text import amount
 from priceprobe.core.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
 from priceprobe.core.errors import InputError, LimitError
+from priceprobe.core.mechanisms import SECOND_PRICE
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.table import Columns
@@ -21,8 +22,10 @@ from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts, distinct_prices, read_groups
 from priceprobe.fitting.groups import Fits
-from priceprobe.fitting.result import DRAWS, Fit, Gain
-from priceprobe.models import CensoredBids, LogitGP, PriceModel
+from priceprobe.fitting.posterior import draws_of, loaded, sold_before
+from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.models import AuctionModel, CensoredBids, PriceModel
+from priceprobe.models.registry import ModelSource, build
 
 _FEW = 30  # auctions
 #: Totals hide how much the price paid above the reserve varies. Its variance is taken as this × its mean squared.
@@ -32,23 +35,31 @@ _PREMIUM_DISPERSION = 2.0
 class AuctionFit(Fit):
     """A revenue curve and the best reserve. ``draws`` is the fill rate, and ``profit`` revenue per auction."""
 
-    price_name, band_name, customer = "reserve", "fill rate", "auction"
+    mechanism = SECOND_PRICE
 
     def __init__(
-        self, counts: Counts, paid: Array, fill: Array, revenue: Array, model: PriceModel, bids: Scenarios | None = None
+        self,
+        counts: Counts,
+        paid: Array,
+        fill: Array,
+        revenue: Array,
+        model: PriceModel,
+        bids: Scenarios | None = None,
+        unsold: float = 0.0,
+        **options: Any,
     ) -> None:
-        super().__init__(counts, counts.prices, None, fill, lambda: [model])
-        self._paid, self._revenue, self._bids = paid, revenue, bids
+        super().__init__(counts, counts.prices, None, fill, partial(list, [model]), **options)
+        self._paid, self._revenue, self._bids, self._unsold = paid, revenue, bids, unsold
 
     @property
     def profit(self) -> Array:
-        return self._revenue
+        return self._revenue + self._unsold * (1 - self.draws)
 
     @cached_property
     def warnings(self) -> list[str]:
         low, high = self.prices[[0, -1]]
         below = f"below {amount(low)}, where it never saw the bids, or " if low else ""
-        found = diagnostics.at_edge(self.prices, self.best, "reserve")
+        found = [*self._misfit(), *diagnostics.at_edge(self.prices, self.best, "reserve")]
         found.append(f"The log cannot speak for reserves {below}above {amount(high)}, where no top bid was tested.")
         thin = self.prices[self.counts.visitors.sum(0) < _FEW]
         if thin.size:
@@ -56,37 +67,53 @@ class AuctionFit(Fit):
             found.append(f"Under {_FEW} auctions ran at {listed}; the curve there leans on the reserves nearby.")
         return [*found, *self.notes]
 
+    def _misfit(self) -> list[str]:
+        # At reserve 0 a sale and no sale both pay nothing.
+        priced = self.prices > 0
+        places = diagnostics.contradicted_rates(self.model, self.prices[priced], self.draws[:, priced])
+        found = misfit.in_words(places, self.mechanism.rate_name)
+        model, at = self.model, positions(self.prices, self.model.prices.numpy())
+        # Totals do not show how revenue varies, and a model that has forgotten some auctions need not fit their sums.
+        if isinstance(model, AuctionModel) and model.effective_counts().visitors.sum() == model.visitors.sum():
+            sums = model.visitors, model.revenue * model.scale, model.revenue_squares * model.scale**2
+            auctions, paid, squares = (each[0].numpy()[at] for each in sums)
+            places = misfit.contradicted_revenue(self.prices, auctions, paid, squares, self._revenue[: misfit.DRAWS])
+            found += misfit.in_words(places, "revenue")
+        return found
+
     def columns(self) -> dict[str, Array]:
-        low, high = np.quantile(self.profit, [0.05, 0.95], axis=0)
-        band = {"revenue": self.profit.mean(0), "low": low, "high": high}
-        return {"reserve": self.prices, **band, "fill_rate": self.draws.mean(0), "p_best": chance_best(self.profit)}
+        low, high = band(self.profit)
+        revenue = {"revenue": self.profit.mean(0), "low": low, "high": high}
+        return {"reserve": self.prices, **revenue, "fill_rate": self.draws.mean(0), "p_best": self.summary.p_best}
 
     def predict(self, prices: Any) -> pd.DataFrame:
         """The curve at logged reserves. Bids heap on round numbers, so those between are not guessed."""
         return self.curve.iloc[positions(np.atleast_1d(prices), self.prices, "reserve")].reset_index(drop=True)
 
     def versus(self, price: float) -> Gain:
-        other = positions(as_number(price, "reserve"), self.prices, "reserve")
-        return Gain.between(self.best_price, price, self.profit[:, self.best] - self.profit[:, other])
+        return self.summary.gain_over(int(positions(as_number(price, "reserve"), self.prices, "reserve")))
 
     def market(self, **options: Any) -> Market:
         if self._bids is None:
-            raise InputError("Totals do not show how second bids are spread; fit a row per auction to rehearse on it.")
+            raise InputError(
+                "This fit does not show how second bids are spread; fit the default model to a row per auction."
+            )
         return SecondPriceAuction(self.prices, self._bids, **options)
 
     def raw(self) -> tuple[Array, Array]:
         return super().raw()[0], self._paid / self.counts.visitors.sum(0).clip(min=1e-300)
 
 
-def from_model(model: CensoredBids, counts: Counts, paid: Array) -> AuctionFit:
-    """The fit of a model with one run."""
-    curve = replace(model.curve(), order=torch.arange(len(model.prices)))
-    at = positions(counts.prices, np.sort(model.prices.numpy()))
-    hazard, cell, wins = (each.sample((DRAWS,)) for each in (curve.hazard, curve.cell, curve.wins))
-    revenue, fill = (each[:, 0].numpy() for each in curve.profit(hazard, cell, wins))
-    below = (1 - hazard[:, 0]).flip(-1).cumprod(-1).flip(-1).numpy()
-    bids = Scenarios(np.sort(model.prices.numpy()), fill, 1 - below, cell[:, 0].numpy() * model.scale)
-    return AuctionFit(counts, paid, fill[:, at], revenue[:, at] * model.scale, model, bids)
+def from_model(model: AuctionModel, counts: Counts, paid: Array, **options: Any) -> AuctionFit:
+    """The fit of a model with one run. The ``options`` are those of `AuctionFit`."""
+    with torch.no_grad():
+        joint, listed = model.joint_draws(DRAWS), model.prices.numpy()
+    at, ascending = positions(counts.prices, listed), listed.argsort()
+    revenue, fill, bids = joint.revenue[:, 0].numpy(), joint.fill[:, 0].numpy(), None
+    if joint.second_bids is not None:
+        above, mean = (each[:, 0].numpy()[:, ascending] for each in joint.second_bids)
+        bids = Scenarios(listed[ascending], fill[:, ascending], above, mean)
+    return AuctionFit(counts, paid, fill[:, at], revenue[:, at], model, bids, notes=tuple(model.concerns()), **options)
 
 
 def fit_auctions(
@@ -98,6 +125,7 @@ def fit_auctions(
     sales: Hashable | None,
     by: Hashable | None,
     decimal: str | None,
+    model: ModelSource | None,
 ) -> AuctionFit | Fits:
     require_second_price(auction)
     if reserve is None or revenue is None or (auctions is None) != (sales is None):
@@ -126,25 +154,32 @@ def fit_auctions(
     group, labels = read_groups(table, by)
     members = [slice(None)] if group is None else pd.Series(group).groupby(group).indices.values()
     fits: dict[Any, Fit] = {
-        label: _fit_group(floor[at], shown[at], sold[at], paid[at], totals=auctions is not None)
+        label: _fit_group(floor[at], shown[at], sold[at], paid[at], auctions is not None, model)
         for label, at in zip(labels, members, strict=True)
     }
     if by is not None:
         return Fits(by, fits, table.notes)
-    fits[None].notes = tuple(table.notes)
+    fits[None].notes += tuple(table.notes)
     return fits[None]  # type: ignore[return-value]
 
 
-def _fit_group(floor: Array, shown: Array, sold: Array, paid: Array, totals: bool) -> AuctionFit:
+def _fit_group(
+    floor: Array, shown: Array, sold: Array, paid: Array, totals: bool, source: ModelSource | None
+) -> AuctionFit:
     code, reserves = distinct_prices(floor)
     if len(reserves) > MAX_PRICES:
         raise LimitError(f"The log has {len(reserves):,} distinct reserves, over {MAX_PRICES:,}; round them down.")
     auctions, sales, earned = (np.bincount(code, each).astype(float) for each in (shown, sold, paid))
     counts = Counts(reserves, auctions[None], sales[None])
     if not totals:
-        return from_model(CensoredBids(reserves, drift=False).update_rounds(reserves[code], paid), counts, earned)
-    model = LogitGP(reserves).update(auctions, sales)
-    fill = model.sample(DRAWS).numpy()
+        # A log's rows need not be in order of time.
+        model = build(partial(CensoredBids, drift=False) if source is None else source, reserves, SECOND_PRICE)
+        before = sold_before(model)
+        return from_model(
+            cast(AuctionModel, model).update_rounds(reserves[code], paid), counts, earned, sold_before=before
+        )
+    model = loaded(source, [counts])
+    fill = draws_of(model, [counts], DRAWS)[0]
     # What a sale pays above its reserve, with one sale's worth of weight on the average over all reserves.
     premium = (earned - reserves * sales).clip(min=0)
     mean, shape = ((premium + premium.sum() / max(sales.sum(), 1)) / (sales + 1), (sales + 1) / _PREMIUM_DISPERSION)

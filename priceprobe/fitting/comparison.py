@@ -10,7 +10,8 @@ from priceprobe.core.checks import Array, as_count
 from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
 from priceprobe.fitting.counts import Counts, read_rows
-from priceprobe.fitting.posterior import MODELS, ModelChoice, draws_of, loaded
+from priceprobe.fitting.posterior import draws_of, loaded
+from priceprobe.models.registry import ModelSource
 from priceprobe.seeding import seeded
 
 _DRAWS = 500
@@ -18,7 +19,7 @@ _DRAWS = 500
 
 def compare(
     data: Source,
-    models: Iterable[ModelChoice] | Mapping[str, ModelChoice] = tuple(MODELS),
+    models: Iterable[ModelSource] | Mapping[str, ModelSource] = ("logit-gp", "monotone-gp", "gp", "beta"),
     *,
     price: Hashable = "price",
     sales: Hashable = "bought",
@@ -35,7 +36,7 @@ def compare(
         in the model's 90% predictive interval.
     """
     if not isinstance(models, Mapping):
-        listed = [models] if isinstance(models, str) else list(models)
+        listed = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else [models]
         names = [each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__) for each in listed]
         if len(set(names)) < len(names):
             raise InputError(f"The models {names} repeat a name; give a dict from labels to models.")

@@ -19,7 +19,7 @@ MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
 Codes = NDArray[np.intp]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Counts:
     """One product's ascending prices, and its ``(blocks, prices)`` visitors and sales."""
 
@@ -28,7 +28,7 @@ class Counts:
     sales: Array
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rows:
     """The table's rows as numbers. ``price`` is each row's position in ``prices``."""
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
+from priceprobe.analysis import misfit
 from priceprobe.analysis.text import amount
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, positions
 from priceprobe.fitting.counts import Codes, Counts, Rows
+from priceprobe.models.base import PriceModel
 
 _LEVELS = 200  # a column with more distinct values is binned if numeric, and otherwise passed over
 _SIGNIFICANT = 1e-4
@@ -40,6 +42,17 @@ def about_counts(counts: Counts, margin: Array, best: int) -> list[str]:
             "randomised, and do not trust the best price until then."
         )
     return found
+
+
+def contradicted_rates(model: PriceModel, prices: Array, draws: Array) -> list[str]:
+    """`misfit.contradicted_rates` on the counts as the model weighs them, and with its blocks' levels."""
+    counts, rates = model.effective_counts(), draws[:: max(1, len(draws) // misfit.DRAWS)]
+    at = positions(prices, np.sort(model.prices.numpy()))
+    if counts.levels is not None:
+        offset, error = counts.levels.offset[0].numpy()[at], counts.levels.error[0].numpy()[at]
+        noise = np.random.default_rng(0).standard_normal((len(rates), error.shape[1]))
+        rates = special.expit(special.logit(rates) + offset + noise @ error.T)
+    return misfit.contradicted_rates(prices, counts.visitors[0].numpy()[at], counts.sales[0].numpy()[at], rates)
 
 
 def confounders(rows: Rows) -> list[str]:

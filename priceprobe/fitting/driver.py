@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from priceprobe.core.checks import Array, as_count
+from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError
+from priceprobe.core.mechanisms import POSTED
 from priceprobe.data.files import Source
 from priceprobe.fitting import costs
 from priceprobe.fitting.auctions import fit_auctions
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.diagnostics import confounders
 from priceprobe.fitting.groups import Fits
-from priceprobe.fitting.posterior import ModelChoice, batches, draws_of, loaded, new_model
+from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
-from priceprobe.models import PriceModel
-from priceprobe.models.training import train as train_models
+from priceprobe.models.base import PriceModel
+from priceprobe.models.inference.nuts import NUTS
+from priceprobe.models.registry import ModelSource, build
+from priceprobe.models.training import Training, as_method
 from priceprobe.seeding import seeded
 
 
@@ -31,8 +34,8 @@ def fit(
     *,
     margin: Any = None,
     by: Hashable | None = None,
-    model: ModelChoice | None = None,
-    train: str | None = None,
+    model: ModelSource | None = None,
+    train: str | NUTS | None = None,
     reserve: Hashable | None = None,
     revenue: Hashable | None = None,
     auction: str | None = None,
@@ -52,8 +55,9 @@ def fit(
             order of the rows if each price has one, and otherwise ascending.
         block: A column, such as a village or a day, whose values each get a level of their own under one curve.
         by: A column, such as a product, whose values each get a curve of their own.
-        model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, or any model or model class.
-        train: ``"marginal"`` or ``"nuts"`` trains the hyperparameters; with ``by``, one set for all groups.
+        model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, a registered name, or any
+            model, model class or ``ExactGP`` subclass.
+        train: ``"marginal"``, ``"nuts"`` or a `NUTS` trains the hyperparameters; with ``by``, one set for all groups.
         reserve: For auctions, the column of reserves; ``revenue`` is the column of what was paid.
         auction: The auction's type, which must be stated and be ``"second-price"``.
         decimal: ``"."`` or ``","``, where a number such as 1,299 could be read either way.
@@ -64,53 +68,63 @@ def fit(
     """
     seed = as_count(seed, "seed", low=0)
     if any(each is not None for each in (reserve, revenue, auction)):
-        extra = {"cost": cost or None, "margin": margin, "block": block, "model": model, "train": train}
+        extra = {"cost": cost or None, "margin": margin, "block": block, "train": train}
         for name, value in extra.items():
             if value is not None:
                 raise InputError(f"{name}= does not apply to an auction log; drop it.")
         with seeded(seed):
-            return fit_auctions(data, reserve, revenue, auction, visitors, sales, by, decimal)
+            return fit_auctions(data, reserve, revenue, auction, visitors, sales, by, decimal, model)
 
-    choice = "logit-gp" if model is None else model
     rows = read_rows(
         data, price, "bought" if sales is None else sales, visitors, block, by, decimal, costs.cost_column(cost)
     )
     groups = rows.counts()
     margins, notes = costs.margins(rows, groups, cost, margin), [*rows.table.notes, *confounders(rows)]
-    if block is not None and not new_model(choice, groups[0].prices).separates_blocks:
+    first = build(model, groups[0].prices, POSTED)
+    if block is not None and not first.separates_blocks:
         raise InputError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
         )
-    together = [(batch, [groups[index] for index in batch]) for batch in batches(choice, groups)]
-    training = None
-    draws: dict[int, Array] = {}
+    together = [(batch, [groups[index] for index in batch]) for batch in batches(first, groups)]
     with seeded(seed):
+        training = None
         if train is not None:
-            training = train_models([loaded(choice, counts) for _, counts in together], train)
+            holding = [loaded(model, counts) for _, counts in together]
+            training = holding[0].learn(holding, as_method(train))
             notes += training.warnings()
-        members = training.members if training else [{}]
         # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
-        size = max(400, min(DRAWS, 25 * DRAWS // len(groups))) // len(members)
+        size, fits = max(400, min(DRAWS, 25 * DRAWS // len(groups))), {}
         for indices, counts in together:
-            parts = [draws_of(loaded(choice, counts, **options), counts, size) for options in members]
-            draws.update(zip(indices, np.concatenate(parts, 1), strict=True))
-    informed = isinstance(choice, PriceModel) and bool(choice.visitors.any())
-    settings = [training.options, *members] if training else [{}]
-    fits = {
-        label: Fit(
-            groups[index],
-            *margins[index],
-            draws[index],
-            partial(_models, choice, groups[index], settings),
-            training,
-            tuple(notes) if by is None else (),
-            seed,
-            informed,
-        )
-        for index, label in enumerate(rows.groups)
-    }
-    return fits[None] if by is None else Fits(by, fits, notes)
+            members = _members(model, counts, training)
+            draws = np.concatenate([draws_of(each, counts, size // len(members)) for each in members], 1)
+            for run, index in enumerate(indices):
+                own = [*(notes if by is None else []), *members[0].concerns(run)]
+                models = partial(_models, model, groups[index], training, members if len(groups) == 1 else None)
+                fits[index] = Fit(
+                    groups[index],
+                    *margins[index],
+                    draws[run],
+                    models,
+                    training,
+                    tuple(dict.fromkeys(own)),
+                    seed,
+                    sold_before(first),
+                )
+    return fits[0] if by is None else Fits(by, {label: fits[index] for index, label in enumerate(rows.groups)}, notes)
 
 
-def _models(choice: ModelChoice, counts: Counts, settings: list[dict[str, Any]]) -> list[PriceModel]:
-    return [loaded(choice, [counts], **options) for options in settings]
+def _members(source: ModelSource | None, counts: list[Counts], training: Training | None) -> list[PriceModel]:
+    """The models whose draws, taken together, are the posterior."""
+    if training is None:
+        return [loaded(source, counts)]
+    return [training.fitted] if training.fitted else [loaded(source, counts, **each) for each in training.members]
+
+
+def _models(
+    source: ModelSource | None, counts: Counts, training: Training | None, members: list[PriceModel] | None
+) -> list[PriceModel]:
+    """One group's model to keep, and then its members if those differ from it."""
+    members = members or _members(source, [counts], training)
+    return (
+        members if training is None or len(members) == 1 else [loaded(source, [counts], **training.options), *members]
+    )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from priceprobe.analysis.text import amount
 from priceprobe.core.checks import unknown
+from priceprobe.core.errors import InputError
 from priceprobe.data.labels import label_key
 from priceprobe.fitting.result import Fit
 from priceprobe.models import PriceModel
@@ -61,6 +62,12 @@ class Fits(Mapping[Any, Fit]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the shared hyperparameters as JSON, for ``models.load(path, prices)``."""
         self._first.save(path, counts=False)
+
+    def to_arviz(self) -> Any:
+        """The chains of ``train="nuts"``, as ArviZ's ``InferenceData``."""
+        if not (self.training and self.training.chains):
+            raise InputError("These groups share no chains; fit with train='nuts', or call to_arviz() on one group.")
+        return self.training.chains.to_arviz()
 
     def report(self, path: str | os.PathLike[str], title: str = "Price tests") -> None:
         """Write one self-contained HTML page, with a section per group."""

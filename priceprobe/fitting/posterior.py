@@ -1,50 +1,45 @@
 """Counts into models, and models into draws. Groups with as many prices go through as one batch."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
 
-from priceprobe.core.checks import Array, positions, unknown
-from priceprobe.core.errors import InputError
+from priceprobe.analysis.summary import dearest_sold
+from priceprobe.core.checks import Array, positions
+from priceprobe.core.errors import InputError, NumericalError
+from priceprobe.core.mechanisms import POSTED
 from priceprobe.fitting.counts import Counts
-from priceprobe.models import BetaBernoulli, DemandGP, LogitGP, MonotoneGP, PriceModel
+from priceprobe.models.base import PriceModel
+from priceprobe.models.registry import ModelSource, build
 
-ModelChoice = str | PriceModel | Callable[[Any], PriceModel]
-
-#: The paper's GPs go without their anchor: in field data not everyone would take the product for free.
-MODELS: dict[str, Callable[[Any], PriceModel]] = {
-    "logit-gp": LogitGP,
-    "monotone-gp": partial(MonotoneGP, anchor=0),
-    "gp": partial(DemandGP, anchor=0),
-    "beta": BetaBernoulli,
-}
 _BATCH = 250
 
 
-def new_model(choice: ModelChoice, prices: Array, **options: Any) -> PriceModel:
-    """The chosen model on ``prices``. An object that holds data keeps it, as a prior."""
-    if isinstance(choice, str):
-        if choice.lower() not in MODELS:
-            raise unknown("model", choice, MODELS)
-        choice = MODELS[choice.lower()]
-    model = choice if isinstance(choice, PriceModel) or not callable(choice) else choice(prices)
-    if not isinstance(model, PriceModel):
-        raise InputError(f"model must be a name ({', '.join(MODELS)}), a PriceModel or a model class, not {model!r}.")
-    if model.visitors.any() and options:
-        raise InputError("This model already holds data; pass model.like() to train its hyperparameters anew.")
-    return model.like(prices, **options) if options else model.extended(prices)
+@runtime_checkable
+class PricedByRun(Protocol):
+    """A model whose runs can each have their own prices, so that groups with different ones fit as one batch."""
+
+    def price_each_run(self, prices: torch.Tensor) -> PriceModel: ...
+
+    def own_curves(self, n: int) -> torch.Tensor: ...
 
 
-def loaded(choice: ModelChoice, groups: list[Counts], **options: Any) -> PriceModel:
+def sold_before(model: PriceModel) -> float | None:
+    """The dearest price that sold in the data that a model brings as a prior, or ``None`` if it brings none."""
+    return float(dearest_sold(model.prices.numpy(), model.sales[0].numpy())) if model.visitors.any() else None
+
+
+def loaded(source: ModelSource | None, groups: list[Counts], **options: Any) -> PriceModel:
     """One model holding ``groups``, a run each if there are several. They must come from one of `batches`."""
-    model = new_model(choice, groups[0].prices, **options)
-    own = len(groups) > 1 and not _same_prices(groups)
-    if own and isinstance(model, LogitGP):
-        model.price_each_run(torch.tensor(np.stack([each.prices for each in groups])))
+    model = build(source, groups[0].prices, POSTED)
+    if options and model.visitors.any():
+        raise InputError("This model already holds data; pass model.like() to train its hyperparameters anew.")
+    model = model.like(**options) if options else model
+    if not _same_prices(groups):
+        own = torch.tensor(np.stack([each.prices for each in groups]))
+        model = cast(PricedByRun, model.like(groups[0].prices)).price_each_run(own)
     elif len(groups) > 1:
         model.spread(len(groups))
     blocks = max(len(each.visitors) for each in groups)
@@ -58,10 +53,9 @@ def loaded(choice: ModelChoice, groups: list[Counts], **options: Any) -> PriceMo
     return model
 
 
-def batches(choice: ModelChoice, groups: list[Counts]) -> list[list[int]]:
-    """Positions of the groups that can share a model."""
-    first = new_model(choice, groups[0].prices)
-    flexible = isinstance(first, LogitGP) and not first.visitors.any()
+def batches(first: PriceModel, groups: list[Counts]) -> list[list[int]]:
+    """Positions of the groups that can share a model like ``first``."""
+    flexible = isinstance(first, PricedByRun) and not first.visitors.any()
     found: dict[Any, list[int]] = defaultdict(list)
     for index, each in enumerate(groups):
         found[len(each.prices) if flexible else each.prices.tobytes()].append(index)
@@ -70,11 +64,12 @@ def batches(choice: ModelChoice, groups: list[Counts]) -> list[list[int]]:
 
 def draws_of(model: PriceModel, groups: list[Counts], n: int) -> Array:
     """``(groups, n, prices)`` demand at each group's tested prices, within [0, 1]."""
-    if len(groups) > 1 and isinstance(model, LogitGP) and not _same_prices(groups):
-        draws = model.mixture().sample((n,))
-    else:
-        draws = model.curves(n, torch.tensor(groups[0].prices))
-    return draws.clamp(0, 1).transpose(0, 1).contiguous().numpy()
+    with torch.no_grad():
+        shared = torch.tensor(groups[0].prices)
+        draws = model.curves(n, shared) if _same_prices(groups) else cast(PricedByRun, model).own_curves(n)
+    if not draws.isfinite().all():
+        raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
+    return draws.clamp(0, 1).transpose(0, 1).contiguous().double().numpy()
 
 
 def _same_prices(groups: list[Counts]) -> bool:

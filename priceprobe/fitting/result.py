@@ -2,54 +2,28 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import chance_best, dearest_sold, safe_best
+from priceprobe.analysis import misfit
+from priceprobe.analysis.summary import Gain, Summary, band, dearest_sold
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook
 from priceprobe.core.checks import TIE, Array, as_amounts, as_number
 from priceprobe.core.errors import InputError
+from priceprobe.core.mechanisms import POSTED
 from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
-from priceprobe.models import DemandGP, PriceModel
-from priceprobe.models.training import Training, bound_warning
+from priceprobe.models.base import PriceModel
+from priceprobe.models.training import Training
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DRAWS = 4000
-CAVEAT = (
-    "These figures hold only if prices were assigned at random. If who saw which price depended on the customer, "
-    "the place or the day, the curve mixes the effect of price with the effect of those."
-)
-
-
-@dataclass(frozen=True)
-class Gain:
-    """Profit per visitor at ``price`` less that at ``versus``: its mean, 90% interval and chance of being above 0."""
-
-    price: float
-    versus: float
-    gain: float
-    low: float
-    high: float
-    probability: float
-
-    @classmethod
-    def between(cls, price: float, versus: float, difference: Array) -> "Gain":
-        low, high = np.quantile(difference, [0.05, 0.95]).tolist()
-        return cls(price, versus, float(difference.mean()), low, high, float((difference > 0).mean()))
-
-    def __str__(self) -> str:
-        return (
-            f"{amount(self.price)} earns {figure(self.gain)} more per customer than {amount(self.versus)} "
-            f"(90% interval {figure(self.low)} to {figure(self.high)})."
-        )
 
 
 class Fit:
@@ -61,8 +35,7 @@ class Fit:
         warnings: What the data cannot support, in words.
     """
 
-    #: What the curve's columns, the plots and the page call things.
-    price_name, band_name, customer = "price", "demand", "visitor"
+    mechanism = POSTED
 
     def __init__(
         self,
@@ -74,10 +47,11 @@ class Fit:
         training: Training | None = None,
         notes: tuple[str, ...] = (),
         seed: int = 0,
-        informed: bool = False,
+        sold_before: float | None = None,
+        offered: Any = True,
     ) -> None:
-        #: Whether the model held data before these counts.
-        self._informed = informed
+        """``sold_before`` is the dearest price that sold in a prior's data, and ``offered`` masks retired prices."""
+        self._sold_before, self._offered = sold_before, offered
         self.counts, self.margin, self.cost, self.draws = counts, margin, cost, draws
         self.prices, self.training, self.notes, self._seed = counts.prices, training, notes, seed
         self.visitors, self.sales = round(counts.visitors.sum()), round(counts.sales.sum())
@@ -103,10 +77,15 @@ class Fit:
         return "revenue" if np.array_equal(self.margin, self.prices) else "profit"
 
     @cached_property
+    def summary(self) -> Summary:
+        """The best price, its probability and the stopping rule, which a live report shares."""
+        dearest = max(float(dearest_sold(self.prices, self.counts.sales.sum(0))), self._sold_before or 0)
+        return Summary(self.profit, self.prices, self.margin, dearest, self.sales, self._offered)
+
+    @property
     def best(self) -> int:
         """The position of the best price."""
-        dearest = dearest_sold(self.prices, self.counts.sales.sum(0))
-        return int(safe_best(self.profit.mean(0), self.prices, self.margin, dearest))
+        return int(self.summary.best)
 
     @property
     def best_price(self) -> float:
@@ -114,14 +93,16 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        bounds = self.model.on_bounds() if isinstance(self.model, DemandGP) else {}
-        found = diagnostics.about_counts(self.counts, self.margin, self.best)
-        return [*found, *(bound_warning(*each) for each in bounds.items()), *self.notes]
+        return [*self._misfit(), *diagnostics.about_counts(self.counts, self.margin, self.best), *self.notes]
+
+    def _misfit(self) -> list[str]:
+        places = diagnostics.contradicted_rates(self.model, self.prices, self.draws)
+        return misfit.in_words(places, self.mechanism.rate_name)
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
-        low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+        low, high = band(draws)
         # As with any binomial interval, a rate of 0 stays in the band where nothing sold, and of 1 where all did.
-        if not self._informed:
+        if self._sold_before is None:
             sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
             low[prices > self.prices[sales > 0].max(initial=-1)] = 0
             high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
@@ -129,7 +110,7 @@ class Fit:
 
     def columns(self) -> dict[str, Array]:
         """The columns of `curve`."""
-        return self._columns(self.prices, self.draws, self.margin) | {"p_best": chance_best(self.profit)}
+        return self._columns(self.prices, self.draws, self.margin) | {"p_best": self.summary.p_best}
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -147,7 +128,11 @@ class Fit:
             )
         members = self._models[1:] or self._models
         draws = [model.sample(DRAWS // len(members), self._seed + i, prices) for i, model in enumerate(members)]
-        return prices, np.concatenate(draws).clip(0, 1), np.interp(prices, self.prices, self.margin)
+        return (
+            prices,
+            np.concatenate([each.detach().reshape(len(each), -1) for each in draws]).clip(0, 1),
+            np.interp(prices, self.prices, self.margin),
+        )
 
     def predict(self, prices: Any) -> pd.DataFrame:
         """Demand with its band, and profit, at any prices in the tested range. Given margins are interpolated."""
@@ -167,13 +152,17 @@ class Fit:
         """Write the model as JSON, for `models.load`."""
         self.model.save(path, counts)
 
+    def to_arviz(self) -> Any:
+        """The chains of ``train="nuts"``, or a Pyro model's draws, as ArviZ's ``InferenceData``."""
+        return ((self.training and self.training.chains) or self.model.chains()).to_arviz()
+
     def recommendation(self) -> str:
         """The answer in a sentence."""
         profit = self.profit[:, self.best]
-        low, high = np.quantile(profit, [0.05, 0.95])
+        low, high = band(profit)
         return (
-            f"Best {self.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
-            f"per {self.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
+            f"Best {self.mechanism.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
+            f"per {self.mechanism.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
             f"{len(self.prices)} listed with probability {self.curve['p_best'][self.best]:.0%}."
         )
 
@@ -190,9 +179,16 @@ class Fit:
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
         """Demand and profit with 90% bands, over the raw rates."""
-        from priceprobe.analysis.plots import plot_fit
+        from priceprobe.analysis.plots import plot_curve, side_by_side
 
-        return plot_fit(self, axes)
+        left, right = axes if axes is not None else side_by_side()
+        labels = self.mechanism.rate_name, f"{self.earnings} per {self.mechanism.customer}"
+        for ax, draws, raw, label in zip((left, right), (self.draws, self.profit), self.raw(), labels, strict=True):
+            plot_curve(ax, self.prices, draws, self.counts.visitors.sum(0), raw)
+            ax.axvline(self.best_price, color="C1", ls="--", lw=1, label=f"best: {amount(self.best_price)}")
+            ax.set(xlabel=self.mechanism.price_name.capitalize(), ylabel=label.capitalize())
+        left.legend(fontsize="small")
+        return left, right
 
     def report(self, path: str | os.PathLike[str], title: str = "Price test") -> None:
         """Write one self-contained HTML page."""
@@ -202,7 +198,7 @@ class Fit:
 
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""
-        counts = {f"{self.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
+        counts = {f"{self.mechanism.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
         curve = self.curve.rename(columns={"profit": self.earnings})
         return as_text(curve.iloc[:, :1].assign(**counts).join(curve.iloc[:, 1:]))
 
@@ -211,7 +207,10 @@ class Fit:
         return in_notebook(self.recommendation(), self.warnings, self.table()) + trained
 
     def __repr__(self) -> str:
-        lines = [f"{self.visitors:,} {self.customer}s, {self.sales:,} sales", self.table().to_string(index=False)]
+        lines = [
+            f"{self.visitors:,} {self.mechanism.customer}s, {self.sales:,} sales",
+            self.table().to_string(index=False),
+        ]
         if self.training:
             lines.append(self.training.table.round(3).to_string())
             lines += [f"{self.training.divergences} divergences"] * (self.training.method == "nuts")

@@ -13,13 +13,14 @@ import threading
 import time
 from pathlib import Path
 
-from priceprobe.live.refit import record_failure
+from priceprobe.core.schedule import Schedule
+from priceprobe.live.refit import Request, record_failure
 from priceprobe.live.store import Store, events, visitors
 
 #: Seconds from one refit to the next: at least the first, and with any new data at most the second.
 SOONEST, LATEST = 15.0, 3600.0
-#: In between, a refit waits for this many new visits and reports, and for this much growth.
-_FEWEST, _GROWTH = 20, 0.02
+#: In between, a refit waits for enough new visits and reports.
+_SCHEDULE = Schedule(growth=0.02, fewest=20)
 #: Seconds that a new process has to take the refit lock. No other is started in that time.
 START_UP = 30.0
 _VANISHED = "its process ended without a result, as one does when it is killed or runs out of memory"
@@ -32,9 +33,9 @@ def refit_if_due(store: Store) -> None:
     now = time.time()
     with store.transaction() as connection:
         last, arrived = events.latest(connection, "refit"), visitors.arrivals(connection)
-        age, new = now - last["at"], arrived - last["arrivals"]
-        needed = 1 if age > LATEST else max(_FEWEST, _GROWTH * arrived)
-        due = age >= SOONEST and (new >= needed or events.unfitted_record(connection))
+        age = now - last["at"]
+        enough = arrived > last["arrivals"] if age > LATEST else _SCHEDULE.due(arrived, last["arrivals"])
+        due = age >= SOONEST and (enough or events.unfitted_record(connection))
         claimed = events.last_claim(connection)
     if not due or now - claimed < START_UP or store.is_refitting():
         return
@@ -87,6 +88,7 @@ def interpreter() -> str:
 
 
 def _start(where: str) -> "subprocess.Popen[bytes]":
+    request = Request.here(where).packed()
     importable = [*filter(None, sys.path), Path(__file__).parents[2]]
     child = subprocess.Popen(
         [interpreter(), "-P", "-m", "priceprobe.live.refit"],
@@ -100,7 +102,7 @@ def _start(where: str) -> "subprocess.Popen[bytes]":
     assert child.stdin is not None
     # Written now, so that the refit goes ahead even if this process is about to exit.
     with child.stdin as pipe:
-        pipe.write(where.encode(errors="surrogateescape"))
+        pipe.write(request)
     child.stdin = None
     return child
 

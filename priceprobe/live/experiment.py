@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from priceprobe.core import checks
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits
+from priceprobe.core.mechanisms import POSTED, SECOND_PRICE
 from priceprobe.live import background, daily, inputs, log, serving, times
 from priceprobe.live.export import export
 from priceprobe.live.inputs import Id
@@ -46,6 +47,7 @@ class Experiment:
         self._store = store
         plan = self._plan()
         self.kind, self.seed, self._zone = plan.kind, plan.seed, ZoneInfo(plan.timezone)
+        self._mechanism = plan.mechanism
         self._next_look = 0.0
 
     @classmethod
@@ -62,6 +64,7 @@ class Experiment:
         unsold: float = 0.0,
         policy: str = "auto",
         options: dict[str, Any] | None = None,
+        model: Any = None,
         prior: Any = None,
         horizon: int | None = None,
         limits: Limits | None = None,
@@ -77,7 +80,8 @@ class Experiment:
             seed: With the visitor's id and the allocation, it decides the offer. By default one is drawn and
                 kept as ``test.seed``, so that two tests assign independently.
             reserves: The reserves to test instead, with ``auction="second-price"`` and the worth of an ``unsold`` item.
-            policy: A name, with ``options`` as for `policies.make`.
+            policy: A built-in or registered name, with ``options`` as for `policies.make`.
+            model: The model for ``auto`` and for the report: a built-in or registered name, or one that can be saved.
             prior: A `Fit` or a model to start from, with whatever data it holds.
             horizon: Visitors expected in all, if known.
             limits: A control price, and guardrails.
@@ -92,7 +96,9 @@ class Experiment:
         if (cost or margin is not None) if auction else unsold:
             raise InputError("cost= and margin= are for posted prices, and unsold= is for auctions; drop the other.")
         if not isinstance(policy, str):
-            raise InputError(f"policy must be a name, as only data is stored, not {policy!r}; see options= and prior=.")
+            raise InputError(
+                f"policy must be a name, as only data is stored, not {policy!r}; name it with pp.register."
+            )
         try:
             ZoneInfo(timezone), json.dumps(options)
         except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
@@ -101,7 +107,7 @@ class Experiment:
             raise InputError(f"limits must be a priceprobe.Limits, not {limits!r}.")
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
-            kind="auction" if auction else "posted",
+            kind=(SECOND_PRICE if auction else POSTED).kind,
             prices=listed.tolist(),
             margin=checks.as_margin(listed, cost, margin).tolist(),
             cost=float(cost) if margin is None else None,
@@ -117,10 +123,10 @@ class Experiment:
         # The default starts from an even split, which needs no model.
         shares = [1 / len(listed)] * len(listed)
         record: dict[str, Any] = {}
-        if plan.policy != "auto" or options or prior is not None:
+        if plan.policy != "auto" or options or model is not None or prior is not None:
             from priceprobe.live.replay import first_shares
 
-            shares, record = first_shares(plan, prior)
+            shares, record = first_shares(plan, model, prior)
         first = {
             "plan": asdict(plan),
             "refit": {"shares": shares, "arrivals": 0, "record": 0},
@@ -167,8 +173,8 @@ class Experiment:
 
     def tell_many(self, ids: Iterable[Id], bought: Any = None, *, revenue: Any = None, at: Any = None) -> None:
         """`tell` for many visitors, all or none. Each argument is one value, a list, or is keyed by id."""
-        names, auction = inputs.as_ids(ids), self.kind == "auction"
-        name, given, other = ("revenue", revenue, bought) if auction else ("bought", bought, revenue)
+        names, auction, name = inputs.as_ids(ids), self._mechanism.sees_revenue, self._mechanism.outcome
+        given, other = (revenue, bought) if auction else (bought, revenue)
         if given is None or other is not None:
             raise InputError(f"In this {self.kind} test, tell takes {name}= and nothing else about the outcome.")
         values, moments = inputs.for_each(given, names, name, ids), self._moments(at, names, ids)
@@ -189,7 +195,7 @@ class Experiment:
             shares: The split that served the day, if it was not an allocation of this test.
             replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """
-        if self.kind == "auction":
+        if self._mechanism.sees_revenue:
             raise InputError("An auction test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
             daily.add(connection, day, (visitors, sales), as_of, shares, replace)
@@ -241,7 +247,7 @@ class Experiment:
             offers = log.offers(connection, self._zone)
         value = offers["value"].fillna(0)
         return offers[["id", "price", "probability"]].assign(
-            **{"bought": value > 0} if self.kind == "posted" else {"revenue": value},
+            **{self._mechanism.outcome: value if self._mechanism.sees_revenue else value > 0},
             asked_at=self._timestamps(offers["at"]),
             told_at=self._timestamps(offers["told_at"]),
             allocation=offers["allocation"].astype("Int64"),
@@ -275,7 +281,7 @@ class Experiment:
                 return
             if (margin is None) == (plan.cost is None):
                 raise InputError(f"Give margin= for {price:g} exactly when the test was created with margins.")
-            if self.kind == "auction" and events.latest(connection, "prior").get("data"):
+            if self._mechanism.sees_revenue and events.latest(connection, "prior").get("data"):
                 raise InputError("This test started from an auction fit, which holds for its own reserves only.")
             plan.prices = checks.as_prices([*plan.prices, price]).tolist()
             plan.margin.append(price - (plan.cost or 0) if margin is None else checks.as_number(margin, "margin"))

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from priceprobe.core.limits import Limits
+from priceprobe.core.mechanisms import Mechanism, mechanism_of
 from priceprobe.live.store import events
 
 
@@ -44,6 +45,10 @@ class Plan:
         del body["at"], body["seq"]
         body["limits"] = Limits(**body["limits"])
         return cls(**body)
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return mechanism_of(self.kind)
 
     @property
     def active(self) -> NDArray[np.bool_]:

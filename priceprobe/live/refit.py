@@ -1,10 +1,34 @@
 """A refit: from the log to a stored allocation. Run as a module, it is the background refit."""
 
+import os
+import pickle
 import sys
+from typing import NamedTuple
 
+from priceprobe.core import specs
 from priceprobe.live.log import Log
 from priceprobe.live.plan import changing
 from priceprobe.live.store import Store, events, visitors
+
+
+class Request(NamedTuple):
+    """What a server sends to the refit that it starts, on a pipe between them. None of it comes from the database.
+
+    The pipe also keeps a password out of the list of processes.
+    """
+
+    where: str
+    registered: dict[str, bytes | str]
+    #: The server's working directory, if it imports from there and registered code may have to as well.
+    folders: list[str]
+
+    @classmethod
+    def here(cls, where: str) -> "Request":
+        registered = specs.pack()
+        return cls(where, registered, [os.getcwd()] if registered and "" in sys.path else [])
+
+    def packed(self) -> bytes:
+        return pickle.dumps(tuple(self))
 
 
 def refit(store: Store, only_for_new_records: bool = False) -> None:
@@ -31,8 +55,10 @@ def record_failure(store: Store, reason: str) -> None:
 
 
 if __name__ == "__main__":
-    # The address comes on standard input, which keeps a password out of the list of processes.
-    database = Store(sys.stdin.buffer.read().decode(errors="surrogateescape"))
+    request = Request(*pickle.load(sys.stdin.buffer))
+    sys.path.extend(request.folders)
+    specs.inherit(request.registered)
+    database = Store(request.where)
     database.open()
     try:
         refit(database)

@@ -1,7 +1,8 @@
 """Replay the log into the policy and the model."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -9,17 +10,20 @@ import sqlalchemy as sa
 import torch
 
 from priceprobe import policies
+from priceprobe.core import specs
 from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError
-from priceprobe.fitting.auctions import AuctionFit, from_model
+from priceprobe.fitting.auctions import from_model
 from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.posterior import draws_of, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.live.log import Log, offers
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
-from priceprobe.models import CensoredBids, PriceModel, saving
+from priceprobe.models import AuctionModel, PriceModel, loading, saving
+from priceprobe.models.registry import ModelSource, build
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.policy import default_model
+from priceprobe.policies.base import require_shape, require_sums
 from priceprobe.seeding import derive, one_thread, seeded
 
 _AUCTION_BLOCKS = 200
@@ -36,25 +40,32 @@ def live_policy(plan: Plan) -> policies.BasePolicy:
     return policy
 
 
-def first_shares(plan: Plan, prior: Any) -> tuple[list[float], dict[str, Any]]:
-    """The shares before any traffic, and the prior as a record. Refuses a policy or prior that could not run."""
-    model = prior.model if isinstance(prior, Fit) else prior
-    if model is not None and not (isinstance(model, PriceModel) and model.runs == 1):
-        raise InputError(f"prior must be a Fit or a model with one run, not {prior!r}.")
-    auction = isinstance(model, CensoredBids)
-    if model is not None and (auction != (plan.kind == "auction") or (isinstance(prior, AuctionFit) and not auction)):
-        raise InputError(
-            "This prior cannot start this test. Posted prices need a demand fit, and reserves need a fit to a log "
-            "with a row per auction."
-        )
-    if model is not None and plan.policy != "auto":
-        raise InputError(f"prior= brings its own model, which would replace that of {plan.policy!r}; use 'auto'.")
-    record = {} if model is None else saving.describe(model)
-    with seeded(plan.seed), one_thread():
+def first_shares(plan: Plan, model: ModelSource | None, prior: Any) -> tuple[list[float], dict[str, Any]]:
+    """The shares before any traffic, and the chosen model as a record. Refuses what could not run or be stored."""
+    record: dict[str, Any] = {}
+    if model is not None or prior is not None:
+        if live_policy(plan).model_source() is not None:
+            raise InputError(f"model= and prior= would replace the model of {plan.policy!r}; drop them, or use 'auto'.")
+        chosen = build(model if prior is None else _model_of(prior), sorted(plan.prices), plan.mechanism)
+        if chosen.runs > 1:
+            raise InputError(f"This model holds {chosen.runs} runs; a live test starts from a model with one.")
+        record = saving.describe(chosen, counts=bool(chosen.visitors.any()))
+        if prior is not None and model is not None and specs.name_key(str(model)) != record.get("name"):
+            raise InputError(f"prior= brings its own model, which is not {model!r}; drop one of them.")
+    with seeded(plan.seed), one_thread(), torch.no_grad():
         return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record
 
 
-@dataclass
+def _model_of(prior: Any) -> PriceModel:
+    if not isinstance(prior, Fit | PriceModel):
+        raise InputError(f"prior must be a Fit or a model with one run, not {prior!r}.")
+    model = prior.model if isinstance(prior, Fit) else prior
+    if model.mechanism != prior.mechanism:
+        raise InputError("This prior cannot start a test: it is a fit to totals, and a row per auction is needed.")
+    return model
+
+
+@dataclass(frozen=True)
 class Replay:
     """Everything in the log, as outcomes on the plan's prices."""
 
@@ -68,7 +79,7 @@ class Replay:
     def read(cls, connection: sa.Connection, log: Log) -> "Replay":
         plan, days, prior = log.plan, log.days, events.latest(connection, "prior")
         totals = np.vstack([log.totals(), np.zeros(len(plan.prices))])
-        if plan.kind == "posted":
+        if not plan.mechanism.sees_revenue:
             blocks = [
                 [Outcomes(torch.tensor(n[None]), torch.tensor(s[None]), index, age) for age, n, s in day.revisions]
                 for index, day in enumerate(days)
@@ -91,16 +102,15 @@ class Replay:
         horizon = plan.horizon if plan.horizon and (plan.horizon > seen or plan.policy != "auto") else None
         return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold)
 
-    def model(self, source: Any = None) -> PriceModel:
-        """The prior's model, or else that of ``source`` or the default, holding every block."""
-        setting = self.setting(slice(None))
-        if self.prior:
-            model = saving.rebuild(self.prior).extended(setting.prices)
-        else:
-            model = source(setting.prices) if source else default_model(setting)
-        if isinstance(model, CensoredBids):
-            model.unsold = self.plan.unsold
-        place = torch.from_numpy(positions(setting.prices, model.prices.numpy()))
+    def start(self, source: ModelSource | None) -> PriceModel:
+        """The test's own model if it has one, or else that of ``source``, before any of the test's data."""
+        return build(
+            loading.rebuild(self.prior) if self.prior else source, sorted(self.plan.prices), self.plan.mechanism
+        )
+
+    def fed(self, model: PriceModel) -> PriceModel:
+        """``model`` with every block added."""
+        place = torch.from_numpy(positions(self.plan.prices, model.prices.numpy()))
         for revisions in self.blocks:
             model.observe_revisions([each.moved(place, len(model.prices)) for each in revisions])
         return model
@@ -109,35 +119,32 @@ class Replay:
         """What the policy wants now, over all the plan's prices."""
         policy, active = live_policy(self.plan), torch.from_numpy(self.plan.active)
         if isinstance(policy, policies.Policy):
-            policy.source = self.model(policy.source)
+            policy.source = self.fed(self.start(policy.source))
             policy.start(self.setting(active))
         else:
             policy.start(self.setting(active))
             for revisions in self.blocks:
                 policy.observe(revisions[-1].among(active))
         seen = int(self.totals[0].sum())
+        wanted = policy.shares(seen, max(_LEAST_BATCH, seen // max(self.days, 1)))
+        require_shape(wanted, (1, int(active.sum())), self.plan.policy)
+        require_sums(float(wanted.min()), wanted.sum(-1), self.plan.policy)
         shares = np.zeros(len(active))
-        shares[self.plan.active] = policy.shares(seen, max(_LEAST_BATCH, seen // max(self.days, 1)))[0].numpy()
+        shares[self.plan.active] = wanted[0].numpy()
         return shares
 
     def fit(self) -> Fit:
         """The posterior at the plan's prices, ascending."""
-        plan, model = self.plan, self.model()
+        plan, model = self.plan, self.start(live_policy(self.plan).judge())
         order = np.argsort(plan.prices)
         prices, (visitors, sales, paid) = np.take(plan.prices, order), self.totals[:, order]
         counts = Counts(prices, visitors[None], sales[None])
-        if isinstance(model, CensoredBids):
-            return from_model(model, counts, paid)
-        draws = model.sample(DRAWS, prices=prices).clamp(0, 1).numpy()
-        return Fit(
-            counts,
-            np.take(plan.margin, order),
-            plan.cost,
-            draws,
-            lambda: [model],
-            seed=plan.seed,
-            informed=bool(self.prior.get("data")),
-        )
+        options: dict[str, Any] = {"seed": plan.seed, "sold_before": sold_before(model), "offered": plan.active[order]}
+        self.fed(model)
+        if plan.mechanism.sees_revenue:
+            return from_model(cast(AuctionModel, model), counts, paid, unsold=plan.unsold, **options)
+        margin, draws = np.take(plan.margin, order), draws_of(model, [counts], DRAWS)[0]
+        return Fit(counts, margin, plan.cost, draws, partial(list, [model]), notes=tuple(model.concerns()), **options)
 
     def seed(self) -> int:
         return derive(self.plan.seed, self.totals.tolist())

@@ -3,13 +3,11 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import CONFIDENCE, LEAST_SALES, TOLERANCE, Decision, chance_best
+from priceprobe.analysis.summary import CONFIDENCE, LEAST_SALES, TOLERANCE, Gain, band
 from priceprobe.analysis.text import amount, as_text, in_notebook
 from priceprobe.core.checks import positions
-from priceprobe.fitting.result import Gain
 from priceprobe.live import background, traffic
 from priceprobe.live.log import Log
 from priceprobe.live.replay import Replay
@@ -24,7 +22,7 @@ _DAYS_NAMED = 5
 
 
 class Report:
-    """A test's state, from a fresh fit to all its data.
+    """A test's state, from a fresh fit of its model to all its data.
 
     Attributes:
         curve: Per price: visitors, sales, profit per visitor with a 90% interval (``low``, ``high``), ``p_best``,
@@ -43,28 +41,18 @@ class Report:
         with seeded(replay.seed()), one_thread():
             self.fit = fit = replay.fit()
         plan, (visitors, sales) = replay.plan, (fit.counts.visitors[0], fit.counts.sales[0])
-        active = ~np.isin(fit.prices, plan.retired)
-        profit = fit.profit[:, active]
-        # Sales in an earlier fit, or at a retired price, also vouch for the prices below them.
-        dearest = fit.model.prices[fit.model.sales[0] > 0].numpy().max(initial=0)
-        decision = Decision.of(profit, fit.prices[active], fit.margin[active], dearest, fit.sales)
-        fit.best = int(np.flatnonzero(active)[decision.best])
-        self.best_price, self.confidence = fit.best_price, float(decision.confidence)
-        self.stop = bool(decision.stop) and self._mismatch is None
+        summary, (low, high) = fit.summary, band(fit.profit)
+        self.best_price, self.confidence = fit.best_price, float(summary.confidence)
+        self.stop = bool(summary.stop) and self._mismatch is None
 
-        low, high = np.quantile(fit.profit, [0.05, 0.95], axis=0)
-        p_best = np.zeros(len(active))
-        p_best[active] = chance_best(profit)
         columns = {"price": fit.prices, "visitors": visitors.astype(int), "sales": sales.astype(int)}
-        columns |= {"profit": fit.profit.mean(0), "low": low, "high": high, "p_best": p_best}
-        columns |= {"expected_loss": (profit.max(1, keepdims=True) - fit.profit).clip(min=0).mean(0)}
+        columns |= {"profit": fit.profit.mean(0), "low": low, "high": high}
+        columns |= {"p_best": summary.p_best, "expected_loss": summary.expected_loss}
         self.curve = pd.DataFrame(columns).iloc[positions(plan.prices, fit.prices)].reset_index(drop=True)
         self.expected_loss = float(columns["expected_loss"][fit.best])
 
-        control, self.gain = plan.limits.control_position(fit.prices), None
-        if control is not None:
-            difference = fit.profit[:, fit.best] - fit.profit[:, control]
-            self.gain = Gain.between(self.best_price, float(fit.prices[control]), difference)
+        control = plan.limits.control_position(fit.prices)
+        self.gain: Gain | None = None if control is None else summary.gain_over(control)
         self.warnings = [
             *(fit.warnings if fit.visitors else []),
             *_about_running(log, background.failure(store), self._mismatch),
@@ -72,9 +60,9 @@ class Report:
 
     def recommendation(self) -> str:
         """The answer in words."""
-        fit, best = self.fit, f"{self.fit.price_name} {amount(self.best_price)}"
+        fit, best = self.fit, f"{self.fit.mechanism.price_name} {amount(self.best_price)}"
         near = f"is within {TOLERANCE:.0%} of the best with probability {self.confidence:.0%}"
-        loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.customer}"
+        loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
             words = f"Stop and use {best}. It {near}, and stopping {loss}."
         elif self._mismatch:

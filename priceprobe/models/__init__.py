@@ -10,18 +10,26 @@ with warnings.catch_warnings():
     import linear_operator  # noqa: F401
 
 from priceprobe.core.errors import NumericalWarning
-from priceprobe.models.adapters.botorch import BoTorchModel, PyroModel
-from priceprobe.models.base import Belief, Draws, PriceModel
+from priceprobe.models.adapters.botorch import BoTorchModel
+from priceprobe.models.adapters.gpytorch import GPyTorchModel
+from priceprobe.models.adapters.pyro import PyroModel
+from priceprobe.models.auction import AuctionModel
+from priceprobe.models.base import PriceModel
+from priceprobe.models.beliefs import Belief, Draws
 from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.gp import DemandGP
 from priceprobe.models.inference.covariance import nearest_covariance
+from priceprobe.models.loading import load
 from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
+from priceprobe.models.piecewise import PiecewiseGP
 from priceprobe.models.prior import Component
-from priceprobe.models.saving import load
+from priceprobe.models.registry import make
 
 __all__ = [
+    "AuctionModel",
     "Belief",
     "BetaBernoulli",
     "BoTorchModel",
@@ -29,12 +37,16 @@ __all__ = [
     "Component",
     "DemandGP",
     "Draws",
+    "EffectiveCounts",
+    "GPyTorchModel",
     "LogitGP",
     "MonotoneGP",
     "NormalRevenue",
     "NumericalWarning",
+    "PiecewiseGP",
     "PriceModel",
     "PyroModel",
     "load",
+    "make",
     "nearest_covariance",
 ]

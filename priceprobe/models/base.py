@@ -2,71 +2,45 @@
 
 import copy
 import html
-import inspect
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from botorch.acquisition.objective import PosteriorTransform
-from botorch.models.model import Model
 from botorch.posteriors import Posterior
 from botorch.posteriors.ensemble import EnsemblePosterior
 from torch import Tensor
 
 from priceprobe.core.checks import TIE, as_amounts, as_count, as_counts, as_prices, positions
-from priceprobe.core.errors import InputError
+from priceprobe.core.errors import InputError, ModelError
+from priceprobe.core.mechanisms import POSTED
+from priceprobe.models import saving
+from priceprobe.models.beliefs import Belief
+from priceprobe.models.caching import until_prior_changes
+from priceprobe.models.effective import EffectiveCounts
+from priceprobe.models.inference.gaussian import sample_moments
+from priceprobe.models.inference.nuts import Chains
+from priceprobe.models.protocol import BoTorchProtocol
+from priceprobe.models.settings import Configured
+from priceprobe.models.training import Method, Training
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.seeding import seeded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 #: Draws behind a BoTorch posterior that has no closed form.
 ENSEMBLE = 1024
 
 
-class Belief(Protocol):
-    """A posterior at the listed prices. Any torch or Pyro distribution of shape ``(runs, prices)`` is one."""
-
-    @property
-    def mean(self) -> Tensor:
-        """``(runs, prices)``"""
-
-    @property
-    def variance(self) -> Tensor:
-        """``(runs, prices)``"""
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        """``(*sample_shape, runs, prices)``, jointly across prices."""
+_PLOT_DRAWS = 1000
 
 
-class Draws:
-    """A `Belief` known only by sampling. ``draw(n)`` gives ``(n, runs, prices)``; ``size`` draws give moments."""
-
-    def __init__(self, draw: Callable[[int], Tensor], size: int) -> None:
-        self._draw, self._size = draw, size
-
-    @cached_property
-    def _kept(self) -> Tensor:
-        return self._draw(self._size)
-
-    @property
-    def mean(self) -> Tensor:
-        return self._kept.mean(0)
-
-    @property
-    def variance(self) -> Tensor:
-        return self._kept.var(0)
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        draws = self._draw(torch.Size(sample_shape).numel())
-        return draws.reshape(*sample_shape, *draws.shape[1:])
-
-
-class PriceModel(Model):
+class PriceModel(Configured, BoTorchProtocol):
     """A posterior over one quantity per price, usually demand, for a batch of independent runs.
 
     A subclass implements `belief`. It reads ``self.visitors`` and ``self.sales``, both ``(runs, prices)``, and
@@ -83,17 +57,10 @@ class PriceModel(Model):
     visitors: Tensor
     sales: Tensor
 
-    _options: dict[str, Any]
+    #: The way of selling that it models.
+    mechanism = POSTED
     #: Whether it gives each block a level of its own.
     separates_blocks = False
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # The arguments are kept, so that any subclass can be rebuilt on other prices or saved.
-        model = super().__new__(cls)
-        names = list(inspect.signature(cls.__init__).parameters)[1:]
-        given = dict(zip(names, args, strict=False)) | kwargs
-        model.__dict__["_options"] = {name: value for name, value in given.items() if name != names[0]}
-        return model
 
     def __init__(self, prices: Any) -> None:
         super().__init__()
@@ -104,11 +71,9 @@ class PriceModel(Model):
         self.register_buffer("x", self.scaled(self.prices))
         self.register_buffer("visitors", torch.zeros(1, len(listed), dtype=torch.float64))
         self.register_buffer("sales", torch.zeros(1, len(listed), dtype=torch.float64))
-        self.cache: dict[str, Any] = {}
-        #: Warm starts for iterative methods. They outlive new data, and affect speed rather than the answer.
-        self.warm: dict[str, Any] = {}
-        #: What depends on the prior alone.
-        self.static: dict[str, Any] = {}
+        self.cache: dict[Any, Any] = {}
+        self._prior_cache: dict[Any, Any] = {}
+        self._warm_starts: dict[str, Any] = {}
         self._batched = False
         self._ledger = Ledger()
 
@@ -120,6 +85,28 @@ class PriceModel(Model):
         """``(n, runs, len(prices))`` independent joint draws at ``prices``, in the user's currency."""
         listed = positions(prices, self.prices.cpu().numpy())
         return self.belief().sample((n,))[..., listed]
+
+    def effective_counts(self) -> EffectiveCounts:
+        """The counts that the posterior rests on. A model that discounts or forgets some says so here."""
+        ascending, order = self._sorting()
+        return EffectiveCounts(self.x[ascending], self.visitors[:, ascending], self.sales[:, ascending], order=order)
+
+    @until_prior_changes
+    def _sorting(self) -> tuple[Tensor | slice, Tensor | slice]:
+        """Indices from the listed order to the ascending one, and back."""
+        return (slice(None),) * 2 if (self.x.diff() > 0).all() else (self.x.argsort(), self.x.argsort().argsort())
+
+    def concerns(self, run: int = 0) -> list[str]:
+        """What went less than well in fitting one run, in words."""
+        return []
+
+    def chains(self, run: int = 0) -> Chains:
+        """Posterior draws of the model's parameters in one run."""
+        raise ModelError(f"A {type(self).__name__} keeps no draws of its parameters; fit it with train='nuts'.")
+
+    def learn(self, batches: "Sequence[PriceModel]", method: Method) -> Training:
+        """Hyperparameters shared by every run of ``batches``, which differ from this model only in their data."""
+        raise ModelError(f"A {type(self).__name__} has no hyperparameters for train= to learn; drop train=.")
 
     def scaled(self, prices: Tensor) -> Tensor:
         """Prices over the largest listed one, rounded so that cents and dollars give the very same numbers."""
@@ -134,13 +121,9 @@ class PriceModel(Model):
     def batch_shape(self) -> torch.Size:
         return torch.Size([self.runs] if self._batched else [])
 
-    @property
-    def num_outputs(self) -> int:
-        return 1
-
     def like(self, prices: Any = None, **changes: Any) -> Self:
         """A model with this one's settings and no data, on the same prices or on others."""
-        return type(self)(self.prices if prices is None else prices, **self._options | changes)
+        return self._remade(self.prices if prices is None else prices, changes)
 
     def extended(self, prices: Any) -> Self:
         """A copy that keeps this model's data, on ``prices`` and on any of its own that the data needs."""
@@ -150,9 +133,12 @@ class PriceModel(Model):
         new = wanted[~np.isclose(wanted[:, None], own, rtol=TIE, atol=0).any(1)]
         if not new.size:
             return copy.deepcopy(self)
-        model = self.like(np.append(own, new)).reset(self.runs if self._batched else None)
+        merged = np.append(own, new)
+        merged = np.sort(merged) if (np.diff(own) > 0).all() else merged
+        model = self.like(merged).to(self.prices.device).reset(self.runs if self._batched else None)
+        place = torch.from_numpy(positions(own, merged)).to(self.prices.device)
         for block in self._blocks_held():
-            model.observe(block.moved(torch.arange(len(own)), len(model.prices)))
+            model.observe(block.moved(place, len(merged)))
         return model
 
     def _blocks_held(self) -> list[Outcomes]:
@@ -160,9 +146,7 @@ class PriceModel(Model):
 
     def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
         """Write the settings, and with ``counts`` the data, as JSON for `models.load`."""
-        from priceprobe.models.saving import save
-
-        save(self, path, counts)
+        saving.save(self, path, counts)
 
     def reset(self, runs: int | None = None) -> Self:
         """Forget all data, and hold ``runs`` independent runs (``None``: one, with no batch dimension)."""
@@ -170,21 +154,29 @@ class PriceModel(Model):
         self.sales = torch.zeros_like(self.visitors)
         self._batched = runs is not None
         self._ledger = Ledger()
-        self.cache, self.warm = {}, {}
+        self.cache, self._warm_starts = {}, {}
         return self
 
     def spread(self, runs: int) -> Self:
         """Make ``runs`` runs that each start from the data this model holds."""
-        totals = self._spreadable(runs)
-        self.reset(runs)
-        if totals.visitors.any():
-            self.observe(totals)
-        return self
-
-    def _spreadable(self, runs: int) -> Outcomes:
         if self.runs not in (1, runs):
             raise InputError(f"This model holds {self.runs} runs, not 1 or {runs}; pass one with a single run.")
-        return Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
+        if self.runs == runs and self.visitors.any():
+            self._batched, self._ledger = True, Ledger()
+            return self
+        totals = Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
+        self.reset(runs)
+        if totals.visitors.any():
+            self._start_from(totals)
+        return self
+
+    def unbatched(self) -> Self:
+        """Drop the batch dimension of a model with one run."""
+        self._batched = self.runs > 1
+        return self
+
+    def _start_from(self, totals: Outcomes) -> None:
+        self.observe(totals)
 
     def update(
         self, visitors: Any, sales: Any, block: Hashable | None = None, age: int | None = None, timed: bool = True
@@ -204,7 +196,7 @@ class PriceModel(Model):
             raise InputError(f"Counts of shape {tuple(shown.shape)} do not fit {tuple(self.visitors.shape)}.")
         self.observe(Outcomes(shown.expand_as(self.visitors), sold.expand_as(self.visitors), label, age, timed=timed))
         # Only a policy trades exactness for speed. A user gets an answer that depends on the data alone.
-        self.warm.clear()
+        self._warm_starts.clear()
         return self
 
     def observe(self, outcomes: Outcomes) -> None:
@@ -228,32 +220,40 @@ class PriceModel(Model):
             draws = self.curves(as_count(n, "n"), at)
         return draws if self._batched else draws[:, 0]
 
-    def posterior(
-        self,
-        X: Tensor,
-        output_indices: list[int] | None = None,
-        observation_noise: bool | Tensor = False,
-        posterior_transform: PosteriorTransform | None = None,
-    ) -> Posterior:
-        """BoTorch's protocol. ``X`` is ``(..., q, 1)`` prices in the user's currency."""
-        if X.ndim < 2 or X.shape[-1] != 1:
-            raise InputError(f"X has shape {tuple(X.shape)}; give prices as (..., q, 1).")
-        if observation_noise is not False or output_indices not in (None, [0]):
-            raise InputError("This posterior has one noise-free output; drop observation_noise and output_indices.")
-        posterior = self._posterior(X[..., 0].to(self.prices))
-        return posterior if posterior_transform is None else posterior_transform(posterior)
+    def gaussian_at(self, prices: Tensor) -> tuple[Tensor, Tensor]:
+        return sample_moments(self._ensemble(prices))
 
-    def _posterior(self, prices: Tensor) -> Posterior:
+    def _plain_posterior(self, prices: Tensor) -> Posterior:
+        return EnsemblePosterior(self._ensemble(prices)[..., None])
+
+    def _ensemble(self, prices: Tensor) -> Tensor:
+        """``(..., draws, q)`` at ``(..., q)`` prices."""
+        prices = prices.to(self.prices)
         # One fixed seed makes an acquisition a deterministic function of X, as BoTorch's optimisers require.
         with seeded(0, self.prices.device):
             draws = self.curves(ENSEMBLE, prices.flatten())
-        run, point = self._index(prices)
-        return EnsemblePosterior(draws[:, run, point].movedim(0, -2)[..., None])
+        run, point = self._broadcast(prices)
+        return draws[:, run, point].movedim(0, -2)
 
-    def _index(self, prices: Tensor) -> tuple[Tensor, Tensor]:
-        """Indices that broadcast the runs against the batch dimensions of ``(..., q)`` prices."""
+    def _broadcast(self, prices: Tensor) -> tuple[Tensor, Tensor]:
+        """Indices of the runs and of the flattened prices, which broadcast against each other."""
         run = torch.arange(self.runs, device=prices.device).reshape(*self.batch_shape, 1)
         return run, torch.arange(prices.numel(), device=prices.device).reshape(prices.shape)
+
+    def plot(self, run: int = 0, ax: "Axes | None" = None) -> "Axes":
+        """One run's posterior at the listed prices, with a 90% band and a few draws, over what was observed."""
+        from priceprobe.analysis.plots import plot_model
+
+        if not 0 <= as_count(run, "run", low=0) < self.runs:
+            raise InputError(f"run={run} is not among this model's {self.runs}, which are numbered from 0.")
+        with seeded(0, self.prices.device), torch.no_grad():
+            draws = self.curves(_PLOT_DRAWS, self.prices)[:, run]
+        columns = self.prices, draws, self.visitors[run], self._observed()[run]
+        return plot_model(ax, self.mechanism, *(each.cpu().numpy() for each in columns))
+
+    def _observed(self) -> Tensor:
+        """``(runs, prices)`` the plain average of what the model predicts, or NaN with no data."""
+        return self.sales / self.visitors
 
     def get_extra_state(self) -> dict[str, Any]:
         """What ``state_dict`` holds besides tensors, as plain lists and dicts."""
@@ -263,13 +263,17 @@ class PriceModel(Model):
         self._batched, self._ledger = state["batched"], Ledger.from_state(state["ledger"], self.prices)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        self.reset(len(state_dict[prefix + "visitors"])).static = {}
+        self.reset(len(state_dict[prefix + "visitors"]))._prior_cache.clear()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self.scale = float(self.prices.max()) or 1.0
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self.cache, self.warm, self.static = {}, {}, {}
+        self.cache, self._prior_cache, self._warm_starts = {}, {}, {}
         return super()._apply(fn, recurse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts from the settings and the data alone."""
+        return super().__getstate__() | {"cache": {}, "_prior_cache": {}, "_warm_starts": {}}
 
     def _repr_html_(self) -> str:
         belief = self.belief()

@@ -10,7 +10,7 @@ reserves have unbiased Beta posteriors. A GP across reserves gives q.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,12 +18,15 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from priceprobe.core.checks import TIE, as_auctions, as_number, positions
-from priceprobe.core.errors import InputError
+from priceprobe.core.checks import TIE, as_number, positions
+from priceprobe.models.auction import AuctionDraws, AuctionModel
+from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
+from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.mixture import LogitMixture, Sites
-from priceprobe.models.latent import LatentGP
+from priceprobe.models.latent import POLICY_TOLERANCE, TOLERANCE, LatentGP
 from priceprobe.models.prior import Component
-from priceprobe.models.time.history import Slot, TimedModel
+from priceprobe.models.time.history import Slot
+from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
 
 # Priors on the log odds of q. It usually falls, but the last component lets it rise.
@@ -42,7 +45,7 @@ _ALARM = 5.0  # standard errors between the rounds before and after a point in t
 (_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES) = range(9)
 
 
-@dataclass
+@dataclass(frozen=True)
 class RevenueCurve:
     """A `Belief` about expected profit per auction, as a fraction of the top reserve. Inputs are ascending."""
 
@@ -52,7 +55,6 @@ class RevenueCurve:
     wins: LogitMixture  # q
     unsold: float
     order: Tensor
-    seen: Tensor  # (runs, reserves): auctions in all, the same in every column
 
     def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
         """Expected profit and the chance of a sale, in the order of the results."""
@@ -101,15 +103,17 @@ def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
     return weight * hazard / even + vague, weight * (1 - hazard) / even
 
 
-class CensoredBids(TimedModel):
+class CensoredBids(TimedModel, AuctionModel):
     """Expected profit at each reserve of a second-price auction, from (reserve, revenue) alone.
 
     Args:
         reserves: In any currency and order.
-        unsold: The worth of an unsold item.
+        unsold: The worth of an unsold item. In a policy or a live test, that of the market stands in its place.
         prior: The mixture of GPs on the log odds of q.
         drift: Whether to forget the rounds before a clear change in revenue or fill rate at the same reserves.
     """
+
+    _sites: WarmStart[Sites] = WarmStart()
 
     def __init__(
         self, reserves: Any, unsold: float = 0.0, prior: Sequence[Component] = WIN_PRIOR, drift: bool = True
@@ -125,59 +129,63 @@ class CensoredBids(TimedModel):
         self._digest()
         return super().slots()
 
-    def _blocks_held(self) -> list[Outcomes]:
-        raise InputError(f"This model's data holds for the reserves {self.prices.tolist()} only; use no others.")
-
     def observe_revisions(self, revisions: list[Outcomes]) -> None:
         super().observe_revisions(revisions)
         self._digest()
 
-    def update(self, *counts: Any, **options: Any) -> Self:
-        raise InputError("CensoredBids learns from each auction's reserve and revenue; call update_rounds.")
-
     def update_rounds(self, reserve: Any, revenue: Any) -> Self:
-        """Add auctions: the reserve set and the revenue seen, each ``(rounds,)`` or ``(runs, rounds)``."""
-        reserve, revenue = as_auctions(reserve, revenue)
-        if reserve.ndim == 2 and not self._batched:
-            self.spread(len(reserve))
-        arm = positions(reserve, self.prices.cpu().numpy(), "reserve")
-        rounds = (torch.tensor(each, device=self.prices.device).expand(self.runs, -1) for each in (arm, revenue))
-        self.observe(Outcomes.of_auctions(self.prices, *rounds))
-        self._digest()
-        self.warm.clear()
+        super().update_rounds(reserve, revenue)._digest()
         return self
 
     def absorb(self, increment: Outcomes) -> None:
-        if increment.block is not None:
-            raise InputError(f"Auction rounds cannot be revised; drop the label {increment.block!r}.")
-        self._pending.append(increment.rounds())
         super().absorb(increment)
+        self._pending.append(increment.rounds())
         if len(self._pending) >= 1000:
             self._digest()
 
+    @until_data_changes
     def belief(self) -> RevenueCurve:
-        if "belief" not in self.cache:
-            self.cache["belief"] = self._fit(self.warm.get("sites"), tolerance=0.15)
-            self.warm["sites"] = self.cache["belief"].wins.sites
-        return self.cache["belief"]
+        curve = self._fit(self._sites, POLICY_TOLERANCE)
+        self._sites = curve.wins.sites
+        return curve
 
+    def earnings(self, unsold: float) -> RevenueCurve:
+        return replace(self.belief(), unsold=unsold / self.scale)
+
+    @until_data_changes
     def curve(self) -> RevenueCurve:
         """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
-        if "curve" not in self.cache:
-            self.cache["curve"] = self._fit(None, tolerance=0.01)
-        return self.cache["curve"]
+        return self._fit(None, TOLERANCE)
+
+    def joint_draws(self, n: int) -> AuctionDraws:
+        curve = replace(self.curve(), unsold=0.0)
+        hazard, cell, wins = (each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins))
+        revenue, fill = curve.profit(hazard, cell, wins)
+        below = (1 - hazard).flip(-1).cumprod(-1).flip(-1)
+        second_bids = (1 - below)[..., curve.order], cell[..., curve.order] * self.scale
+        return AuctionDraws(revenue * self.scale, fill, second_bids)
+
+    def effective_counts(self) -> EffectiveCounts:
+        total = self._statistics()
+        return EffectiveCounts(self.x[self.order], total[_ROUNDS], total[_SOLD], order=self.order.argsort())
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         return self.curve().sample((n,))[..., positions(prices, self.prices.cpu().numpy(), "reserve")] * self.scale
 
+    @until_data_changes
+    def _statistics(self) -> Tensor:
+        """``(statistics, runs, reserves)`` over the rounds that have not been forgotten."""
+        return self.history.stacked().sum(2).to(self.prices) if self.slots() else self.visitors.expand(9, -1, -1)
+
+    @until_prior_changes
+    def _latent(self) -> LatentGP:
+        return LatentGP(_features(self.x[self.order])[None], self.prior, _KNOTS, falling=False)
+
     def _fit(self, sites: Sites | None, tolerance: float) -> RevenueCurve:
-        self._digest()
-        reserves = self.x[self.order]
-        if "latent" not in self.static:
-            self.static["latent"] = LatentGP(_features(reserves)[None], self.prior, _KNOTS, falling=False)
-        total = self.history.stacked().sum(2).to(reserves) if self.history.slots else self.visitors.expand(9, -1, -1)
+        reserves, total = self.x[self.order], self._statistics()
         # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
-        wins = self.static["latent"].fit(*(total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)), None, sites, tolerance)
+        trials, successes = total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)
+        wins = self._latent().fit(trials, successes, None, sites, tolerance)
         # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
         inside = total[_IN_CELL]
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
@@ -188,8 +196,7 @@ class CensoredBids(TimedModel):
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
         cell = dist.Normal(mean, ((scatter + width.square() / 12 / count) / count).sqrt(), validate_args=False)
-        seen = total[_ROUNDS].sum(-1, keepdim=True).expand_as(inside)
-        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort(), seen)
+        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort())
 
     def _digest(self) -> None:
         """Turn the waiting rounds into one slot of statistics."""

@@ -1,47 +1,54 @@
 """The exact GP on purchase rates of Weaver, Kumar and Jain (sections EC.1, EC.2 and EC.6)."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import gpytorch
 import numpy as np
 import pandas as pd
 import torch
-from botorch.posteriors import GPyTorchPosterior, Posterior
+from botorch.posteriors import Posterior
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel, ScaleKernel
 from torch import Tensor
 
 from priceprobe.core.checks import as_number, as_positive, unknown
 from priceprobe.core.errors import InputError
-from priceprobe.models.base import Belief, PriceModel
+from priceprobe.models.base import PriceModel
+from priceprobe.models.beliefs import Belief
+from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.inference.covariance import covariance_root
+from priceprobe.models.inference.gaussian import Gaussian, conditioned
 from priceprobe.models.inference.hypergrid import HyperGrid, Weights
-from priceprobe.models.inference.kernels import as_kernel, covariance, with_lengthscale
+from priceprobe.models.inference.hyperparameters import assign
+from priceprobe.models.inference.kernels import (
+    as_kernel,
+    candidates,
+    covariance,
+    is_built_in,
+    with_lengthscale,
+)
+from priceprobe.models.protocol import gaussian_posterior
+from priceprobe.models.rate_prior import RatePrior, mean_at
+from priceprobe.models.training import Marginal, Method, Training, bound_warning, train
 from priceprobe.seeding import derive, seeded
 
-#: The authors' bounds, on prices scaled to [0, 1].
-LENGTHSCALES, SIGNAL_SDS = np.geomspace(0.1, 0.4, 9), np.geomspace(0.15, 1.5, 13)
+#: The authors' lengthscale and signal sd before any data.
 _START = 0.2, 0.7
+#: The last optimum is a safe start for the next search until the data has grown by this factor.
+_STALE = 1.5
 
 
-@dataclass
-class Gaussian:
-    """A `Belief` of the form ``mean + root @ ε``, with ``root`` of shape ``(runs, prices, rank)``."""
+@dataclass(frozen=True)
+class _Fitted:
+    """The posterior, and the ``(runs, 1 + prices)`` data behind it."""
 
-    mean: Tensor
-    root: Tensor
-
-    @property
-    def variance(self) -> Tensor:
-        return self.root.square().sum(-1)
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        runs, _, rank = self.root.shape
-        noise = self.root.new_empty(runs, rank, torch.Size(sample_shape).numel()).normal_()
-        return self.mean + (self.root @ noise).permute(2, 0, 1).reshape(*sample_shape, *self.mean.shape)
+    weights: Weights
+    precision: Tensor
+    residual: Tensor
 
 
 class FixedNoiseGP(gpytorch.models.ExactGP):
@@ -63,15 +70,22 @@ class DemandGP(PriceModel):
 
     Args:
         prices: In any currency and order. The kernel and the mean see them divided by the largest.
-        kernel: ``"rbf"``, ``"matern52"``, ``"matern32"``, ``"matern12"`` or a GPyTorch kernel. A lengthscale or
-            output scale already set on it stays fixed, as do all parameters of a kernel with several lengthscales.
+        kernel: ``"rbf"``, ``"matern52"``, ``"matern32"``, ``"matern12"``, a GPyTorch kernel or a registered name.
+            Its priors and constraints say where its lengthscale and output scale are looked for. Values already set
+            on it, and all its other parameters, stay fixed unless `fit` trains them.
         lengthscale: Fixed if given, otherwise chosen from [0.1, 0.4] by marginal likelihood after each update.
         signal_sd: Likewise, from [0.15, 1.5].
         mean: The prior mean: a number, a GPyTorch mean, or a function from ``(n, 1)`` scaled prices to ``(n,)``.
         noise: The variance of one visitor's outcome. ``"worst-case"`` is 0.25. ``"heteroscedastic"`` draws a
             curve D from that GP and refits with D(1 − D). A function gets ``(visitors, sales)``.
         anchor: Imaginary visitors who all bought at price 0. Use 0 unless nearly everyone would take a free item.
+        trained: Values for the parameters of the kernel and the mean by name, as training leaves them.
     """
+
+    #: The lengthscales and signal sds to choose from. These are within the authors' bounds.
+    search = np.geomspace(0.1, 0.4, 9).tolist(), np.geomspace(0.15, 1.5, 13).tolist()
+    #: The visitors at the last fit, and the cells of the grid that each of its stages chose.
+    _optimum: WarmStart[tuple[float, list[Tensor]]] = WarmStart()
 
     def __init__(
         self,
@@ -82,34 +96,47 @@ class DemandGP(PriceModel):
         mean: float | Callable[[Tensor], Tensor] = 0.0,
         noise: str | Callable[[Tensor, Tensor], Tensor] = "worst-case",
         anchor: float = 10,
+        trained: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(prices)
         if not callable(noise) and noise not in ("worst-case", "heteroscedastic"):
             raise unknown("noise rule", noise, ["worst-case", "heteroscedastic"])
         self.noise, self.anchor = noise, as_number(anchor, "anchor", low=0)
         self.mean = copy.deepcopy(mean) if callable(mean) else as_number(mean, "mean")
-        if isinstance(self.mean, torch.nn.Module):
-            self.mean.double().requires_grad_(False)
-        self.kernel = as_kernel(kernel).requires_grad_(False)
-        # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
+        self.kernel = as_kernel(kernel)
+        assign(self.double(), trained or {})
+        self._trainable = partial(
+            RatePrior, *copy.deepcopy((self.kernel, self.mean)), is_built_in(kernel), lengthscale, signal_sd
+        )
+        self.lengthscales, self.signal_sds = self._lengthscales(lengthscale), self._signal_sds(signal_sd)
         if isinstance(self.kernel, ScaleKernel):
-            if signal_sd is None and self.kernel.raw_outputscale.any():
-                signal_sd = float(self.kernel.outputscale.sqrt())
             self.kernel = self.kernel.base_kernel
+        self.requires_grad_(False)
+
+    def _lengthscales(self, given: float | None) -> list[float]:
         parts = with_lengthscale(self.kernel)
-        if lengthscale is not None and len(parts) != 1:
+        if given is not None and len(parts) != 1:
             raise InputError(f"This kernel has {len(parts)} lengthscales; set them on it and drop lengthscale=.")
-        if lengthscale is not None:
-            self.lengthscales = [as_positive(lengthscale, "lengthscale")]
-        elif len(parts) != 1:
-            self.lengthscales = [float("nan")]
-        else:
-            chosen = parts[0].raw_lengthscale.any()
-            self.lengthscales = [float(parts[0].lengthscale)] if chosen else LENGTHSCALES.tolist()
-        self.signal_sds = SIGNAL_SDS.tolist() if signal_sd is None else [as_positive(signal_sd, "signal_sd")]
+        if given is not None:
+            return [as_positive(given, "lengthscale")]
+        if len(parts) != 1:
+            return [float("nan")]
+        # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
+        if parts[0].raw_lengthscale.any() or not parts[0].raw_lengthscale.requires_grad:
+            return [float(parts[0].lengthscale.detach())]
+        return candidates(parts[0], "lengthscale", self.search[0])
+
+    def _signal_sds(self, given: float | None) -> list[float]:
+        if given is not None:
+            return [as_positive(given, "signal_sd")]
+        if not isinstance(self.kernel, ScaleKernel):
+            return self.search[1]
+        if self.kernel.raw_outputscale.any() or not self.kernel.raw_outputscale.requires_grad:
+            return [float(self.kernel.outputscale.detach().sqrt())]
+        return np.sqrt(candidates(self.kernel, "outputscale", np.square(self.search[1]).tolist())).tolist()
 
     def belief(self) -> Belief:
-        return self._values(self._weights())
+        return self._values(self._fitted().weights)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         mean, matrix = self.moments(prices)
@@ -120,9 +147,9 @@ class DemandGP(PriceModel):
 
         ``prices`` is ``(q,)``, or ``(..., runs or 1, q)``.
         """
-        cell, (precision, residual) = self._weights().cell, self.sites()
+        cell, (precision, residual) = self._fitted().weights.cell, self.sites()
         x = torch.atleast_2d(self.scaled(prices))
-        points = torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1)
+        points = self._position(torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1))
         prior = (
             sum(
                 (cell[:, 0] == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
@@ -130,32 +157,37 @@ class DemandGP(PriceModel):
             )
             * self._grid().signal_sds[cell[:, 1], None, None].square()
         )
-        n, root = precision.shape[-1], precision.sqrt()[..., None]
-        factor = torch.linalg.cholesky(root * prior[..., :n, :n] * root.mT + torch.eye(n).to(prior))
-        gain = torch.linalg.solve_triangular(factor, root * prior[..., :n, n:], upper=False)
-        pull = torch.linalg.solve_triangular(factor, root * residual[..., None], upper=False)
-        return self._prior_mean(x) + (gain.mT @ pull)[..., 0], prior[..., n:, n:] - gain.mT @ gain
+        shift, matrix = conditioned(prior, precision, residual)
+        return self._prior_mean(x) + shift, matrix
 
     def sites(self) -> tuple[Tensor, Tensor]:
         """``(runs, 1 + prices)`` precision of the rate at each of `inputs`, and the rate less its prior mean."""
-        self._weights()
-        return self.cache["data"]
+        return self._fitted().precision, self._fitted().residual
 
     def hyperparameters(self) -> pd.DataFrame:
         """The lengthscale and signal sd in use, a row per run."""
-        length, sd = self._weights().cell.T.cpu().numpy()
+        length, sd = self._fitted().weights.cell.T.cpu().numpy()
         return pd.DataFrame(
             {"lengthscale": np.take(self.lengthscales, length), "signal_sd": np.take(self.signal_sds, sd)}
         )
 
-    def on_bounds(self) -> dict[str, float]:
-        """The first run's hyperparameters that were searched for and ended at either end of their range."""
-        found = zip(self.hyperparameters().iloc[0].items(), self._axes, strict=True)
-        return {name: value for (name, value), axis in found if len(axis) > 1 and value in (axis[0], axis[-1])}
+    def concerns(self, run: int = 0) -> list[str]:
+        found = zip(self.hyperparameters().iloc[run].items(), self._axes, strict=True)
+        return [bound_warning(*pair) for pair, axis in found if len(axis) > 1 and pair[1] in (axis[0], axis[-1])]
+
+    def learn(self, batches: Sequence[PriceModel], method: Method) -> Training:
+        data = [each._training_data() for each in cast(Sequence[DemandGP], batches)]
+        prior = self._trainable()
+        return train(Marginal(prior, data, lambda drawn: prior.options(drawn[0])), method)
+
+    def _training_data(self) -> tuple[Tensor, Tensor, Tensor]:
+        precision, residual, x = *self.sites(), self.inputs()
+        features = torch.stack([x, self._position(x)], -1).expand(self.runs, -1, -1)
+        return features, precision, residual + self._prior_mean(x)
 
     def exact_gp(self, run: int = 0) -> FixedNoiseGP:
         """The unconstrained GP of one run as a GPyTorch ``ExactGP`` on scaled prices, in evaluation mode."""
-        length, sd = self._weights().cell[run].tolist()
+        length, sd = self._fitted().weights.cell[run].tolist()
         precision, residual = (each[run] for each in self.sites())
         kernel = ScaleKernel(self.kernel_at(length)).to(self.prices)
         kernel.outputscale = self.prices.new_tensor(self.signal_sds[sd] ** 2)
@@ -165,19 +197,23 @@ class DemandGP(PriceModel):
         model = FixedNoiseGP(x[:, None], rates, 1 / precision[seen], lambda x: self._prior_mean(x[..., 0]), kernel)
         return model.eval()
 
-    def _posterior(self, prices: Tensor) -> Posterior:
+    def gaussian_at(self, prices: Tensor) -> tuple[Tensor, Tensor]:
         mean, matrix = self.moments(prices if self._batched else prices[..., None, :])
-        if not self._batched:
-            mean, matrix = mean[..., 0, :], matrix[..., 0, :, :]
-        # BoTorch factors the covariance by Cholesky, and a smooth GP on a fine grid is singular to rounding.
-        return GPyTorchPosterior(MultivariateNormal(mean, matrix + 1e-12 * torch.eye(mean.shape[-1]).to(mean)))
+        return (mean, matrix) if self._batched else (mean[..., 0, :], matrix[..., 0, :, :])
+
+    def _plain_posterior(self, prices: Tensor) -> Posterior:
+        return gaussian_posterior(*self.gaussian_at(prices))
 
     def inputs(self) -> Tensor:
         """Price 0, for the anchor, and then the scaled prices."""
         return torch.cat([self.prices.new_zeros(1), self.x])
 
     def _prior_mean(self, x: Tensor) -> Tensor:
-        return self.mean(x[..., None]).reshape(x.shape) if callable(self.mean) else torch.full_like(x, self.mean)
+        return mean_at(self.mean, x)
+
+    def _position(self, x: Tensor) -> Tensor:
+        """Where the kernel sees scaled prices."""
+        return x
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
         return covariance(kernel, self.inputs(), self.inputs())
@@ -189,12 +225,11 @@ class DemandGP(PriceModel):
             with_lengthscale(kernel)[0].lengthscale = self.prices.new_tensor(self.lengthscales[index])
         return kernel
 
+    @until_prior_changes
     def _grid(self) -> HyperGrid:
-        if "grid" not in self.static:
-            with torch.no_grad():
-                priors = [self._prior_covariance(self.kernel_at(i)) for i in range(len(self.lengthscales))]
-            self.static["grid"] = HyperGrid(priors, len(self.prices) + 1, self.prices.new_tensor(self.signal_sds))
-        return self.static["grid"]
+        with torch.no_grad():
+            priors = [self._prior_covariance(self.kernel_at(i)) for i in range(len(self.lengthscales))]
+        return HyperGrid(priors, len(self.prices) + 1, self.prices.new_tensor(self.signal_sds))
 
     def _values(self, weights: Weights) -> Gaussian:
         """Unconstrained demand at the listed prices."""
@@ -203,19 +238,24 @@ class DemandGP(PriceModel):
         mean = self._prior_mean(self.x) + (features @ weights.mean)[..., 0]
         return Gaussian(mean, features @ weights.root)
 
-    def _weights(self) -> Weights:
-        if "weights" not in self.cache:
-            variance = self.noise(self.visitors, self.sales) if callable(self.noise) else 0.25
-            weights = self._fit(torch.as_tensor(variance).to(self.visitors).expand_as(self.visitors), "first")
-            if self.noise == "heteroscedastic":
-                # Seeded by the data, so that the posterior is the same whenever it is asked for.
-                with seeded(derive(self.visitors.sum(0).tolist(), self.sales.sum(0).tolist()), self.prices.device):
-                    drawn = self._values(weights).sample().clamp(0.01, 0.99)
-                weights = self._fit(drawn * (1 - drawn), "second")
-            self.cache["weights"] = weights
-        return self.cache["weights"]
+    @until_data_changes
+    def _fitted(self) -> _Fitted:
+        seen, (seen_then, cells) = float(self.visitors.sum()), self._optimum or (0.0, [])
+        starts: list[Tensor | None] = [*cells] if cells and seen <= _STALE * seen_then else [None, None]
+        if not seen and not self.anchor:
+            cell = [np.abs(np.log(np.divide(*pair))).argmin() for pair in zip(self._axes, _START, strict=True)]
+            starts = [torch.tensor(cell, device=self.prices.device).expand(self.runs, 2)] * 2
+        variance = self.noise(self.visitors, self.sales) if callable(self.noise) else 0.25
+        stages = [self._fit(torch.as_tensor(variance).to(self.visitors).expand_as(self.visitors), starts[0])]
+        if self.noise == "heteroscedastic":
+            # Seeded by the data, so that the posterior is the same whenever it is asked for.
+            with seeded(derive(self.visitors.sum(0).tolist(), self.sales.sum(0).tolist()), self.prices.device):
+                drawn = self._values(stages[0].weights).sample().clamp(0.01, 0.99)
+            stages.append(self._fit(drawn * (1 - drawn), starts[1]))
+        self._optimum = seen, [each.weights.cell for each in stages]
+        return stages[-1]
 
-    def _fit(self, variance: Tensor, stage: str) -> Weights:
+    def _fit(self, variance: Tensor, start: Tensor | None) -> _Fitted:
         tested = self.visitors > 0
         if callable(self.noise) and not (variance[tested] > 0).all():
             raise InputError(f"The noise rule gave the variance {variance[tested].min():g}; it must be above 0.")
@@ -223,18 +263,7 @@ class DemandGP(PriceModel):
         precision = torch.cat([anchor * self.anchor / 0.25, torch.where(tested, self.visitors / variance, 0)], -1)
         rates = torch.cat([anchor, torch.where(tested, self.sales / self.visitors, 0)], -1)
         residual = rates - self._prior_mean(self.inputs())
-        self.cache["data"] = precision, residual
-        # The last optimum is a safe start only while the data has not changed much.
-        seen = float(self.visitors.sum())
-        start, seen_then = self.warm.get(stage, (None, 0.0))
-        if not seen and not self.anchor:
-            cell = [np.abs(np.log(np.divide(*pair))).argmin() for pair in zip(self._axes, _START, strict=True)]
-            start = torch.tensor(cell, device=anchor.device).expand(self.runs, 2)
-        elif seen > 1.5 * seen_then:
-            start = None
-        weights = self._grid().fit(precision, residual, start)
-        self.warm[stage] = weights.cell, seen
-        return weights
+        return _Fitted(self._grid().fit(precision, residual, start), precision, residual)
 
     @property
     def _axes(self) -> tuple[list[float], list[float]]:

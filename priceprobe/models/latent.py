@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from priceprobe.models.effective import rate_bound
 from priceprobe.models.inference.basis import hats
 from priceprobe.models.inference.covariance import covariance_root
 from priceprobe.models.inference.mixture import LogitMixture, Sites
@@ -19,24 +20,10 @@ from priceprobe.models.inference.propagation import (
 from priceprobe.models.prior import Component
 from priceprobe.models.time.levels import Levels
 
-
-def _upper_bounds(trials: Tensor, successes: Tensor, levels: Levels | None, falling: bool) -> Tensor:
-    """``(2, runs, prices)`` rates above which the counts alone make each price's very unlikely, and unlikely.
-
-    At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it puts
-    mass beyond the wall, and times a high price that mass would win. Where rates fall, the pooled rate of any run
-    of lower prices is a bound too.
-    """
-    if levels is not None:
-        trials = trials * (levels.offset - 2 * levels.doubt.norm(dim=-1)).exp().clamp(max=1)
-    counts, width = torch.stack([trials, successes]), 1
-    bound = torch.ones_like(counts)
-    sds, extra = trials.new_tensor([[3.5, 1.5], [4.0, 1.5]])[..., None, None]
-    while width < (2 * trials.shape[-1] if falling else 2):
-        bound = torch.minimum(bound, (counts[1] + sds * counts[1].sqrt() + extra) / counts[0])
-        counts = counts + torch.nn.functional.pad(counts, (width, 0))[..., :-width]
-        width *= 2
-    return bound.cummin(-1).values if falling else bound
+#: How near its fixed point a fit must come, in posterior sds. A policy refits so often that it needs less.
+TOLERANCE, POLICY_TOLERANCE = 0.01, 0.15
+#: No rate is believed beyond this many standard errors, and this many more sales, above what the counts show.
+_CEILING = 3.5, 4.0
 
 
 class LatentGP:
@@ -75,7 +62,7 @@ class LatentGP:
         successes: Tensor,
         levels: Levels | None = None,
         sites: Sites | None = None,
-        tolerance: float = 0.01,
+        tolerance: float = TOLERANCE,
     ) -> LogitMixture:
         """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one."""
         fit = self._propagate(trials, successes, levels, sites, tolerance)
@@ -86,45 +73,46 @@ class LatentGP:
         center = self.mean + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
         sites = fit.precision, fit.shift
-        bounds = _upper_bounds(trials, successes, levels, self.falling)
-        uneven = 0 * trials + (0 if levels is None else levels.spread[:, None] > 0)
-        seen = trials.sum(-1, keepdim=True).expand_as(trials)
-        own = torch.minimum(bounds[1], (successes + successes.sqrt()) / trials.clamp(min=1))
-        hopes = torch.stack([bounds[1], own])
-        ceiling = bounds[0].logit(1e-15)
-        return LogitMixture(weights, center, root, self.basis, self.falling, sites, ceiling, hopes, uneven, seen)
+        # At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it
+        # puts mass beyond the wall, and times a high price that mass would win.
+        ceiling = rate_bound(
+            trials if levels is None else levels.least_visitors(trials), successes, *_CEILING, self.falling
+        )
+        return LogitMixture(weights, center, root, self.basis, self.falling, sites, ceiling.logit(1e-15))
 
     def _propagate(
         self, trials: Tensor, successes: Tensor, levels: Levels | None, sites: Sites | None, tolerance: float
     ) -> Approximation:
         (runs, prices), components = trials.shape, len(self._strict)
 
-        def lanes_of(shared: Tensor) -> Tensor:
+        def per_component(shared: Tensor) -> Tensor:
             return shared.repeat_interleave(runs // len(shared), 0).flatten(0, 1)
 
-        design, offset = lanes_of(self._design), lanes_of(self._offset)
+        design, offset = per_component(self._design), per_component(self._offset)
         if levels is not None:
             offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
-            doubt = levels.doubt.new_zeros(len(levels.doubt), offset.shape[1], levels.doubt.shape[-1])
-            doubt[:, :prices] = levels.doubt
-            design = torch.cat([design, doubt.repeat_interleave(components, 0)], -1)
+            error = levels.error.new_zeros(len(levels.error), offset.shape[1], levels.error.shape[-1])
+            error[:, :prices] = levels.error
+            design = torch.cat([design, error.repeat_interleave(components, 0)], -1)
         trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
         strict = self._strict.repeat(runs)
 
-        def tilt(lanes: Tensor, mean: Tensor, variance: Tensor, start: Tensor) -> Moments:
+        def tilt(active: Tensor, mean: Tensor, variance: Tensor, start: Tensor) -> Moments:
             moments = torch.zeros_like(mean), mean.clone(), variance.clone()
-            shown = trials[lanes]
+            shown = trials[active]
             at = shown.nonzero(as_tuple=True)
             parts: list[tuple[Any, Moments]] = []
             if len(at[0]):
-                parts.append((at, binomial_moments(mean[at], variance[at], start[at], shown[at], successes[lanes][at])))
+                parts.append(
+                    (at, binomial_moments(mean[at], variance[at], start[at], shown[at], successes[active][at]))
+                )
             if mean.shape[1] > prices:
-                drops = strict[lanes].nonzero()[:, 0], slice(prices, None)
+                drops = strict[active].nonzero()[:, 0], slice(prices, None)
                 parts.append((drops, positive_moments(mean[drops], variance[drops])))
             for where, values in parts:
                 for whole, part in zip(moments, values, strict=True):
                     whole[where] = part
             return moments
 
-        start = sites or (lanes_of(self._no_sites[0]), lanes_of(self._no_sites[1]))
+        start = sites or (per_component(self._no_sites[0]), per_component(self._no_sites[1]))
         return propagate(design, offset, tilt, start, tolerance)

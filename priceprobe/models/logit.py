@@ -2,27 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 
 from priceprobe.core.checks import TIE, as_count
 from priceprobe.core.errors import InputError
+from priceprobe.models.base import PriceModel
+from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
+from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.basis import hats
-from priceprobe.models.inference.mixture import LogitMixture
-from priceprobe.models.latent import LatentGP
-from priceprobe.models.prior import DEMAND_PRIOR, Component, price_features
+from priceprobe.models.inference.mixture import LogitMixture, Sites
+from priceprobe.models.latent import POLICY_TOLERANCE, TOLERANCE, LatentGP
+from priceprobe.models.prior import DEMAND_PRIOR, Component, TrainableComponent, price_features
 from priceprobe.models.time.drift import change_probability
-from priceprobe.models.time.history import MAX_LAG, TimedModel
+from priceprobe.models.time.history import MAX_LAG
 from priceprobe.models.time.lag import Lag
-from priceprobe.models.time.levels import Levels, block_levels
+from priceprobe.models.time.levels import block_levels
+from priceprobe.models.timed import TimedModel
+from priceprobe.models.training import Marginal, Method, Training, train
 from priceprobe.outcomes import Outcomes
 
 _KNOTS, _MOST_KNOTS = 20, 160
 #: A change is taken as settled, and the data before it dropped, at this probability and this many blocks on.
 _SURE, _SETTLED = 0.98, 7
+#: The weight that the untrained components keep, for a product unlike those in the training data.
+_UNTRAINED = 0.1
 
 
 class LogitGP(TimedModel):
@@ -42,6 +50,7 @@ class LogitGP(TimedModel):
     features: Tensor
     lag: Lag
     separates_blocks = True
+    _sites: WarmStart[tuple[int, Sites]] = WarmStart()
 
     def __init__(
         self,
@@ -64,11 +73,15 @@ class LogitGP(TimedModel):
     def price_each_run(self, prices: Tensor) -> Self:
         """Give each run ascending ``(runs, prices)`` of its own, so that many products fit as one batch.
 
-        Only `mixture` and `belief` speak for them; prices passed to other methods still mean the shared list.
+        Only `own_curves` and `belief` speak for them; prices passed to other methods still mean the shared list.
         """
         self.features = price_features(prices / prices[:, -1:].clamp(min=1e-300))
-        self.static = {}
+        self._prior_cache.clear()
         return self.reset(len(prices))
+
+    def own_curves(self, n: int) -> Tensor:
+        """``(n, runs, prices)`` draws at each run's own prices."""
+        return self.mixture().sample((n,))
 
     def get_extra_state(self) -> dict[str, Any]:
         return super().get_extra_state() | {"lag": self.lag.state()}
@@ -91,7 +104,7 @@ class LogitGP(TimedModel):
     def spread(self, runs: int) -> Self:
         lag = self.lag
         super().spread(runs)
-        self.lag = lag.spread(self.visitors)
+        self.lag = lag.repeated(self.visitors)
         return self
 
     def _blocks_held(self) -> list[Outcomes]:
@@ -106,18 +119,17 @@ class LogitGP(TimedModel):
         if increment.timed and self.history.mergeable(waiting) >= self.memory + 8:
             self._merge(waiting)
 
+    @until_data_changes
     def belief(self) -> LogitMixture:
-        if "belief" not in self.cache:
-            knots = self._resolution()
-            self.cache["belief"] = self._fit(self.warm.get(f"sites-{knots}"), tolerance=0.15)
-            self.warm[f"sites-{knots}"] = self.cache["belief"].sites
-        return self.cache["belief"]
+        knots, earlier = self._resolution(), self._sites
+        mixture = self._fit(earlier[1] if earlier and earlier[0] == knots else None, POLICY_TOLERANCE)
+        self._sites = knots, mixture.sites
+        return mixture
 
+    @until_data_changes
     def mixture(self) -> LogitMixture:
         """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
-        if "mixture" not in self.cache:
-            self.cache["mixture"] = self._fit(None, tolerance=0.01)
-        return self.cache["mixture"]
+        return self._fit(None, TOLERANCE)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         x, listed = self.scaled(prices), self.x[self.order]
@@ -128,22 +140,37 @@ class LogitGP(TimedModel):
                 f"{self.prices.max():g}; list it among the prices, with no visitors, to extrapolate."
             )
         between, mixture = hats(x, listed), self.mixture()
-        logits = mixture.logits(n) @ hats(between @ self.features[0, :, 0], self._latent().knots[0]).T
+        logits = mixture.logits(n) @ hats(between @ self.features[0, :, 0], self._latent(self._resolution()).knots[0]).T
         return logits.clamp(max=mixture.ceiling @ between.T).sigmoid()
 
-    def evidence(self) -> tuple[Tensor, Tensor, Levels | None]:
-        """Visitors and sales at the ascending prices, allowing for lag and drift, and the blocks' levels."""
+    @until_data_changes
+    def effective_counts(self) -> EffectiveCounts:
+        """The counts, allowing for lag and drift, and the blocks' levels."""
         if not self.history.slots:
-            return self.visitors, self.sales, None
+            return super().effective_counts()
         visitors, sales = self._blocks()
         if self.drift and any(slot.timed for slot in self.history.slots[1:]):
             weight = self._relevance(visitors, sales)[0][..., None]
             visitors, sales = visitors * weight, sales * weight
-        return visitors.sum(1), sales.sum(1), block_levels(visitors, sales) if visitors.shape[1] > 1 else None
+        levels = block_levels(visitors, sales) if visitors.shape[1] > 1 else None
+        return EffectiveCounts(self.x[self.order], visitors.sum(1), sales.sum(1), levels, self.order.argsort())
+
+    def learn(self, batches: Sequence[PriceModel], method: Method) -> Training:
+        """Trains the first component of the prior, on the Gaussian sites that stand for the counts."""
+        alike = cast(Sequence[LogitGP], batches)
+        data = [(each.features.expand(each.runs, -1, -1), *each.sites()) for each in alike]
+        component = TrainableComponent(self.prior[0], sum(each.runs for each in alike))
+        total = sum(each.weight for each in self.prior)
+        untrained = [replace(each, weight=_UNTRAINED * each.weight / total) for each in self.prior]
+
+        def options(drawn: list[dict[str, Any]]) -> dict[str, Any]:
+            return {"prior": (*(component.at(each, (1 - _UNTRAINED) / len(drawn)) for each in drawn), *untrained)}
+
+        return train(Marginal(component, data, options, mixes=True), method)
 
     def sites(self) -> tuple[Tensor, Tensor]:
         """``(runs, prices)`` precision and value of the log odds that stand for the counts, by ascending price."""
-        mixture, levels = self.mixture(), self.evidence()[2]
+        mixture, levels = self.mixture(), self.effective_counts().levels
         precision, shift = (
             (each.unflatten(0, (self.runs, -1))[..., : len(self.prices)] * mixture.weights[..., None]).sum(1)
             for each in mixture.sites
@@ -151,34 +178,19 @@ class LogitGP(TimedModel):
         value = torch.where(precision > 1e-6, shift / precision, 0)
         return precision, value if levels is None else value - levels.offset
 
-    def _fit(self, sites: Any, tolerance: float) -> LogitMixture:
-        visitors, sales, levels = self.evidence()
-        mixture = self._latent().fit(visitors, sales, levels, sites, tolerance)
-        mixture.order, mixture.trust = self.order.argsort(), self._trust(visitors.sum(-1, keepdim=True), sales)
-        return mixture
-
-    def _trust(self, seen: Tensor, sales: Tensor) -> Tensor:
-        """Below 1 for prices beyond a reach of the dearest that sold, so that they count as if at that reach.
-
-        No affordable number of refusals rules out a price a thousand times the rest. The reach starts at four times
-        and grows with the data. Before any sale it is measured from a price that moves down as visitors refuse.
-        """
-        x = self.x[self.order]
-        guess = x[(len(x) / 2 * 30 / (30 + seen)).long()]
-        dearest = torch.where(sales.any(-1, keepdim=True), (x * (sales > 0)).amax(-1, keepdim=True), guess)
-        lowest = torch.where(x > 0, x, 1.0).min()
-        return (dearest.maximum(lowest) * (seen.sqrt() / 10).clamp(min=4) / self.x).clamp(max=1)
+    def _fit(self, sites: Sites | None, tolerance: float) -> LogitMixture:
+        counts = self.effective_counts()
+        mixture = self._latent(self._resolution()).fit(counts.visitors, counts.sales, counts.levels, sites, tolerance)
+        return replace(mixture, order=self.order.argsort())
 
     def _resolution(self) -> int:
         """Detail between knots can only be learned from much data, and costs the cube of their number."""
         doublings = math.log(max(float(self.visitors.sum(-1).max()) / 5000, 1), 6)
         return min(self.knots or min(_KNOTS * 2 ** math.ceil(doublings), _MOST_KNOTS), len(self.prices))
 
-    def _latent(self) -> LatentGP:
-        knots = self._resolution()
-        if f"latent-{knots}" not in self.static:
-            self.static[f"latent-{knots}"] = LatentGP(self.features, self.prior, knots, falling=True)
-        return self.static[f"latent-{knots}"]
+    @until_prior_changes
+    def _latent(self, knots: int) -> LatentGP:
+        return LatentGP(self.features, self.prior, knots, falling=True)
 
     def _blocks(self) -> tuple[Tensor, Tensor]:
         """``(runs, slots, prices)`` counts. A visitor counts by the chance that a sale would be known by now."""

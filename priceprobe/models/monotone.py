@@ -13,14 +13,17 @@ from torch.nn.functional import pad
 
 from priceprobe.core.checks import as_count, as_prices
 from priceprobe.core.errors import LimitError
-from priceprobe.models.base import Belief, PriceModel
-from priceprobe.models.gp import DemandGP, Gaussian
+from priceprobe.models.base import PriceModel
+from priceprobe.models.beliefs import Belief
+from priceprobe.models.caching import WarmStart, until_data_changes
+from priceprobe.models.gp import DemandGP
 from priceprobe.models.inference.basis import integrated_hats
+from priceprobe.models.inference.gaussian import Gaussian
 from priceprobe.models.inference.kernels import joint_covariance, require_differentiable
 from priceprobe.models.inference.truncated import TruncatedGaussian
 
 MAX_KNOTS = 201
-_HIGHEST_INTERCEPT = 2.0
+HIGHEST_INTERCEPT = 2.0
 
 
 class MonotoneGP(DemandGP):
@@ -30,17 +33,18 @@ class MonotoneGP(DemandGP):
         prices: In any currency and order.
         kernel: As for `DemandGP`. It must be differentiable.
         knots: How many to space evenly from 0 to the largest price, or their locations in the prices' currency.
-        options: ``lengthscale``, ``signal_sd``, ``mean``, ``noise`` and ``anchor``, as for `DemandGP`.
+        options: ``lengthscale``, ``signal_sd``, ``mean``, ``noise``, ``anchor`` and ``trained``, as for `DemandGP`.
     """
 
     knots: Tensor
     joint_prior: Tensor
     upper: Tensor
     basis: Tensor
+    #: Where the last draws ended, and the unconstrained mean that they were drawn around.
+    _chains: WarmStart[tuple[Tensor, Tensor]] = WarmStart()
 
     def __init__(self, prices: Any, kernel: str | Kernel = "rbf", *, knots: Any = 11, **options: Any) -> None:
         super().__init__(prices, kernel, **options)
-        require_differentiable(self.kernel_at(0))
         if isinstance(knots, numbers.Real):
             places = np.linspace(0, self.scale, as_count(knots, "knots", low=2))
         else:
@@ -48,14 +52,18 @@ class MonotoneGP(DemandGP):
         if len(places) > MAX_KNOTS:
             raise LimitError(f"{len(places)} knots exceed the limit of {MAX_KNOTS}; use fewer.")
         self.register_buffer("knots", self.scaled(torch.from_numpy(places)))
-        slope = (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
+        slope = self._prior_slopes()
         self.register_buffer("joint_prior", torch.cat([self._prior_mean(self.knots.new_zeros(1)), slope]))
-        self.register_buffer("upper", pad(torch.zeros_like(slope), (1, 0), value=_HIGHEST_INTERCEPT))
+        self.register_buffer("upper", pad(torch.zeros_like(slope), (1, 0), value=HIGHEST_INTERCEPT))
         self.register_buffer("basis", self._basis(self.x))
+
+    def _prior_slopes(self) -> Tensor:
+        require_differentiable(self.kernel_at(0))
+        return (self._prior_mean(self.knots + 1e-5) - self._prior_mean(self.knots - 1e-5)) / 2e-5
 
     def joint(self) -> Gaussian:
         """The unconstrained posterior of [D(0), D′(knots)], with slopes per unit of scaled price."""
-        weights, grid = self._weights(), self._grid()
+        weights, grid = self._fitted().weights, self._grid()
         length, sd = weights.cell[:, 0], grid.signal_sds[weights.cell[:, 1], None, None]
         linked = torch.cat([grid.features[length, :1], grid.linked[length]], 1) * sd
         free = pad(grid.free[length], (0, 0, 1, 0)) * sd
@@ -71,25 +79,27 @@ class MonotoneGP(DemandGP):
 
     def _next_curves(self, n: int) -> Tensor:
         """Draws that carry on the chains of the last call, which is far cheaper than starting new ones."""
-        target, key = self._truncated(), f"chains-{n}"
-        draws = target.resume(*self.warm[key]) if key in self.warm else target.sample(n)
-        self.warm[key] = draws, target.mean
+        target, chains = self._truncated(), self._chains
+        draws = target.resume(*chains) if chains and len(chains[0]) == n else target.sample(n)
+        self._chains = draws, target.mean
         return draws @ self.basis
 
     def _basis(self, x: Tensor) -> Tensor:
         return pad(integrated_hats(x, self.knots), (1, 0), value=1.0).T
 
+    @until_data_changes
     def _truncated(self) -> TruncatedGaussian:
-        if "truncated" not in self.cache:
-            joint = self.joint()
-            self.cache["truncated"] = TruncatedGaussian(joint.mean, joint.root, self.upper)
-        return self.cache["truncated"]
+        joint = self.joint()
+        return TruncatedGaussian(joint.mean, joint.root, self.upper)
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
         return joint_covariance(kernel, self.inputs(), self.knots)
 
-    def _posterior(self, prices: Tensor) -> Posterior:
-        return PriceModel._posterior(self, prices)
+    def gaussian_at(self, prices: Tensor) -> tuple[Tensor, Tensor]:
+        return PriceModel.gaussian_at(self, prices)
+
+    def _plain_posterior(self, prices: Tensor) -> Posterior:
+        return PriceModel._plain_posterior(self, prices)
 
 
 class _Constrained:

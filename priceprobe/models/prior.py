@@ -1,7 +1,7 @@
 """Priors on the log odds of buying, around any GPyTorch kernel."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,7 +11,16 @@ from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
 from priceprobe.core.checks import as_number, as_positive
-from priceprobe.models.inference.kernels import as_kernel, covariance, with_lengthscale
+from priceprobe.models.inference.hyperparameters import assign
+from priceprobe.models.inference.kernels import (
+    as_kernel,
+    candidates,
+    covariance,
+    has_output_scale,
+    is_built_in,
+    with_lengthscale,
+)
+from priceprobe.models.training import TrainablePrior
 
 
 @dataclass(frozen=True)
@@ -21,12 +30,13 @@ class Component:
     Attributes:
         sd: The residual's sd, in log odds.
         lengthscale: The residual's, with the listed prices spanning [0, 1].
-        kernel: The residual's: a name as for `DemandGP`, or a GPyTorch kernel.
+        kernel: The residual's, as for `DemandGP`. A prior or constraint on its lengthscale overrules ``lengthscale``.
         level: Prior mean of the log odds at the median price, with sd ``level_sd``.
         slope: Prior mean of their fall per median price, with sd ``slope_sd``.
         strict: Whether the GP is conditioned on falling, which makes level stretches unlikely. If not, it is fitted
             freely and its curves are flattened wherever they rise, which suits steps and customer segments.
         weight: Prior weight in the mixture.
+        trained: Values for the kernel's own parameters by name, as training leaves them.
     """
 
     sd: float = 0.7
@@ -38,6 +48,7 @@ class Component:
     slope_sd: float = 2.5
     strict: bool = True
     weight: float = 1.0
+    trained: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("sd", "lengthscale", "level_sd", "slope_sd", "weight"):
@@ -47,25 +58,54 @@ class Component:
 
     def at(self, features: Tensor) -> MultivariateNormal:
         """The prior at ``(..., n, 2)`` features."""
-        return log_odds_prior(features, unit_kernel(self.kernel).to(features.device), vars(self))
+        kernel, lengthscale = self.residual()
+        mean, matrix = _moments(features, kernel.to(features.device), vars(self) | {"lengthscale": lengthscale})
+        return MultivariateNormal(mean, DenseLinearOperator(matrix))
+
+    def residual(self) -> tuple[Kernel, float]:
+        """The residual's kernel, and the lengthscale to divide its inputs by."""
+        kernel, lengthscale = as_kernel(self.kernel), self.lengthscale
+        for part in with_lengthscale(kernel):
+            # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
+            if not part.raw_lengthscale.any():
+                (declared,) = candidates(part, "lengthscale", [1.0])
+                part.lengthscale = part.lengthscale.new_tensor(declared)
+                lengthscale = lengthscale if declared == 1 else 1.0
+        assign(kernel, self.trained)
+        return kernel, lengthscale
 
 
-def unit_kernel(kernel: str | Kernel) -> Kernel:
-    """A kernel whose lengthscale is 1, so that the component's can be applied to its inputs."""
-    kernel = as_kernel(kernel).requires_grad_(False)
-    for part in with_lengthscale(kernel):
-        if not part.raw_lengthscale.any():
-            part.lengthscale = torch.ones((), dtype=torch.float64)
-    return kernel
-
-
-def log_odds_prior(features: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> MultivariateNormal:
+def _moments(features: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
     """A component's GP. ``values`` holds its fields, as numbers or as tensors that are being trained."""
     position, trend = features.unbind(-1)
     residual = covariance(kernel, position / values["lengthscale"], position / values["lengthscale"])
     line = values["level_sd"] ** 2 + values["slope_sd"] ** 2 * trend[..., None] * trend[..., None, :]
-    matrix = DenseLinearOperator(line + values["sd"] ** 2 * residual)
-    return MultivariateNormal(values["level"] - values["slope"] * trend, matrix)
+    return values["level"] - values["slope"] * trend, line + values["sd"] ** 2 * residual
+
+
+class TrainableComponent(TrainablePrior):
+    """A component for training on some ``groups``. A user's kernel has all its parameters trained."""
+
+    def __init__(self, component: Component, groups: int) -> None:
+        kernel, lengthscale = component.residual()
+        own = not is_built_in(component.kernel)
+        scaled = has_output_scale(kernel)
+        names = ["sd"] * (not scaled) + ["lengthscale"] * (not own)
+        # One product cannot show how level and slope vary between products.
+        super().__init__(names + ["level", "level_sd", "slope", "slope_sd"] * (groups >= 3))
+        self.kernel = kernel if own else kernel.requires_grad_(False)
+        if own:
+            lengthscale = 1.0
+        self.component = replace(component, strict=False, lengthscale=lengthscale, sd=1.0 if scaled else component.sd)
+
+    def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return _moments(features, self.kernel, vars(self.component) | self.bounded())
+
+    def at(self, values: dict[str, Any], weight: float) -> Component:
+        """The component with these trained values."""
+        fields = {name: value for name, value in values.items() if "." not in name}
+        trained = {name.removeprefix("kernel."): value for name, value in values.items() if "." in name}
+        return replace(self.component, **fields, trained=trained, weight=weight)
 
 
 def price_features(x: Tensor) -> Tensor:

@@ -1,75 +1,148 @@
-"""Models as JSON: their settings, and optionally their data."""
+"""Models as JSON: a name, options, and optionally data. Code is stored only as the name that it is registered under."""
 
+import copy
 import json
 import os
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from priceprobe.core.errors import FormatError, InputError
-from priceprobe.models.base import PriceModel
-from priceprobe.models.censored import CensoredBids
-from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
-from priceprobe.models.gp import DemandGP
-from priceprobe.models.logit import LogitGP
-from priceprobe.models.monotone import MonotoneGP
+from priceprobe.core import specs
+from priceprobe.core.errors import ModelError, NotRegistered
 from priceprobe.models.prior import Component
+from priceprobe.models.settings import is_built_in
 
-FORMAT = 1
-_CLASSES = {each.__name__: each for each in (BetaBernoulli, CensoredBids, DemandGP, LogitGP, MonotoneGP, NormalRevenue)}
-
-
-def describe(model: PriceModel, counts: bool = True) -> dict[str, Any]:
-    """The model as plain lists and dicts."""
-    name = type(model).__name__
-    if _CLASSES.get(name) is not type(model):
-        raise InputError(f"A {name} is code, which JSON cannot hold; keep its state_dict() instead.")
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Component):
-            return asdict(value)
-        if hasattr(value, "tolist"):
-            return value.tolist()
-        raise InputError(
-            f"This {name} was built with a {type(value).__name__}, which JSON cannot hold; "
-            "give that setting by name or number, or keep the model's state_dict() instead."
-        )
-
-    data = {"visitors": model.visitors, "sales": model.sales, **model.get_extra_state()} if counts else None
-    record = {"priceprobe_model": FORMAT, "class": name, "prices": model.prices, "options": model._options}
-    return json.loads(json.dumps(record | {"data": data}, default=plain))
+FORMAT = 2
+#: The keys that mark an option as registered code, and as a `Component`.
+_CODE, _COMPONENT = "$registered", "$component"
+_PLAIN = bool | int | float | str | None
+_CHECKED_DRAWS = 4
 
 
-def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> PriceModel:
-    """The model that `describe` described."""
-    if record["priceprobe_model"] > FORMAT:
-        raise FormatError(
-            f"The model has format {record['priceprobe_model']} and this release reads {FORMAT}; upgrade priceprobe."
-        )
-    options = dict(record["options"])
-    if "prior" in options:
-        options["prior"] = [Component(**each) for each in options["prior"]]
-    model = _CLASSES[record["class"]](record["prices"] if prices is None else prices, **options)
-    data = record["data"]
-    if counts and data is not None:
-        if model.prices.tolist() != record["prices"]:
-            raise InputError(f"The saved counts are for the prices {record['prices']}; pass counts=False to drop them.")
-        model.reset(len(data["visitors"]))
-        model.visitors, model.sales = (torch.tensor(data[name], dtype=torch.float64) for name in ("visitors", "sales"))
-        model.set_extra_state(data)
-    return model
-
-
-def save(model: PriceModel, path: str | os.PathLike[str], counts: bool = True) -> None:
+def save(model: Any, path: str | os.PathLike[str], counts: bool = True) -> None:
     text = json.dumps(describe(model, counts))
     Path(path).write_text(text, encoding="utf-8")
 
 
-def load(path: str | os.PathLike[str], prices: Any = None, counts: bool = True) -> PriceModel:
-    """A saved model. With ``counts=False`` it has only the hyperparameters, and may take other ``prices``."""
-    try:
-        return rebuild(json.loads(Path(path).read_text(encoding="utf-8")), prices, counts)
-    except (OSError, KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise FormatError(f"{path} is not a model saved by priceprobe ({type(error).__name__}: {error}).") from None
+def describe(model: Any, counts: bool = True) -> dict[str, Any]:
+    """A `PriceModel` as plain lists and dicts."""
+    kind, origin = type(model), model._origin
+    if origin is not None:
+        made = {"name": origin.spec.name, "options": origin.spec.options, "changes": origin.changes}
+    elif is_built_in(kind):
+        made = {"class": kind.__name__, "options": model._options}
+    else:
+        made = {"name": _name_of(kind), "options": model._options}
+    record = {"priceprobe_model": FORMAT, **made, "prices": model.prices, "data": None}
+    if counts:
+        record["data"] = {"visitors": model.visitors, "sales": model.sales, **model.get_extra_state()}
+    if not is_built_in(kind):
+        record["tensors"] = dict(model.named_parameters()) | (dict(model.named_buffers()) if counts else {})
+    plain = json.loads(json.dumps(encode(record)))
+    if counts and not is_built_in(kind):
+        _require_whole(model, plain)
+    return plain
+
+
+def restore(model: Any, record: dict[str, Any], counts: bool) -> None:
+    """Give a new model what the record holds besides its settings."""
+    data = decode(record["data"]) if counts else None
+    if data is not None:
+        model.reset(len(data["visitors"]))
+        model.visitors, model.sales = (model.prices.new_tensor(data[name]) for name in ("visitors", "sales"))
+    held = dict(model.named_parameters()) | (dict(model.named_buffers()) if data is not None else {})
+    for name, values in record.get("tensors", {}).items():
+        if name in held:
+            held[name].data = held[name].new_tensor(values)
+    if data is not None:
+        model.set_extra_state(data)
+
+
+def _require_whole(model: Any, record: dict[str, Any]) -> None:
+    twin = model.like().to(model.prices.device)
+    restore(twin, record, counts=True)
+    ours, theirs = (each.sample(_CHECKED_DRAWS, seed=0) for each in (model, twin))
+    if ours.shape != theirs.shape or not torch.allclose(ours, theirs, equal_nan=True):
+        raise ModelError(
+            f"This {type(model).__name__} would not be the same once loaded, so it was not saved. Keep its own "
+            "statistics with register_buffer, or in get_extra_state and set_extra_state; change settings with like()."
+        )
+
+
+def encode(value: Any) -> Any:
+    """Options as JSON can hold them."""
+    if isinstance(value, _PLAIN):
+        return value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Component):
+        return {_COMPONENT: {field.name: encode(getattr(value, field.name)) for field in fields(value)}}
+    if isinstance(value, list | tuple):
+        return [encode(each) for each in value]
+    if isinstance(value, dict):
+        return {name: encode(each) for name, each in value.items()}
+    if isinstance(value, torch.nn.Module):
+        return {_CODE: _name_of_like(value), "parameters": encode(dict(value.named_parameters()))}
+    return {_CODE: _name_of(value)}
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decode(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if _COMPONENT in value:
+        return Component(**decode(value[_COMPONENT]))
+    if _CODE not in value:
+        return {name: decode(each) for name, each in value.items()}
+    code = specs.find(value[_CODE], "piece of code", [])
+    if "parameters" not in value:
+        return code
+    module = _new_module(code)
+    for name, parameter in module.named_parameters():
+        parameter.data = parameter.new_tensor(value["parameters"][name])
+    return module
+
+
+def _name_of(code: Any) -> str:
+    for name, each in specs.with_plugins().items():
+        if each is code:
+            return name
+    own = getattr(code, "__name__", type(code).__name__)
+    raise NotRegistered(
+        f"{own} is code, which a file cannot hold. Call pp.register('a-name', {own}) here and wherever the file is "
+        "opened; or register a function that makes the whole model from the prices, and use it as model='a-name'."
+    )
+
+
+def _new_module(code: Any) -> torch.nn.Module:
+    return copy.deepcopy(code if isinstance(code, torch.nn.Module) else specs.call(code, "kernel")).double()
+
+
+def _name_of_like(module: torch.nn.Module) -> str:
+    """The name of a class or an instance that gives this kernel or mean, apart from its parameters' values."""
+    for name, code in specs.with_plugins().items():
+        if type(module) in (code, type(code)):
+            with suppress(ModelError):
+                if _structure(_new_module(code)) == _structure(module):
+                    return name
+    raise NotRegistered(
+        f"This {type(module).__name__} is code, which a file cannot hold. Call pp.register('a-name', that object) here "
+        "and wherever the file is opened. Its class will do only if that makes it with no arguments."
+    )
+
+
+def _structure(module: torch.nn.Module) -> list[Any]:
+    return [
+        (
+            name,
+            type(part),
+            {key: value for key, value in vars(part).items() if isinstance(value, _PLAIN) and key != "training"},
+            [(key, value.float().tolist()) for key, value in part.named_buffers(recurse=False)],
+            [(key, value.shape, value.requires_grad) for key, value in part.named_parameters(recurse=False)],
+        )
+        for name, part in module.named_modules()
+    ]

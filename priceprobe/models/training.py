@@ -1,40 +1,31 @@
-"""Hyperparameters from data, by marginal likelihood (BoTorch) or in full Bayes (Pyro's NUTS).
+"""Hyperparameters from data, by marginal likelihood or in full Bayes.
 
-Each model is put as a GPyTorch GP with fixed noise: purchase rates for the paper's GPs, and for `LogitGP` the
-Gaussian sites that stand for its binomial likelihood. The constraint that demand falls is left out here.
+A model puts itself as a GP with known noise: on purchase rates, or for `LogitGP` on the Gaussian sites that stand for
+its binomial likelihood. The constraint that demand falls is left out here.
 """
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import gpytorch
 import pandas as pd
 import torch
-from botorch.exceptions import OptimizationWarning
-from botorch.models.gpytorch import GPyTorchModel
-from botorch.optim.core import OptimizationStatus
-from botorch.optim.fit import fit_gpytorch_mll_scipy
-from gpytorch.distributions import MultivariateNormal
-from linear_operator.operators import DenseLinearOperator
-from pyro.infer import MCMC, NUTS
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 from torch.nn.functional import pad
 
 from priceprobe.core.checks import unknown
 from priceprobe.core.errors import InputError, LimitError, NumericalError
-from priceprobe.models.base import PriceModel
-from priceprobe.models.gp import DemandGP, FixedNoiseGP
-from priceprobe.models.inference.kernels import covariance
-from priceprobe.models.logit import LogitGP
-from priceprobe.models.prior import log_odds_prior, unit_kernel
+from priceprobe.models.inference.gaussian import log_marginal
+from priceprobe.models.inference.hyperparameters import Hyperparameters, maximise
+from priceprobe.models.inference.nuts import NUTS, Chains, element_names
 
 Values = dict[str, Any]
+#: ``None`` is the marginal likelihood.
+Method = NUTS | None
 
-#: Positive hyperparameters are searched on a log scale between these.
+#: The ranges of the built-in hyperparameters. Positive ones are searched on a log scale.
 _BOUNDS = {
     "sd": (0.02, 5.0),
     "lengthscale": (0.05, 2.0),
@@ -44,10 +35,19 @@ _BOUNDS = {
     "level_sd": (0.05, 5.0),
     "slope_sd": (0.05, 5.0),
 }
-_PRIOR_SD = 1.5  # of each raw parameter, whose sigmoid spans the bounds
+_PRIOR_SD = 1.5  # of each one's raw value, whose sigmoid spans the range
 _NEAR_BOUND = 2.5  # raw; the last 8% of the range, which the prior keeps an estimate from quite crossing
-_RESTARTS, _CHAINS, _DRAWS, _MEMBERS = 4, 2, 200, 8
+#: Starts of the search, and draws that the curve is averaged over after NUTS.
+_STARTS, _MEMBERS = 8, 8
 _MOST_PRICES = 300
+
+
+def as_method(train: str | NUTS) -> Method:
+    if isinstance(train, NUTS):
+        return train
+    if train not in ("marginal", "nuts"):
+        raise unknown("way to train", train, ["marginal", "nuts", "pp.NUTS(...)"])
+    return NUTS() if train == "nuts" else None
 
 
 def bound_warning(name: object, value: float) -> str:
@@ -57,156 +57,138 @@ def bound_warning(name: object, value: float) -> str:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Training:
     """What was learned.
 
     Attributes:
         table: A row per hyperparameter: its ``value`` and ``on_bound``; for NUTS also ``sd``, ``r_hat`` and ``ess``.
-        divergences: NUTS transitions that diverged.
+        chains: The draws of NUTS.
         options: Arguments for ``model.like`` that carry the result over to new data.
         members: Arguments whose models, weighted equally, give the posterior on the training data.
     """
 
-    method: str
     table: pd.DataFrame
-    divergences: int
+    chains: Chains | None
     options: Values
     members: list[Values]
+    #: The one member with the data in it, if training had to fit that already.
+    fitted: Any = None
+
+    @property
+    def method(self) -> str:
+        return "marginal" if self.chains is None else "nuts"
+
+    @property
+    def divergences(self) -> int:
+        """NUTS transitions that diverged."""
+        return self.chains.divergences if self.chains else 0
 
     def warnings(self) -> list[str]:
         found = [bound_warning(name, value) for name, value in self.table["value"][self.table["on_bound"]].items()]
-        if self.method == "nuts" and (self.divergences or self.table["r_hat"].max() > 1.05):
-            found.append(
-                f"NUTS may not have converged: R-hat up to {self.table['r_hat'].max():.2f}, "
-                f"{self.divergences} divergences. Compare with train='marginal'."
-            )
-        return found
+        return found + (self.chains.concerns() if self.chains else [])
 
 
-class _Trainable(FixedNoiseGP, GPyTorchModel):
-    """Groups of data, padded to one length, that share the named hyperparameters."""
+class _Range(gpytorch.constraints.Interval):
+    """Evenly spread over its range, on a log scale if that is positive."""
 
-    raw: torch.nn.Parameter
-    train_inputs: Any
-    likelihood: Any
+    def transform(self, tensor: Tensor) -> Tensor:
+        low, high, share = self.lower_bound, self.upper_bound, tensor.sigmoid()
+        return low * (high / low) ** share if low > 0 else low + (high - low) * share
 
-    def __init__(self, data: list[Tensor], names: list[str], prior: Callable[[Tensor, Values], MultivariateNormal]):
-        x, precision, y = data
-        super().__init__(x, y, 1 / precision.clamp(min=1e-6), None, None)  # type: ignore[arg-type]
-        self.names, self.prior = names, prior
-        self.register_parameter("raw", torch.nn.Parameter(y.new_zeros(1, len(names))))
-        # GPyTorch adds the prior once per group, so it is widened to count once in all.
-        gpytorch.Module.register_prior(
-            self, "raw_prior", gpytorch.priors.NormalPrior(0.0, _PRIOR_SD * math.sqrt(len(y))), "raw"
+    @property
+    def outskirts(self) -> Tensor:
+        return self.transform(self.lower_bound.new_tensor([-_NEAR_BOUND, _NEAR_BOUND]))
+
+
+class TrainablePrior(gpytorch.Module):
+    """A GP prior with the ``named`` built-in hyperparameters, and those of any modules that a subclass adds."""
+
+    def __init__(self, named: list[str]) -> None:
+        super().__init__()
+        self.named = named
+        for name in named:
+            self.register_parameter(f"raw_{name}", torch.nn.Parameter(torch.zeros((), dtype=torch.float64)))
+            self.register_constraint(f"raw_{name}", _Range(*_BOUNDS[name]).double())
+            self.register_prior(f"{name}_prior", gpytorch.priors.NormalPrior(0.0, _PRIOR_SD), f"raw_{name}")
+
+    def bounded(self) -> dict[str, Tensor]:
+        """The values of the named hyperparameters."""
+        return {
+            name: getattr(self, f"raw_{name}_constraint").transform(getattr(self, f"raw_{name}")) for name in self.named
+        }
+
+    def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean ``(..., n)`` and covariance ``(..., n, n)`` at ``(..., n, d)`` features."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A training problem.
+
+    Attributes:
+        data: For each batch, features ``(runs, n, d)``, and the observations' precisions and values, ``(runs, n)``.
+        options: Turns values by name into arguments for ``model.like``.
+        mixes: Whether ``options`` can make one model of several draws. If not, it is given one.
+    """
+
+    prior: TrainablePrior
+    data: list[tuple[Tensor, Tensor, Tensor]]
+    options: Callable[[list[Values]], Values]
+    mixes: bool = False
+
+
+def train(problem: Marginal, method: Method) -> Training:
+    """One set of hyperparameters for all the data."""
+    longest = max(each[0].shape[1] for each in problem.data)
+    # The paper's GPs have one more point, for their anchor.
+    if longest > _MOST_PRICES + 1:
+        raise LimitError(f"Training takes at most {_MOST_PRICES} distinct prices; round them first.")
+    x, precision, y = (_padded(each, longest) for each in zip(*problem.data, strict=True))
+    space = Hyperparameters(problem.prior.to(x.device), x)
+    if not space.free:
+        raise InputError("Every hyperparameter of this model is fixed, so there is nothing to train; drop train=.")
+
+    def log_posterior(mean: Tensor, covariance: Tensor, log_prior: Tensor) -> Tensor:
+        return log_marginal(covariance, precision, y - mean).sum(-1) + log_prior
+
+    best = _maximise(lambda raw, _: log_posterior(*space.at_each(raw, x)), space.start)
+    if method is None:
+        raw, chains = best[None], None
+        found = space.labelled(best)
+        rows = [row for name, value in found.items() for row in element_names(name, value.shape)]
+        table = pd.DataFrame({"value": torch.cat([each.flatten() for each in found.values()]).tolist()}, rows)
+    else:
+        sampled = method.run(
+            (),
+            lambda: {"raw": best + torch.randn_like(best) / 2},
+            potential_fn=lambda at: -log_posterior(*space.at(at["raw"], x)) - space.log_jacobian(at["raw"]),
         )
-
-    def values(self, raw: Tensor) -> Values:
-        found = {}
-        for name, share in zip(self.names, raw.sigmoid().unbind(-1), strict=True):
-            low, high = _BOUNDS[name]
-            found[name] = low * (high / low) ** share if low > 0 else low + (high - low) * share
-        return found
-
-    def forward(self, x: Tensor) -> MultivariateNormal:
-        return self.prior(x, self.values(self.raw[0]))
-
-    def energy(self, raw: Tensor) -> Tensor:
-        """Minus the log posterior, up to a constant."""
-        prior = self.prior(self.train_inputs[0], self.values(raw))
-        factor = torch.linalg.cholesky(prior.covariance_matrix + self.likelihood.noise.diag_embed())
-        marginal = torch.distributions.MultivariateNormal(prior.mean, scale_tril=factor, validate_args=False)
-        return (raw / _PRIOR_SD).square().sum() / 2 - marginal.log_prob(self.train_targets).sum()
-
-
-def train(models: Sequence[PriceModel], method: str = "marginal") -> Training:
-    """Hyperparameters shared by every run of ``models``, which hold data and differ at most in their prices."""
-    if method not in ("marginal", "nuts"):
-        raise unknown("way to train", method, ["marginal", "nuts"])
-    first, longest = models[0], max(len(model.prices) for model in models)
-    if not isinstance(first, LogitGP | DemandGP):
-        raise InputError(f"A {type(first).__name__} has no GP hyperparameters to train; drop train=.")
-    if longest > _MOST_PRICES:
-        raise LimitError(f"Training takes at most {_MOST_PRICES} distinct prices, not {longest}; round them first.")
-    gp, options = (_logit_problem if isinstance(first, LogitGP) else _rate_problem)(models)
-    with torch.enable_grad():
-        raw, divergences = _sample(gp) if method == "nuts" else (_maximise(gp)[None, None], 0)
-    flat = raw.flatten(0, 1)
-    middle = flat.median(0).values
+        raw, chains = (
+            sampled.draws["raw"].flatten(0, 1),
+            Chains(space.labelled(sampled.draws["raw"]), sampled.diverging),
+        )
+        table = chains.table()
+    middle = raw.median(0).values
+    table.insert(1, "on_bound", space.on_bound(middle).tolist())
 
     def plain(point: Tensor) -> Values:
-        return {name: float(value) for name, value in gp.values(point).items()}
+        return {name: value.tolist() for name, value in space.values(point).items()}
 
-    table = pd.DataFrame({"value": plain(middle)}).assign(on_bound=(middle.abs() > _NEAR_BOUND).numpy())
-    drawn = [plain(each) for each in flat[:: max(1, len(flat) // _MEMBERS)]]
-    if method == "nuts":
-        table["sd"] = [float(each.std()) for each in gp.values(flat).values()]
-        table["r_hat"], table["ess"] = split_gelman_rubin(raw).numpy(), effective_sample_size(raw).numpy()
-    whole = options(drawn if isinstance(first, LogitGP) else [plain(middle)])
-    return Training(method, table, divergences, whole, [options([each]) for each in drawn])
+    drawn = [plain(each) for each in raw[:: math.ceil(len(raw) / _MEMBERS)]]
+    whole = problem.options(drawn if problem.mixes else [plain(middle)])
+    return Training(table, chains, whole, [problem.options([each]) for each in drawn])
 
 
-def _padded(parts: list[Tensor]) -> Tensor:
-    width = max(each.shape[1] for each in parts)
+def _padded(parts: tuple[Tensor, ...], width: int) -> Tensor:
     return torch.cat([pad(each, (0, 0) * (each.ndim - 2) + (0, width - each.shape[1])) for each in parts])
 
 
-def _logit_problem(models: Sequence[Any]) -> tuple[_Trainable, Callable[[list[Values]], Values]]:
-    parts = [(model.features.expand(model.runs, -1, -1), *model.sites()) for model in models]
-    data = [_padded(list(each)) for each in zip(*parts, strict=True)]
-    prior = models[0].prior
-    base, kernel = replace(prior[0], strict=False), unit_kernel(prior[0].kernel)
-    # One product cannot show how level and slope vary between products.
-    names = ["sd", "lengthscale", *(["level", "level_sd", "slope", "slope_sd"] if len(data[0]) >= 3 else [])]
-    total = sum(each.weight for each in prior)
-
-    def options(drawn: list[Values]) -> Values:
-        # The untrained components keep a tenth of the weight, for a product unlike the rest.
-        learned = [replace(base, **each, weight=0.9 / len(drawn)) for each in drawn]
-        return {"prior": (*learned, *(replace(each, weight=0.1 * each.weight / total) for each in prior))}
-
-    return _Trainable(data, names, lambda x, values: log_odds_prior(x, kernel, vars(base) | values)), options
-
-
-def _rate_problem(models: Sequence[Any]) -> tuple[_Trainable, Callable[[list[Values]], Values]]:
-    parts = [(model.inputs().expand(model.runs, -1)[..., None], *model.sites()) for model in models]
-    first = models[0]
-    fixed = {"lengthscale": first.lengthscales, "signal_sd": first.signal_sds}
-    names = [name for name, choices in fixed.items() if len(choices) > 1]
-    if not names:
-        raise InputError("Both lengthscale and signal_sd are fixed, so there is nothing to train; drop train=.")
-    kernel = unit_kernel(first.kernel) if "lengthscale" in names else first.kernel_at(0)
-
-    def prior(x: Tensor, values: Values) -> MultivariateNormal:
-        x = x[..., 0] / values.get("lengthscale", 1)
-        matrix = values.get("signal_sd", first.signal_sds[0]) ** 2 * covariance(kernel, x, x)
-        return MultivariateNormal(torch.zeros_like(x), DenseLinearOperator(matrix))
-
-    return _Trainable([_padded(list(each)) for each in zip(*parts, strict=True)], names, prior), lambda v: v[0]
-
-
-def _maximise(gp: _Trainable) -> Tensor:
-    likelihood, found = gpytorch.mlls.ExactMarginalLogLikelihood(gp.likelihood, gp).train(), []
-    for restart in range(_RESTARTS):
-        gp.raw.data = _PRIOR_SD * torch.randn_like(gp.raw) * (restart > 0)
-        # A start that stalls is judged by its status below, and the others stand in for it.
-        with warnings.catch_warnings(action="ignore", category=OptimizationWarning):
-            result = fit_gpytorch_mll_scipy(likelihood)
-        if result.status is OptimizationStatus.SUCCESS:
-            found.append((result.fval, gp.raw[0].detach().clone()))
-    if not found:
-        raise NumericalError(f"No start of {_RESTARTS} reached an optimum ({result.message}); try train='nuts'.")
-    return min(found, key=lambda each: each[0])[1]
-
-
-def _sample(gp: _Trainable) -> tuple[Tensor, int]:
-    """``(chains, draws, parameters)`` raw draws, and the number of divergences."""
-    chains, divergences = [], 0
-    for _ in range(_CHAINS):
-        kernel = NUTS(potential_fn=lambda values: gp.energy(values["raw"]), max_tree_depth=6)
-        start = {"raw": torch.randn_like(gp.raw[0])}
-        chain = MCMC(kernel, _DRAWS, warmup_steps=150, initial_params=start, disable_progbar=True)
-        chain.run()
-        chains.append(chain.get_samples()["raw"])
-        divergences += len(chain.diagnostics()["divergences"]["chain 0"])
-    return torch.stack(chains).detach(), divergences
+def _maximise(objective: Callable[[Tensor, Tensor], Tensor], start: Tensor) -> Tensor:
+    starts = start + _PRIOR_SD * torch.randn_like(start.expand(_STARTS, -1))
+    starts[0] = start
+    points, values = maximise(objective, starts)
+    if not values.isfinite().any():
+        raise NumericalError("The marginal likelihood is not finite at any start; check the kernel and the mean.")
+    return points[values.argmax()]

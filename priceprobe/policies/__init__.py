@@ -17,6 +17,7 @@ from priceprobe.policies.baselines.index import (
     PostedUCB,
 )
 from priceprobe.policies.baselines.mucb import MUCB
+from priceprobe.policies.botorch import BoTorchAcquisition
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.policy import Policy
@@ -36,6 +37,7 @@ __all__ = [
     "Acquisition",
     "Auto",
     "BasePolicy",
+    "BoTorchAcquisition",
     "CoinThompson",
     "Exp3BGZ",
     "Exp3P",

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from priceprobe.core.errors import InputError
-from priceprobe.models import Belief, CensoredBids
+from priceprobe.core.mechanisms import POSTED, SECOND_PRICE, Mechanism
+from priceprobe.core.schedule import Schedule
+from priceprobe.models.beliefs import Belief
+from priceprobe.models.registry import ModelSource
+from priceprobe.policies import caution
 from priceprobe.policies.acquisitions import Acquisition, Progress
 from priceprobe.policies.base import Setting, winners
-from priceprobe.policies.policy import ModelSource, Policy
+from priceprobe.policies.policy import Policy
 
 
 def _draws(posterior: Belief) -> Tensor:
@@ -29,11 +32,12 @@ def _standing(posterior: Belief, progress: Progress) -> tuple[Tensor, Tensor]:
 
     After a change in demand the posterior rests on few, and exploring starts over.
     """
-    seen = getattr(posterior, "seen", torch.full_like(posterior.mean, progress.seen))
+    counts = progress.counts
+    seen = posterior.mean.new_tensor(progress.seen) if counts is None else counts.visitors.sum(-1, keepdim=True)
     return seen, _left(progress) / (_left(progress) + seen)
 
 
-@dataclass
+@dataclass(frozen=True)
 class HorizonBound:
     """An upper bound on profit that narrows as the customers left run out, with large batches split.
 
@@ -52,15 +56,15 @@ class HorizonBound:
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         mean, variance = posterior.mean, posterior.variance.clamp(min=1e-300)
-        for weight, hope in zip(self.doubt, getattr(posterior, "hopes", ()), strict=False):
-            variance = variance + weight * (hope - mean).clamp(min=0).square()
-        margin = margin * getattr(posterior, "trust", 1)
-        profit, noise = margin * mean, (mean * (1 - mean)).clamp(min=1e-12)
+        for weight, rate in zip(self.doubt, caution.plausible_rates(progress), strict=False):
+            variance = variance + weight * (rate - mean).clamp(min=0).square()
+        margin = margin * caution.reach(progress)
+        profit, noise = margin * mean, progress.noise(mean)
         best, leader = profit.max(1, keepdim=True)
 
         # Splitting takes over from optimism when one batch can settle much, or when blocks differ in level.
         size = progress.batch * noise.gather(1, leader)
-        split = ((size - 5) / 15).clamp(0.1, 1).maximum(getattr(posterior, "uneven", 0 * size))
+        split = ((size - 5) / 15).clamp(0.1, 1).maximum(0 * size + caution.blocks_differ(progress))
         sds = (_left(progress) / (noise / variance + progress.batch)).log1p().sqrt()
         sds = sds * self.optimism * _standing(posterior, progress)[1] ** 0.9
         # Draws reach about two sds. A test with many batches left needs more than that, or it could stall.
@@ -69,60 +73,50 @@ class HorizonBound:
         enough = best + 0.4 * best.abs() + 0.1 * (profit - best)
         bound = torch.minimum(profit + margin.abs() * sds * variance.sqrt(), enough)
         # The first few dozen customers are spread widely, to see the whole curve once.
-        spread = (0.8 * split).clamp(min=1.5 * (1 - progress.seen / 40))
-        return winners(bound + spread * margin * (_draws(posterior) - mean))
+        draw_weight = (0.8 * split).clamp(min=1.5 * (1 - progress.seen / 40))
+        return winners(bound + draw_weight * margin * (_draws(posterior) - mean))
 
 
+@dataclass(frozen=True)
 class TemperedThompson:
     """Thompson sampling on expected profit, with draws pulled towards the mean while there is little data."""
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
-        mean = posterior.mean
-        noise = _draws(posterior) - mean
+        mean = margin * posterior.mean
+        noise = margin * _draws(posterior) - mean
         leader = noise.gather(2, mean.argmax(1)[:, None].expand(len(noise), -1, -1))
         seen, ahead = _standing(posterior, progress)
-        warmth = 0.4 + 0.5 * ((seen + 1) / 300).log10().clamp(0, 1)
-        return winners(mean + ahead * (0.3 * (noise - leader).std(0) + warmth * noise))
+        temperature = 0.4 + 0.5 * ((seen + 1) / 300).log10().clamp(0, 1)
+        return winners(mean + ahead * (0.3 * (noise - leader).std(0) + temperature * noise))
 
 
-class Schedule:
-    """Refit when the data has grown by 4%, or by ``most`` customers or 0.5%, whichever of those two is more."""
-
-    def __init__(self, most: int = 500) -> None:
-        self.most, self._next = most, 0.0
-
-    def due(self, seen: int) -> bool:
-        if seen < self._next:
-            return False
-        self._next = seen + min(0.04 * seen, max(self.most, 0.005 * seen))
-        return True
+#: Each mechanism's acquisition, and how often it is asked.
+DEFAULTS: dict[Mechanism, tuple[Acquisition, Schedule]] = {
+    POSTED: (HorizonBound(), Schedule(growth=0.04, most=500)),
+    SECOND_PRICE: (TemperedThompson(), Schedule(growth=0.04, most=250)),
+}
 
 
 class Auto(Policy):
     """`LogitGP` with `HorizonBound` for posted prices, and `CensoredBids` with `TemperedThompson` for auctions.
 
     Args:
-        model: Another model, such as ``fit.model`` or one with trained hyperparameters.
+        model: Another model, in any form that `Policy` takes, such as ``fit.model`` or a registered name.
         acquisition: Another acquisition.
     """
-
-    kinds = ("posted", "auction")
 
     def __init__(self, model: ModelSource | None = None, acquisition: Acquisition | None = None) -> None:
         self.source, self._acquisition, self.random_start = model, acquisition, False
 
     def start(self, setting: Setting) -> None:
-        posted = setting.kind == "posted"
-        self.acquisition = self._acquisition or (HorizonBound() if posted else TemperedThompson())
+        usual, self._schedule = DEFAULTS[setting.mechanism]
+        self.acquisition = self._acquisition or usual
         super().start(setting)
-        if posted == isinstance(self.model, CensoredBids):
-            raise InputError(f"A {type(self.model).__name__} does not model a {setting.kind} market; drop model=.")
-        if isinstance(self.model, CensoredBids):
-            self.model.unsold = setting.unsold
-        self._schedule, self._shares = Schedule(500 if posted else 250), torch.empty(0)
+        self._seen_at_fit: int | None = None
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if self._schedule.due(seen):
+        if self._schedule.due(seen, self._seen_at_fit):
+            self._seen_at_fit = seen
             self._shares = super().shares(seen, batch)
         return self._shares
 

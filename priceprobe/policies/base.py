@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import torch
 from torch import Tensor
 
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError, ModelError
+from priceprobe.core.mechanisms import Mechanism, mechanism_of
 from priceprobe.outcomes import Outcomes
 
 #: Draws behind shares that are estimated by sampling.
@@ -35,6 +36,10 @@ class Setting:
     runs: int = 1
     horizon: int | None = None
     unsold: float = 0.0
+
+    @cached_property
+    def mechanism(self) -> Mechanism:
+        return mechanism_of(self.kind)
 
     @cached_property
     def scale(self) -> float:
@@ -88,6 +93,14 @@ class BasePolicy(ABC):
     def observe(self, outcomes: Outcomes) -> None:
         """Learn from a block, or from a revision of an earlier one."""
 
+    def model_source(self) -> Any:
+        """The model that it prices by, in any form that `Policy` takes, or ``None``."""
+        return None
+
+    def judge(self) -> Any:
+        """The model for its stopping rule, loss budget and report. ``None`` is the default one."""
+        return self.model_source()
+
     def extras(self) -> dict[str, Array]:
         """Figures of the policy's own for a `Study` to keep, each with a row per run."""
         return {}
@@ -117,6 +130,24 @@ def winners(scores: Tensor) -> Tensor:
     if scores.shape[0] == 1:
         return scores.new_zeros(scores.shape[1:]).scatter_(1, best, 1.0)
     return torch.zeros_like(scores[0]).scatter_add_(1, best, scores.new_ones(best.shape)) / len(scores)
+
+
+def require_shape(shares: Any, shape: tuple[int, int], label: str) -> None:
+    if not isinstance(shares, Tensor) or shares.shape != shape:
+        raise ModelError(
+            f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = {shape}, "
+            f"not {getattr(shares, 'shape', type(shares))}."
+        )
+
+
+def require_sums(least: float, sums: Tensor, label: str) -> None:
+    """Refuse shares, given the smallest of them and each run's sum."""
+    low, high = (each.item() for each in sums.aminmax())
+    if not (least >= 0 and low > 1 - 1e-5 and high < 1 + 1e-5):
+        raise ModelError(
+            f"Policy {label!r} gave shares as low as {least:g} that sum to between {low:g} and {high:g}; "
+            "each run's must be 0 or more and sum to 1."
+        )
 
 
 def pick(shares: Tensor) -> Tensor:

@@ -1,12 +1,16 @@
 """Policies by name."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from priceprobe.core.checks import unknown
-from priceprobe.core.errors import InputError
+import torch
+
+from priceprobe.core import specs
+from priceprobe.core.errors import InputError, ModelError
+from priceprobe.core.mechanisms import mechanism_of
 from priceprobe.models import BetaBernoulli, DemandGP, MonotoneGP
 from priceprobe.policies.acquisitions import Thompson, UpperConfidenceBound
 from priceprobe.policies.auto import Auto
@@ -15,20 +19,20 @@ from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, Shi
 from priceprobe.policies.baselines.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
 from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.fixed import Fixed, Uniform
-from priceprobe.policies.policy import Policy
+from priceprobe.policies.policy import PaperPolicy
 from priceprobe.policies.spar import SPAR, NonStationarySPAR
 
 
-def _ts(split: bool = False, a: float = 1.0, b: float = 1.0) -> Policy:
-    return Policy(partial(BetaBernoulli, a=a, b=b), Thompson(split))
+def _ts(split: bool = False, a: float = 1.0, b: float = 1.0) -> PaperPolicy:
+    return PaperPolicy(partial(BetaBernoulli, a=a, b=b), Thompson(split))
 
 
-def _gp_ts(model: type[DemandGP], split: bool = False, **options: Any) -> Policy:
-    return Policy(partial(model, **options), Thompson(split), random_start=not split)
+def _gp_ts(model: type[DemandGP], split: bool = False, **options: Any) -> PaperPolicy:
+    return PaperPolicy(partial(model, **options), Thompson(split), random_start=not split)
 
 
-def _gp_ucb(model: type[DemandGP], beta: float | None = None, **options: Any) -> Policy:
-    return Policy(partial(model, **options), UpperConfidenceBound(beta), random_start=True)
+def _gp_ucb(model: type[DemandGP], beta: float | None = None, **options: Any) -> PaperPolicy:
+    return PaperPolicy(partial(model, **options), UpperConfidenceBound(beta), random_start=True)
 
 
 _ANY_REWARD: dict[str, Callable[..., BasePolicy]] = {
@@ -70,13 +74,14 @@ _NAMES: dict[str, dict[str, Callable[..., BasePolicy]]] = {
         "rpzb": Fixed,
     },
 }
+#: The best fixed reserve in hindsight, which `simulate` works out itself.
+HINDSIGHT = "bfph"
+BUILT_IN = frozenset({HINDSIGHT, *(name for each in _NAMES.values() for name in each)})
 
 
 def names(kind: str = "posted") -> list[str]:
-    """The policy names for a ``"posted"`` or an ``"auction"`` market."""
-    if kind not in _NAMES:
-        raise unknown("kind of market", kind, _NAMES)
-    return list(_NAMES[kind])
+    """The built-in policy names for a ``"posted"`` or an ``"auction"`` market."""
+    return list(_NAMES[mechanism_of(kind).kind])
 
 
 def can_split(name: str, kind: str) -> bool:
@@ -86,17 +91,22 @@ def can_split(name: str, kind: str) -> bool:
 
 
 def make(name: str, kind: str = "posted", **options: Any) -> BasePolicy:
-    """A policy by name, with options: ``make("gp-ts-m", kernel="matern52", split=True)``."""
-    key = name.strip().lower()
-    if key not in names(kind):
-        if any(key in known for known in _NAMES.values()):
-            raise InputError(f"Policy {name!r} is not for {kind} markets. Choose from: {', '.join(names(kind))}.")
-        raise unknown("policy", name, names(kind))
+    """A built-in or registered policy by name, with options: ``make("gp-ts-m", kernel="matern52", split=True)``."""
+    key = specs.name_key(name)
+    if key in BUILT_IN and key not in names(kind):
+        raise InputError(f"Policy {name!r} is not for {kind} markets. Choose from: {', '.join(names(kind))}.")
+    code = _NAMES[kind][key] if key in names(kind) else specs.find(name, "policy", names(kind))
+    if isinstance(code, BasePolicy) and not options:
+        return copy.deepcopy(code)
+    mend = "" if key in BUILT_IN else f" If it is a model, use policies.Auto({name!r}), or model={name!r} in a test."
     try:
-        inspect.signature(_NAMES[kind][key]).bind(**options)
+        inspect.signature(code).bind(**options)
     except TypeError as error:
-        raise InputError(f"Policy {name!r} {error}; see its options in the API reference.") from None
-    return _NAMES[kind][key](**options)
+        raise InputError(f"Policy {name!r} cannot be made with the options {options}: {error}.{mend}") from None
+    policy = None if isinstance(code, torch.nn.Module) else code(**options)
+    if not isinstance(policy, BasePolicy):
+        raise ModelError(f"{name!r} is registered, but does not make a policy.{mend}")
+    return copy.deepcopy(policy)
 
 
 def as_policy(policy: BasePolicy | str, kind: str) -> BasePolicy:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
@@ -17,6 +18,9 @@ class Reset(BasePolicy):
 
     def __init__(self, policy: BasePolicy | str, every: int) -> None:
         self.policy, self.every = policy, as_count(every, "every")
+
+    def judge(self) -> Any:
+        return None if isinstance(self.policy, str) else self.policy.judge()
 
     def start(self, setting: Setting) -> None:
         super().start(setting)

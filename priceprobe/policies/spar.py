@@ -12,10 +12,11 @@ from torch import Tensor
 
 from priceprobe.core.checks import TIE, as_count, as_number, unknown
 from priceprobe.core.errors import InputError
+from priceprobe.core.mechanisms import POSTED
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.models.registry import ModelSource, build
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, pick, winners
-from priceprobe.policies.policy import ModelSource, started_model
 
 
 class SPAR(BasePolicy):
@@ -50,7 +51,9 @@ class SPAR(BasePolicy):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
-        self.sale, self.revenue = (started_model(source, setting) for source in self._sources)
+        # Each is told a count and a sum per reserve, as a model of posted prices is.
+        built = (build(source, setting.prices, POSTED) for source in self._sources)
+        self.sale, self.revenue = (each.to(setting.prices.device).spread(setting.runs) for each in built)
         for model in (self.sale, self.revenue):
             if model.prices.shape != setting.prices.shape or not torch.allclose(
                 model.prices, setting.prices, rtol=TIE, atol=0

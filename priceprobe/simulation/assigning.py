@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.core.errors import ModelError
+from priceprobe.policies.base import require_shape, require_sums
 
 
 def everyone(arm: Tensor) -> Callable[[int], Tensor]:
@@ -18,11 +18,7 @@ def by_shares(
     shares: Tensor, shape: tuple[int, int], ranks: np.random.Generator, label: str
 ) -> Callable[[int], Tensor]:
     """A function that draws ``(runs, n)`` arms from ``shares``."""
-    if not isinstance(shares, Tensor) or shares.shape != shape:
-        raise ModelError(
-            f"Policy {label!r} must return a tensor of shares of shape (runs, prices) = {shape}, "
-            f"not {getattr(shares, 'shape', type(shares))}."
-        )
+    require_shape(shares, shape, label)
     least, most = (each.item() for each in shares.aminmax())
     if least == 0 and most == 1:
         largest, arm = shares.max(1, keepdim=True)
@@ -30,12 +26,7 @@ def by_shares(
             return everyone(arm)
     bounds = shares.cumsum(-1, dtype=torch.float64)
     total = bounds.narrow(1, -1, 1)
-    low, high = (each.item() for each in total.aminmax())
-    if not (least >= 0 and low > 1 - 1e-5 and high < 1 + 1e-5):
-        raise ModelError(
-            f"Policy {label!r} gave shares as low as {least:g} that sum to between {low:g} and {high:g}; "
-            "each run's must be 0 or more and sum to 1."
-        )
+    require_sums(least, total, label)
 
     def draw(n: int) -> Tensor:
         # One customer after another, so that the draws do not depend on where a batch is cut.

@@ -16,9 +16,14 @@ from priceprobe.simulation.assigning import by_shares, everyone
 from priceprobe.simulation.job import Job, Result
 from priceprobe.simulation.scoring import Score, hindsight
 
+Watch = Callable[[list[Outcomes]], object]
 
-def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
-    """`scoring.TOTALS`, each ``(runs, checkpoints)``, and ``plays``, ``(runs, prices)``. ``tick`` hears of progress."""
+
+def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | None = None) -> Result:
+    """`scoring.TOTALS`, each ``(runs, checkpoints)``, and ``plays``, ``(runs, prices)``.
+
+    ``tick`` hears of progress, and ``watch`` of what the policy is told after each batch.
+    """
     mode = torch.no_grad if job.policy and job.policy.autograd else torch.inference_mode
     with seeded(derive(job.seed, job.chunk, job.label), job.device), one_thread(), mode():
         rng = np.random.default_rng(derive(job.seed, job.chunk))
@@ -28,44 +33,72 @@ def run(job: Job, tick: Callable[[int], object] | None = None) -> Result:
             hindsight(job, traffic, score)
             return score.result()
         policy = copy.deepcopy(job.policy)
-        _play(job, policy, traffic, score)
+        _play(job, policy, traffic, score, watch)
         return score.result() | policy.extras() | {"profit": traffic.profit.cpu().numpy().copy()}
 
 
-def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score) -> None:
+def setting_of(job: Job, device: torch.device) -> Setting:
     market = job.market
-    prices, margin = traffic.tensor(market.prices), traffic.tensor(market.margin)
-    setting = Setting(market.kind, prices, margin, job.runs, job.customers, market.unsold)
+    prices, margin = (torch.tensor(each, dtype=torch.float64, device=device) for each in (market.prices, market.margin))
+    return Setting(market.kind, prices, margin, job.runs, job.customers, market.unsold)
+
+
+def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: Watch | None) -> None:
+    setting = setting_of(job, traffic.device)
     policy.start(setting)
-    shape = job.runs, len(prices)
+    shape = job.runs, len(setting.prices)
     ranks = np.random.default_rng(derive(job.seed, job.chunk, job.label, "visitors"))
-    lags = len(market.delay)
-    recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=lags)
-    for block, seen in enumerate(range(0, job.customers, job.batch_size)):
+    serve = (
+        _Auctions(setting, traffic, score) if setting.mechanism.sees_revenue else _Sales(setting, traffic, score, job)
+    )
+    for seen in range(0, job.customers, job.batch_size):
         batch = min(job.batch_size, job.customers - seen)
         if isinstance(policy, OnePricePolicy):
             assign = everyone(policy.best(seen))
         else:
             assign = by_shares(policy.shares(seen, batch), shape, ranks, job.label)
-        if market.kind == "auction":
-            arms, revenues = [], []
-            for customers in score.pieces(batch):
-                arms.append(assign(customers.shape[-1]))
-                revenues.append(traffic.respond(customers, arms[-1]))
-                score.offers.append(arms[-1])
-            arm, revenue = (arms[0], revenues[0]) if len(arms) == 1 else (torch.cat(arms, 1), torch.cat(revenues, 1))
-            policy.observe(Outcomes.of_auctions(prices, arm, revenue))
-            continue
-        visitors, sales = setting.zeros(), prices.new_zeros(job.runs, lags * shape[1])
-        for customers in score.pieces(batch):
+        told = serve(batch, assign)
+        if watch:
+            watch(told)
+        for outcomes in told:
+            policy.observe(outcomes)
+
+
+class _Auctions:
+    """Serves a batch, and gives each round's reserve and revenue."""
+
+    def __init__(self, setting: Setting, traffic: Traffic, score: Score) -> None:
+        self.setting, self.traffic, self.score = setting, traffic, score
+
+    def __call__(self, batch: int, assign: Callable[[int], Tensor]) -> list[Outcomes]:
+        arms, revenues = [], []
+        for customers in self.score.pieces(batch):
+            arms.append(assign(customers.shape[-1]))
+            revenues.append(self.traffic.respond(customers, arms[-1]))
+            self.score.offers.append(arms[-1])
+        arm, revenue = (arms[0], revenues[0]) if len(arms) == 1 else (torch.cat(arms, 1), torch.cat(revenues, 1))
+        return [Outcomes.of_auctions(self.setting.prices, arm, revenue)]
+
+
+class _Sales:
+    """Serves a batch, and gives its counts after those of any earlier batches whose sales are still coming in."""
+
+    def __init__(self, setting: Setting, traffic: Traffic, score: Score, job: Job) -> None:
+        self.setting, self.traffic, self.score, self.lags = setting, traffic, score, len(job.market.delay)
+        self.recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=self.lags)
+
+    def __call__(self, batch: int, assign: Callable[[int], Tensor]) -> list[Outcomes]:
+        visitors, lags = self.setting.zeros(), self.lags
+        runs, prices = visitors.shape
+        sales = visitors.new_zeros(runs, lags * prices)
+        for customers in self.score.pieces(batch):
             arm = assign(customers.shape[-1])
-            sold = traffic.respond(customers, arm)
-            score.offers.append(arm)
+            sold = self.traffic.respond(customers, arm)
+            self.score.offers.append(arm)
             visitors.scatter_add_(1, arm, torch.ones_like(sold))
-            sales.scatter_add_(1, arm if lags == 1 else traffic.lag(customers) * shape[1] + arm, sold)
+            sales.scatter_add_(1, arm if lags == 1 else self.traffic.lag(customers) * prices + arm, sold)
         if lags == 1:
-            policy.observe(Outcomes(visitors, sales))
-        else:
-            recent.append((block, visitors, sales.unflatten(1, (lags, -1)).cumsum(1)))
-            for label, shown, reported in recent:
-                policy.observe(Outcomes(shown, reported[:, block - label], label, block - label))
+            return [Outcomes(visitors, sales)]
+        now = self.recent[-1][0] + 1 if self.recent else 0
+        self.recent.append((now, visitors, sales.unflatten(1, (lags, -1)).cumsum(1)))
+        return [Outcomes(shown, reported[:, now - block], block, now - block) for block, shown, reported in self.recent]

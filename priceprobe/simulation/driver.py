@@ -10,10 +10,11 @@ import torch
 from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError, LimitError
 from priceprobe.core.limits import Limits
+from priceprobe.core.mechanisms import Mechanism
 from priceprobe.envs.base import Market
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
-from priceprobe.policies.registry import as_policy
+from priceprobe.policies.registry import HINDSIGHT, as_policy
 from priceprobe.progress import progress_bar
 from priceprobe.simulation.job import CHUNK, Job
 from priceprobe.simulation.resume import ChunkStore
@@ -76,7 +77,7 @@ def simulate(
     if str(device).startswith("cuda") and scheduler is None and not torch.cuda.is_available():
         raise InputError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
     market.require(warm_start + horizon)
-    labelled = _labelled(policies, market.kind)
+    labelled = _labelled(policies, market.mechanism)
     if limits is not None or stop:
         labelled = {label: policy and Guarded(policy, limits, stop) for label, policy in labelled.items()}
 
@@ -91,9 +92,9 @@ def simulate(
     ]
     store = None if resume is None else ChunkStore(resume, jobs)
     done = store.finished() if store else {}
-    jobs = [job for job in jobs if job.key not in done]
-    with progress_bar(sum(job.runs * job.customers for job in jobs), " customers", progress) as bar:
-        for job, result in execute(jobs, workers, scheduler, bar.update):
+    left = [job for job in jobs if job.key not in done]
+    with progress_bar(sum(job.runs * job.customers for job in left), " customers", progress) as bar:
+        for job, result in execute(left, workers, scheduler, bar.update):
             done[job.key] = result
             if store:
                 store.save(job, result)
@@ -101,7 +102,7 @@ def simulate(
         label: {name: np.concatenate([done[label, i][name] for i in range(len(sizes))]) for name in done[label, 0]}
         for label in labelled
     }
-    return Study(market.kind, market.prices, np.array(checkpoints), results, asked)
+    return Study(market.kind, market.prices, np.array(checkpoints), results, asked, jobs)
 
 
 def _require_room(market: Market, policies: int, runs: int, checkpoints: int, batch: int) -> None:
@@ -109,7 +110,7 @@ def _require_room(market: Market, policies: int, runs: int, checkpoints: int, ba
         raise LimitError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}; a few thousand already give small errors.")
     # Eight bytes a number: totals by checkpoint, plays and profit by price, and a reserve and a revenue by round.
     results = 8 * policies * runs * (len(TOTALS) * checkpoints + 2 * len(market.prices))
-    rounds = 8 * 2 * min(runs, CHUNK) * batch * (market.kind == "auction")
+    rounds = 8 * 2 * min(runs, CHUNK) * batch * market.mechanism.sees_revenue
     if results + rounds > MAX_BYTES:
         what = f"runs={runs:,}" if results > rounds else f"batch_size={batch:,}"
         raise LimitError(
@@ -118,7 +119,7 @@ def _require_room(market: Market, policies: int, runs: int, checkpoints: int, ba
         )
 
 
-def _labelled(policies: Any, kind: str) -> dict[str, BasePolicy | None]:
+def _labelled(policies: Any, mechanism: Mechanism) -> dict[str, BasePolicy | None]:
     if isinstance(policies, Mapping):
         pairs = [(str(label), policy) for label, policy in policies.items()]
     else:
@@ -128,6 +129,8 @@ def _labelled(policies: Any, kind: str) -> dict[str, BasePolicy | None]:
     if not labels or len(set(labels)) < len(labels):
         raise InputError(f"The policies are {labels}; give at least one, and a dict of labels if any repeat.")
     return {
-        label: None if kind == "auction" and str(policy).lower() == "bfph" else as_policy(policy, kind)
+        label: None
+        if mechanism.sees_revenue and str(policy).lower() == HINDSIGHT
+        else as_policy(policy, mechanism.kind)
         for label, policy in pairs
     }

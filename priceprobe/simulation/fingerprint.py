@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+from priceprobe.core import specs
 from priceprobe.core.errors import InputError
 from priceprobe.simulation.job import Job
 
@@ -26,11 +27,12 @@ _INSTALLED = _PACKAGE, *(Path(sysconfig.get_path(each)) for each in ("stdlib", "
 def fingerprint(job: Job) -> str:
     buffer = io.BytesIO()
     try:
-        _Describer(buffer).dump(job)
+        # A job may hold only the name of registered code.
+        _Describer(buffer).dump((job, sorted(specs.registered().items())))
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"resume= cannot tell whether {job.label!r} has changed ({error}); "
-            "remove that object from the policy and the market, or drop resume=."
+            "remove that object from the policy, the market and what is registered, or drop resume=."
         ) from error
     return hashlib.sha256(_libraries() + buffer.getvalue()).hexdigest()[:32]
 

@@ -1,16 +1,13 @@
 """A study's figures."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from priceprobe.core.checks import unknown
+from priceprobe.analysis.plots import side_by_side
+from priceprobe.core.checks import Array, unknown
+from priceprobe.core.mechanisms import Mechanism
 from priceprobe.plotting import line_style, literal, new_axes
-from priceprobe.simulation.study import percent
-
-if TYPE_CHECKING:
-    from priceprobe.simulation.study import Study
 
 _LABELS = {
     "pct_optimal": "Cumulative % of optimal profit",
@@ -20,32 +17,41 @@ _LABELS = {
 }
 
 
-def plot_over_time(study: "Study", metric: str, ax: Axes | None) -> Axes:
+def plot_over_time(
+    means: dict[str, pd.DataFrame], metric: str, ceiling: Array, mechanism: Mechanism, ax: Axes | None
+) -> Axes:
+    """``means`` has each policy's rows of `Study.over_time`, and ``ceiling`` the best listed price's percentage."""
     if metric not in _LABELS:
         raise unknown("metric", metric, _LABELS)
-    ax = new_axes(ax)
-    rows = study.over_time()
-    for index, policy in enumerate(study.policies):
-        mine, style = rows[rows["policy"] == policy], line_style(index)
-        mean, error = mine[metric], 1.96 * mine[f"{metric}_se"]
-        ax.plot(study.checkpoints, mean, label=literal(policy), **style)
-        ax.fill_between(study.checkpoints, mean - error, mean + error, color=style["color"], alpha=0.2, lw=0)
+    ax, customers = new_axes(ax), next(iter(means.values()))["customers"].to_numpy()
+    for index, (policy, rows) in enumerate(means.items()):
+        style, mean, error = line_style(index), rows[metric], 1.96 * rows[f"{metric}_se"]
+        ax.plot(customers, mean, label=literal(policy), **style)
+        ax.fill_between(customers, mean - error, mean + error, color=style["color"], alpha=0.2, lw=0)
     if metric.startswith("pct"):
-        totals = study.raw(study.policies[0])
-        ceiling = percent(totals["best"], totals["optimum" if metric == "pct_optimal" else "best"]).mean(0)
-        ax.plot(study.checkpoints, ceiling, color="black", lw=1, label="best listed price")
-    ax.set(xlabel="Customers" if study.kind == "posted" else "Auctions", ylabel=_LABELS[metric])
-    ax.set_xlim(0, study.horizon)
-    ax.legend(loc="lower right", fontsize="small", ncols=1 + len(study.policies) // 7)
+        ax.plot(customers, ceiling, color="black", lw=1, label="best listed price")
+    ax.set(xlabel=f"{mechanism.customer}s".capitalize(), ylabel=_LABELS[metric], xlim=(0, customers[-1]))
+    ax.legend(loc="lower right", fontsize="small", ncols=1 + len(means) // 7)
     return ax
 
 
-def plot_plays(study: "Study", ax: Axes | None) -> Axes:
-    ax = new_axes(ax)
-    order = np.argsort(study.prices)
-    for index, policy in enumerate(study.policies):
-        shares = 100 * study.plays(policy).mean(0)[order] / study.horizon
-        ax.plot(study.prices[order], shares, marker="o", ms=3, label=literal(policy), **line_style(index))
-    ax.set(xlabel="Price" if study.kind == "posted" else "Reserve", ylabel="% of traffic", ylim=(0, None))
+def plot_plays(prices: Array, shares: dict[str, Array], mechanism: Mechanism, ax: Axes | None) -> Axes:
+    ax, order = new_axes(ax), np.argsort(prices)
+    for index, (policy, share) in enumerate(shares.items()):
+        ax.plot(prices[order], 100 * share[order], marker="o", ms=3, label=literal(policy), **line_style(index))
+    ax.set(xlabel=mechanism.price_name.capitalize(), ylabel="% of traffic", ylim=(0, None))
     ax.legend(fontsize="small")
     return ax
+
+
+def plot_offers(
+    history: pd.DataFrame, customers: int, prices: Array, mechanism: Mechanism, axes: tuple[Axes, Axes] | None
+) -> tuple[Axes, Axes]:
+    """On the left axes, a dot for each price in each step, sized by its share of that step."""
+    left, right = axes if axes is not None else side_by_side()
+    share = history["visitors"] / history.groupby("step")["visitors"].transform("sum")
+    new_axes(left).scatter(history["customers"], history["price"], s=2 + 28 * share, alpha=0.6, lw=0)
+    left.update_datalim([(0, prices.min()), (customers, prices.max())])
+    left.autoscale_view()
+    left.set(xlabel=f"{mechanism.customer}s".capitalize(), ylabel=f"{mechanism.price_name} offered".capitalize())
+    return left, right

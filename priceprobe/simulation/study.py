@@ -3,15 +3,18 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from priceprobe.analysis.summary import TOLERANCE
-from priceprobe.core.checks import Array, unknown
+from priceprobe.core.checks import Array, as_count, unknown
 from priceprobe.core.errors import FormatError, InputError
+from priceprobe.core.mechanisms import mechanism_of
+from priceprobe.simulation.job import CHUNK, Job
+from priceprobe.simulation.replay import Run, replay
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,12 +35,22 @@ class Study:
     """
 
     def __init__(
-        self, kind: str, prices: Array, checkpoints: Any, results: dict[str, dict[str, Array]], horizons: list[int]
+        self,
+        kind: str,
+        prices: Array,
+        checkpoints: Any,
+        results: dict[str, dict[str, Array]],
+        horizons: list[int],
+        jobs: Sequence[Job] = (),
     ) -> None:
         self.kind, self.prices, self.checkpoints = kind, prices, checkpoints
         self.horizon = int(checkpoints[-1])
         self.horizons = sorted({*horizons, self.horizon})
-        self._results = results
+        self._results, self._jobs = results, {job.key: job for job in jobs}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the results alone, as a saved study does."""
+        return vars(self) | {"_jobs": {}}
 
     @property
     def policies(self) -> list[str]:
@@ -117,17 +130,35 @@ class Study:
             raise InputError("No run of this study could stop; pass stop=True or limits= to simulate.")
         return pd.DataFrame(rows).T.rename_axis("policy")
 
+    def replay(self, policy: str | None = None, run: int = 0) -> Run:
+        """One run again, step by step. It takes as long as the policy took for its chunk of up to 250 runs."""
+        policy = self.policies[0] if policy is None else policy
+        plays = self.raw(policy)["plays"]
+        if as_count(run, "run", low=0) >= len(plays):
+            raise InputError(f"run={run} is not among this study's {len(plays)}, which are numbered from 0.")
+        chunk, row = divmod(int(run), CHUNK)
+        job = self._jobs.get((policy, chunk))
+        if job is None:
+            raise InputError("A saved study holds no policy or market to replay; run simulate again with its seed.")
+        if job.policy is None:
+            raise InputError(f"{policy!r} is a yardstick and takes no steps; replay one of the policies.")
+        return replay(job, job.policy, row, plays[int(run)])
+
     def plot(self, metric: str = "pct_optimal", ax: "Axes | None" = None) -> "Axes":
         """A metric over time, with 95% bands and the ceiling that the price list allows."""
         from priceprobe.simulation.plots import plot_over_time
 
-        return plot_over_time(self, metric, ax)
+        means = dict(iter(self.over_time().groupby("policy", sort=False)))
+        totals = self.raw(self.policies[0])
+        ceiling = percent(totals["best"], totals["optimum" if metric == "pct_optimal" else "best"]).mean(0)
+        return plot_over_time(means, metric, ceiling, mechanism_of(self.kind), ax)
 
     def plot_plays(self, ax: "Axes | None" = None) -> "Axes":
         """The share of customers that each policy offered each price."""
         from priceprobe.simulation.plots import plot_plays
 
-        return plot_plays(self, ax)
+        shares = {policy: self.plays(policy).mean(0) / self.horizon for policy in self.policies}
+        return plot_plays(self.prices, shares, mechanism_of(self.kind), ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy ``.npz`` archive, with no pickle in it."""

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+from priceprobe.core import specs
 from priceprobe.core.errors import InputError
 from priceprobe.simulation.chunk import run
 from priceprobe.simulation.job import Job, Result
@@ -34,16 +35,17 @@ def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Calla
         yield jobs[index], result
 
 
-def _numbered(index: int, job: Job) -> tuple[int, Result]:
+def _numbered(index: int, job: Job, registered: dict[str, bytes | str]) -> tuple[int, Result]:
+    specs.inherit(registered)
     return index, run(job)
 
 
 def _on_cores(jobs: list[Job], workers: int) -> Iterator[tuple[int, Result]]:
-    left, deaths = dict(enumerate(jobs)), 0
+    left, deaths, registered = dict(enumerate(jobs)), 0, specs.pack()
     while left:
         pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         try:
-            for index, result in pool([joblib.delayed(_numbered)(*each) for each in left.items()]):
+            for index, result in pool([joblib.delayed(_numbered)(*each, registered) for each in left.items()]):
                 del left[index]
                 yield index, result
         except TerminatedWorkerError:
@@ -60,7 +62,8 @@ def _on_dask(jobs: list[Job], scheduler: object) -> Iterator[tuple[int, Result]]
     # The user's own client is borrowed, with its security settings, and left open.
     with nullcontext(scheduler) if isinstance(scheduler, Client) else Client(scheduler, set_as_default=False) as client:
         # Dask itself runs a lost worker's chunks again.
-        futures = [client.submit(_numbered, index, job, pure=False) for index, job in enumerate(jobs)]
+        registered = specs.pack()
+        futures = [client.submit(_numbered, index, job, registered, pure=False) for index, job in enumerate(jobs)]
         try:
             for future in as_completed(futures, loop=client.loop):
                 yield future.result()

@@ -12,7 +12,7 @@ from priceprobe.models.inference.covariance import principal_root
 _MOVES = torch.tensor([[0, 0], [0, 1], [0, -1], [1, 0], [-1, 0]])
 
 
-@dataclass
+@dataclass(frozen=True)
 class Weights:
     """The posterior ``mean + root @ ε`` of the standard-normal weights on the prior's features."""
 

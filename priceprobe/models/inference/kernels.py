@@ -1,26 +1,34 @@
 """Covariances of a curve and of its slope, from any GPyTorch kernel."""
 
 import copy
+import math
+from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel, Matern52KernelGrad, MaternKernel, RBFKernel, RBFKernelGrad, ScaleKernel
 from torch import Tensor
 
-from priceprobe.core.checks import unknown
+from priceprobe.core import specs
 from priceprobe.core.errors import ModelError
+from priceprobe.models.inference.hyperparameters import Parameter, allowed_range, declared_priors, parameters_of
+from priceprobe.seeding import double_precision
 
 _SMOOTHNESS = {"matern52": 2.5, "matern32": 1.5, "matern12": 0.5}
+KERNELS = ("rbf", *_SMOOTHNESS)
 _STEP = 1e-4
+#: Where the prior of a lengthscale or an output scale is looked for, on prices scaled to [0, 1].
+_ANY_SCALE = torch.logspace(-8, 4, 6001, dtype=torch.float64)
 
 
-def as_kernel(kernel: str | Kernel) -> Kernel:
-    """A float64 copy of ``kernel``, or a new kernel by name."""
+def as_kernel(kernel: Any) -> Kernel:
+    """A float64 copy of a kernel, or a new one from its name, its class or a function that makes it."""
     if isinstance(kernel, Kernel):
         kernel = copy.deepcopy(kernel).double()
         # The derivative kernels have two outputs per input. `joint_covariance` brings them back where needed.
         if type(kernel) in (RBFKernelGrad, Matern52KernelGrad):
             plain = as_kernel("rbf" if type(kernel) is RBFKernelGrad else "matern52")
-            plain.load_state_dict(kernel.state_dict(), strict=False)
+            plain.raw_lengthscale, plain._priors = kernel.raw_lengthscale, kernel._priors
+            plain.register_constraint("raw_lengthscale", kernel.raw_lengthscale_constraint)
             return plain
         if isinstance(kernel, ScaleKernel):
             kernel.base_kernel = as_kernel(kernel.base_kernel)
@@ -29,12 +37,55 @@ def as_kernel(kernel: str | Kernel) -> Kernel:
         return RBFKernel().double()
     if isinstance(kernel, str) and kernel in _SMOOTHNESS:
         return MaternKernel(nu=_SMOOTHNESS[kernel]).double()
-    raise unknown("kernel", kernel, ["rbf", *_SMOOTHNESS, "or any GPyTorch Kernel instance"])
+    source = specs.find(kernel, "kernel", KERNELS) if isinstance(kernel, str) else kernel
+    with double_precision():
+        made = source if isinstance(source, Kernel) else specs.call(source, "kernel")
+    if not isinstance(made, Kernel):
+        raise ModelError(f"kernel must be one of {', '.join(KERNELS)} or a GPyTorch kernel, not {made!r}.")
+    return as_kernel(made)
+
+
+def is_built_in(kernel: Any) -> bool:
+    """Whether it is one of the named kernels, which bring no priors or parameters of a user's."""
+    return isinstance(kernel, str) and kernel in KERNELS
+
+
+def candidates(kernel: Kernel, name: str, default: list[float]) -> list[float]:
+    """As many values as ``default`` to try for a parameter of the kernel: of equal prior mass, and all allowed."""
+    parameter = next(each for each in parameters_of(kernel) if each.name.rpartition(".")[2] == name)
+    low, high = allowed_range(parameter, kernel)
+    if declared_priors(parameter, kernel):
+        return _quantiles(parameter, kernel, len(default))
+    if low < default[0] and default[-1] < high:
+        return default
+    span = default[-1] / default[0]
+    first = min(max(default[0], low), max(high / span, low))
+    edges = torch.linspace(math.log(first), math.log(min(first * span, high)), 2 * len(default) + 1).exp()
+    return edges[1::2].tolist() if span > 1 else [(low + min(high, 3 * low)) / 2 if low > 0 else high / 2]
+
+
+def _quantiles(parameter: Parameter, kernel: Kernel, count: int) -> list[float]:
+    (low, high), value = allowed_range(parameter, kernel), parameter.value(parameter.raw)
+    grid = _ANY_SCALE[(low < _ANY_SCALE) & (high > _ANY_SCALE)].to(value)
+    log_mass = grid.log()
+    for prior, about in declared_priors(parameter, kernel):
+        if about.shape != value.shape or not torch.equal(about, value):
+            raise ModelError(
+                f"A prior on a function of {parameter.name} needs training; put it on {parameter.name} itself, "
+                "or write the GP as an ExactGP."
+            )
+        log_mass = log_mass + prior.log_prob(grid[:, None]).reshape(len(grid), -1).sum(-1)
+    levels = (torch.arange(count).to(grid) + 0.5) / count
+    return grid[torch.searchsorted(log_mass.softmax(0).cumsum(0), levels)].unique().tolist()
 
 
 def with_lengthscale(kernel: Kernel) -> list[Kernel]:
     """The parts of a kernel that have a lengthscale."""
     return [each for each in kernel.modules() if isinstance(each, Kernel) and each.has_lengthscale]
+
+
+def has_output_scale(kernel: Kernel) -> bool:
+    return any(isinstance(each, ScaleKernel) for each in kernel.modules())
 
 
 def covariance(kernel: Kernel, x1: Tensor, x2: Tensor) -> Tensor:

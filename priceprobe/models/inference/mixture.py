@@ -14,7 +14,7 @@ Sites = tuple[Tensor, Tensor]
 _NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(11))
 
 
-@dataclass
+@dataclass(frozen=True)
 class LogitMixture:
     """A `Belief` about rates. In each component the log odds at the knots are ``center + root @ ε``."""
 
@@ -25,21 +25,8 @@ class LogitMixture:
     falling: bool
     sites: Sites
     ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
-    #: ``(2, runs, prices)`` rates that the counts do not rule out, and rates that a price's own sales suggest.
-    bounds: Tensor
-    #: ``(runs, prices)`` 1 where the blocks differ in level, so that only comparisons within a block can be trusted.
-    uneven: Tensor
-    #: ``(runs, prices)`` trials in all, the same in every column.
-    seen: Tensor
-    #: ``(runs, prices)`` in the order of the results: how much of a price's promise a policy should act on.
-    trust: Tensor | None = None
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
-
-    @property
-    def hopes(self) -> Tensor:
-        """`bounds` in the order of the results. They owe nothing to the prior."""
-        return self.bounds[..., self.order]
 
     @cached_property
     def nodes(self) -> tuple[Tensor, Tensor]:

@@ -16,28 +16,28 @@ from torch.nn.functional import softplus
 
 from priceprobe.core.errors import NumericalError, NumericalWarning
 
-#: Log normaliser, mean and variance of (cavity × factor), each ``(lanes, factors)``.
+#: Log normaliser, mean and variance of (cavity × factor), each ``(rows, factors)``.
 Moments = tuple[Tensor, Tensor, Tensor]
-#: Takes the lanes still at work, the cavity's mean and variance, and the current posterior mean.
+#: Takes the rows still at work, the cavity's mean and variance, and the current posterior mean.
 Tilt = Callable[[Tensor, Tensor, Tensor, Tensor], Moments]
 
 _NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(7))
 _LOG_WEIGHTS = (_WEIGHTS / _WEIGHTS.sum()).log() + _NODES.square() / 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Approximation:
-    """A Gaussian fit per lane: ``z ≈ center + root @ ε``, and the sites that give it."""
+    """A Gaussian fit per row: ``z ≈ center + root @ ε``, and the sites that give it."""
 
-    center: Tensor  # (lanes, d)
-    root: Tensor  # (lanes, d, d)
-    precision: Tensor  # (lanes, factors)
-    shift: Tensor  # (lanes, factors): precision × pseudo-observation
-    evidence: Tensor  # (lanes,) log marginal likelihood
-    error: Tensor  # (lanes,) largest mismatch left, in posterior sds
+    center: Tensor  # (rows, d)
+    root: Tensor  # (rows, d, d)
+    precision: Tensor  # (rows, factors)
+    shift: Tensor  # (rows, factors): precision × pseudo-observation
+    evidence: Tensor  # (rows,) log marginal likelihood
+    error: Tensor  # (rows,) largest mismatch left, in posterior sds
 
     def warn_if_unsettled(self, weight: Tensor | float = 1.0) -> None:
-        """Warn if a lane that matters is still more than half an sd from its fixed point."""
+        """Warn if a row that matters is still more than half an sd from its fixed point."""
         worst = float((self.error * weight).max())
         if worst > 0.5:
             message = f"Expectation propagation stopped {worst:.1f} sd from its fixed point; the posterior is rough."
@@ -52,30 +52,30 @@ def propagate(
     tolerance: float = 0.02,
     sweeps: int = 200,
 ) -> Approximation:
-    """Damped parallel sweeps until each lane meets ``tolerance``. Finished lanes leave the batch.
+    """Damped parallel sweeps until each row meets ``tolerance``. Finished rows leave the batch.
 
     Args:
-        design: ``(lanes, factors, d)``.
-        offset: ``(lanes, factors)``.
+        design: ``(rows, factors, d)``.
+        offset: ``(rows, factors)``.
         sites: Precision and shift to start from.
     """
     precision, shift = sites if sites is not None else (torch.zeros_like(offset), torch.zeros_like(offset))
-    lanes = torch.arange(len(design), device=design.device)
+    rows = torch.arange(len(design), device=design.device)
     eye = torch.eye(design.shape[-1], dtype=design.dtype, device=design.device)
     result = None
     for sweep in range(sweeps):
         factor = torch.linalg.cholesky(torch.baddbmm(eye, design.mT * precision[:, None], design))
         root = torch.linalg.solve_triangular(factor, eye, upper=False).mT
-        spread = design @ root
-        pull = (shift - precision * offset)[:, None] @ spread
+        projected = design @ root
+        pull = (shift - precision * offset)[:, None] @ projected
         center = (pull @ root.mT)[:, 0]
-        mean = offset + (pull @ spread.mT)[:, 0]
-        variance = torch.linalg.vector_norm(spread, dim=-1).square().clamp(min=1e-200)
+        mean = offset + (pull @ projected.mT)[:, 0]
+        variance = torch.linalg.vector_norm(projected, dim=-1).square().clamp(min=1e-200)
 
         kept = (1 - precision * variance).clamp(min=1e-12)
         cavity_variance = variance / kept
         cavity_mean = mean + cavity_variance * (precision * mean - shift)
-        log_z, new_mean, new_variance = tilt(lanes, cavity_mean, cavity_variance, mean)
+        log_z, new_mean, new_variance = tilt(rows, cavity_mean, cavity_variance, mean)
         # A negative site precision could make the posterior improper, so such a site matches the mean alone.
         new_variance = torch.minimum(new_variance, cavity_variance)
         error = ((new_mean - mean).abs() * variance.rsqrt() + (new_variance / variance).log().abs() / 2).amax(-1)
@@ -89,18 +89,18 @@ def propagate(
             result = Approximation(center, root, precision.clone(), shift.clone(), evidence, error)
         else:
             for field in fields(result):
-                getattr(result, field.name)[lanes] = getattr(current, field.name)
+                getattr(result, field.name)[rows] = getattr(current, field.name)
 
         working = (error > tolerance).nonzero()[:, 0]
         if not len(working):
             break
-        # Factors that say the same thing overshoot when updated together; slow lanes get smaller steps.
+        # Factors that say the same thing overshoot when updated together; slow rows get smaller steps.
         step = max(0.9 * 0.85**sweep, 0.25 if sweep < 40 else 0.1)
         precision = precision.lerp(1 / new_variance - 1 / cavity_variance, step)
         shift = shift.lerp(new_mean / new_variance - cavity_mean / cavity_variance, step)
-        if len(working) < len(lanes):
-            lanes, design, offset, precision, shift = (
-                each[working] for each in (lanes, design, offset, precision, shift)
+        if len(working) < len(rows):
+            rows, design, offset, precision, shift = (
+                each[working] for each in (rows, design, offset, precision, shift)
             )
     assert result is not None
     if not result.evidence.isfinite().all():

@@ -12,7 +12,7 @@ from priceprobe.models.inference.propagation import Approximation, Moments, posi
 _BOUNCES = 400  # per trajectory; one that needs more is rejected, which keeps the chain reversible
 _WARM_TRAJECTORIES, _COLD_TRAJECTORIES = 3, 6
 _NEAR = 8.0  # sds; a mean further than this from the feasible set, or from the last mean, needs a cold start
-_LANES = 50_000  # chains advanced at once
+_CHAINS_AT_ONCE = 50_000
 
 
 class TruncatedGaussian:
@@ -50,7 +50,7 @@ class TruncatedGaussian:
     def approximate(self, runs: Tensor | slice = slice(None), tolerance: float = 0.01) -> Approximation:
         """The Gaussian over ε with nearly this distribution's mean and covariance, by expectation propagation."""
 
-        def tilt(_lanes: Tensor, slack: Tensor, variance: Tensor, _start: Tensor) -> Moments:
+        def tilt(_rows: Tensor, slack: Tensor, variance: Tensor, _start: Tensor) -> Moments:
             return positive_moments(slack, variance)
 
         return propagate(-self.root[runs], self.upper - self.mean[runs], tilt, tolerance=tolerance)
@@ -61,7 +61,7 @@ class TruncatedGaussian:
         # Bounces per unit of time grow with the distance from the mean to the feasible set.
         duration = math.pi / 2 * (_NEAR / fit.center.norm(dim=-1)).clamp(max=1)
         parts = []
-        for size in torch.arange(n).split(max(1, _LANES // len(runs))):
+        for size in torch.arange(n).split(max(1, _CHAINS_AT_ONCE // len(runs))):
             noise = torch.randn(*fit.center.shape, len(size), dtype=mean.dtype, device=mean.device)
             start = mean + (root @ (fit.center[..., None] + fit.root @ noise)).permute(2, 0, 1)
             start = self.upper - (self.upper - start).abs()
@@ -94,12 +94,12 @@ class TruncatedGaussian:
     def _trajectory(
         self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor
     ) -> tuple[Tensor, Tensor | None]:
-        """Follow x·cos t + v·sin t, reflecting at the walls. Returns end points and the lanes that gave up.
+        """Follow x·cos t + v·sin t, reflecting at the walls. Returns end points and the chains that gave up.
 
         Times are held as tan(t/2), which turns the hitting time into the root of a quadratic.
         """
         end, mirror = x.clone(), self._mirror.flatten(0, 1)
-        lanes = torch.arange(len(x), device=x.device)
+        chains = torch.arange(len(x), device=x.device)
         for _ in range(_BOUNCES):
             slack, far = (walls - x).clamp_(min=0), walls + x
             reach = torch.addcmul(v * v, slack, far, value=-1).sqrt_()
@@ -112,15 +112,15 @@ class TruncatedGaussian:
             x, v = torch.addcmul(x * cos, v, sin), torch.addcmul(v * cos, x, sin, value=-1)
             going = bounced.nonzero()[:, 0]
             if not len(going):
-                return end.index_copy_(0, lanes, x), None
+                return end.index_copy_(0, chains, x), None
             v.addcmul_(mirror.index_select(0, rows + wall[:, 0]), v.gather(1, wall), value=-1)
             left = (left - step) / (1 + left * step)
-            # Lanes with no time left stand still, so they are dropped only when enough have gathered.
-            if len(going) <= 0.6 * len(lanes) - 20:
-                end[lanes] = torch.where(bounced, end[lanes], x)
-                lanes, x, v, walls, rows, left = (
-                    each.index_select(0, going) for each in (lanes, x, v, walls, rows, left)
+            # Chains with no time left stand still, so they are dropped only when enough have gathered.
+            if len(going) <= 0.6 * len(chains) - 20:
+                end[chains] = torch.where(bounced, end[chains], x)
+                chains, x, v, walls, rows, left = (
+                    each.index_select(0, going) for each in (chains, x, v, walls, rows, left)
                 )
         unfinished = left[:, 0] > 0
-        end[lanes[~unfinished]] = x[~unfinished]
-        return end, lanes[unfinished]
+        end[chains[~unfinished]] = x[~unfinished]
+        return end, chains[unfinished]

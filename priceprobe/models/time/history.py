@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from priceprobe.models.base import PriceModel
 from priceprobe.outcomes import REVISABLE
 
 _RECENT = 8  # latest blocks, never merged
@@ -15,7 +13,7 @@ _RECENT = 8  # latest blocks, never merged
 MAX_LAG = 64
 
 
-@dataclass
+@dataclass(frozen=True)
 class Slot:
     """Neighbouring blocks, taken together."""
 
@@ -38,10 +36,10 @@ class History:
         """Add a new block, or an increment to the block called ``label``."""
         age = age if age is not None and age < MAX_LAG else None
         if label is not None:
-            for slot in reversed(self.slots):
+            for index, slot in reversed(list(enumerate(self.slots))):
                 if label in slot.labels:
-                    slot.counts = (slot.counts + counts).clamp(min=0)
-                    slot.age = age if slot.blocks == 1 else None
+                    counts = (slot.counts + counts).clamp(min=0)
+                    self.slots[index] = replace(slot, counts=counts, age=age if slot.blocks == 1 else None)
                     return
         self.slots.append(Slot(counts, age=age, labels=[] if label is None else [label], timed=timed))
 
@@ -59,8 +57,8 @@ class History:
 
     def forget(self, keep: Tensor) -> None:
         """Empty the slots where the ``(runs, slots)`` mask is false."""
-        for slot, kept in zip(self.slots, keep.T, strict=True):
-            slot.counts = slot.counts * kept[:, None]
+        pairs = zip(self.slots, keep.T, strict=True)
+        self.slots = [replace(slot, counts=slot.counts * kept[:, None]) for slot, kept in pairs]
 
     def mergeable(self, waiting: int = 0) -> int:
         """How many of the oldest slots may merge, if blocks younger than ``waiting`` must stay apart."""
@@ -91,42 +89,3 @@ class History:
                 slots = [Slot(counts, sum(slot.blocks for slot in slots), labels=labels)]
             merged += slots
         self.slots[:count] = merged
-
-
-class TimedModel(PriceModel):
-    """A model that keeps a `History`, with its statistics in ascending order of price."""
-
-    order: Tensor
-
-    def __init__(self, prices: Any) -> None:
-        super().__init__(prices)
-        self.register_buffer("order", self.x.argsort())
-        self.reset()
-
-    def reset(self, runs: int | None = None) -> Self:
-        self.history = History()
-        return super().reset(runs)
-
-    def slots(self) -> list[Slot]:
-        """The history, up to date."""
-        return self.history.slots
-
-    def spread(self, runs: int) -> Self:
-        slots, totals = self.slots(), self._spreadable(runs)
-        self.reset(runs)
-        self.history.slots = [
-            replace(slot, counts=slot.counts.to(self.prices).expand(-1, runs, -1), labels=[]) for slot in slots
-        ]
-        self.visitors, self.sales = totals.visitors, totals.sales
-        return self
-
-    def get_extra_state(self) -> dict[str, Any]:
-        slots = [vars(slot) | {"counts": slot.counts.tolist(), "labels": list(slot.labels)} for slot in self.slots()]
-        return super().get_extra_state() | {"history": slots}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        super().set_extra_state(state)
-        self.history.slots = [
-            Slot(**slot | {"counts": self.prices.new_tensor(slot["counts"]), "labels": list(slot["labels"])})
-            for slot in state["history"]
-        ]

@@ -26,7 +26,7 @@ class Lag:
         self._before, self._after = self._before.new_tensor(state[:2])
         self.longest = state[2]
 
-    def spread(self, like: Tensor) -> "Lag":
+    def repeated(self, like: Tensor) -> "Lag":
         """A copy for each run of ``like``."""
         copies = Lag(like)
         copies._before += self._before.to(like)

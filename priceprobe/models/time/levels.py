@@ -12,18 +12,22 @@ from torch import Tensor
 from priceprobe.core.errors import NumericalError
 
 #: Candidate sds of the levels, and their prior. At 0 the blocks are pooled.
-_SPREADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_SDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _PRIOR = (0.7, 0.05, 0.07, 0.07, 0.06, 0.04, 0.01)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Levels:
-    """Pooled log odds at each price = the curve + ``offset`` + ``doubt @ ε``, for standard normal ε."""
+    """Pooled log odds at each price = the curve + ``offset`` + ``error @ ε``, for standard normal ε."""
 
     offset: Tensor  # (runs, prices)
-    doubt: Tensor  # (runs, prices, rank)
+    error: Tensor  # (runs, prices, rank)
     rates: Tensor  # (runs, blocks, prices) fitted purchase rates
-    spread: Tensor  # (runs,) sd of the levels
+    sd: Tensor  # (runs,) sd of the levels
+
+    def least_visitors(self, visitors: Tensor) -> Tensor:
+        """``(runs, prices)`` visitors, counted for less where they may have come in blocks that sold badly."""
+        return visitors * (self.offset - 2 * self.error.norm(dim=-1)).exp().clamp(max=1)
 
 
 def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
@@ -32,17 +36,16 @@ def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
     rate = sales.sum(1, keepdim=True) / shown
     surprise = (sales - visitors * rate).sum(-1)
     information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
-    spreads = visitors.new_tensor(_SPREADS)
-    evidence = log_bayes_factor(surprise, information, spreads[:, None, None]).sum(-1)
-    spread = spreads[(evidence + visitors.new_tensor(_PRIOR).log()[:, None]).argmax(0)]
+    sds = visitors.new_tensor(_SDS)
+    evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
+    sd = sds[(evidence + visitors.new_tensor(_PRIOR).log()[:, None]).argmax(0)]
 
-    levels = Levels(0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors), spread)
-    apart = spread.nonzero()[:, 0]
+    offset, error, rates = 0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors)
+    apart = sd.nonzero()[:, 0]
     if len(apart):
-        offset, doubt, levels.rates[apart] = _fit(visitors[apart], sales[apart], spread[apart])
-        levels.offset[apart] = offset
-        levels.doubt = doubt.new_zeros(len(visitors), *doubt.shape[1:]).index_copy(0, apart, doubt)
-    return levels
+        offset[apart], found, rates[apart] = _fit(visitors[apart], sales[apart], sd[apart])
+        error = found.new_zeros(len(visitors), *found.shape[1:]).index_copy(0, apart, found)
+    return Levels(offset, error, rates, sd)
 
 
 def log_bayes_factor(score: Tensor, information: Tensor, sd: Tensor | float) -> Tensor:
@@ -51,12 +54,12 @@ def log_bayes_factor(score: Tensor, information: Tensor, sd: Tensor | float) -> 
     return ((score * sd).square() / widening - widening.log()) / 2
 
 
-def _fit(visitors: Tensor, sales: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _fit(visitors: Tensor, sales: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Newton's method on a free log odds per price and a level per block."""
     shown, sold = visitors.sum(1, keepdim=True), sales.sum(1, keepdim=True)
     # Half a sale either way keeps the log odds finite at a price that never, or always, sold.
     anchor = ((sold + 0.5) / (shown - sold + 0.5)).log()
-    ridge, prior = 0.1, spread[:, None, None] ** -2
+    ridge, prior = 0.1, sd[:, None, None] ** -2
     odds, level = anchor, torch.zeros_like(visitors[..., :1])
     for _ in range(100):
         rates = (odds + level).sigmoid()
@@ -78,7 +81,7 @@ def _fit(visitors: Tensor, sales: Tensor, spread: Tensor) -> tuple[Tensor, Tenso
     pooled = ((visitors * rates).sum(1) / shown[:, 0]).logit(1e-12)
     offset = torch.where(shown[:, 0] > 0, pooled - (odds + traffic.mT @ level)[:, 0], 0)
     share = weight / weight.sum(1, keepdim=True).clamp(min=1e-300)
-    doubt = torch.linalg.solve_triangular(factor, share - traffic, upper=False).mT
-    # Keep the directions in which doubt about the levels adds a tenth or more to the binomial variance.
-    strength, directions = torch.linalg.eigh(doubt.mT @ (doubt * (total - ridge).mT))
-    return offset, doubt @ directions[..., (strength > 0.1).any(0)], rates
+    error = torch.linalg.solve_triangular(factor, share - traffic, upper=False).mT
+    # Keep the directions in which uncertainty about the levels adds a tenth or more to the binomial variance.
+    strength, directions = torch.linalg.eigh(error.mT @ (error * (total - ridge).mT))
+    return offset, error @ directions[..., (strength > 0.1).any(0)], rates

@@ -14,7 +14,7 @@ from priceprobe.policies.base import Setting, pick
 from priceprobe.policies.baselines.rewards import RewardPolicy, Rewards
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tuning:
     """P = (1 − gamma)·w/W + gamma/K, and each round w ← w·exp(rate·(x̂ + bonus/P)) + mixing·W/K."""
 

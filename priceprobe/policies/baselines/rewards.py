@@ -11,7 +11,7 @@ from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Rewards:
     """A block's rewards: ``values`` holds one per auction round, or the reward for a sale at each posted price."""
 
@@ -63,7 +63,7 @@ class RewardPolicy(BasePolicy):
         return reward.clamp_(0, 1) if self.bounded else reward
 
     def observe(self, outcomes: Outcomes) -> None:
-        if self.setting.kind == "posted":
+        if not self.setting.mechanism.sees_revenue:
             new = self._ledger.increment(outcomes)
             self.learn(Rewards(new, self._reward(self.setting.margin).expand_as(new.sales)))
             return

@@ -1,0 +1,73 @@
+"""Where the data contradicts a fitted curve: posterior predictive checks at each price, and over runs of prices."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from priceprobe.analysis.text import amount, figure
+from priceprobe.core.checks import Array
+
+#: The chance, at most, that a right model is said to be contradicted.
+FALSE_ALARM = 0.002
+#: Posterior draws are enough for the check, as the noise of the counts smooths over them.
+DRAWS = 300
+_NAMED = 6
+#: Auctions needed before their mean revenue is taken to be normal.
+_NORMAL_FROM = 200
+
+
+def contradicted_rates(prices: Array, visitors: Array, sales: Array, rates: Array) -> list[str]:
+    """Each price, or run of prices, whose sales do not fit ``(draws, prices)`` rates. Counts may be fractional."""
+
+    def tail(expected: Array, shown: Array, sold: Array) -> Array:
+        rate, unsold = expected.clip(1e-12, 1 - 1e-12), (shown - sold).clip(min=0)
+        as_many = np.where(sold > 0, special.betainc(sold, unsold + 1, rate), 1)
+        as_few = np.where(unsold > 0, special.betainc(unsold, sold + 1, 1 - rate), 1)
+        return np.minimum(as_many.mean(0), as_few.mean(0))
+
+    return _contradicted(prices, rates, np.stack([visitors, sales]), tail, lambda rate: f"{figure(100 * rate)}%")
+
+
+def contradicted_revenue(prices: Array, auctions: Array, paid: Array, squares: Array, revenue: Array) -> list[str]:
+    """The same for ``(draws, prices)`` revenue per auction, given the sum and the sum of squares of what was paid."""
+
+    def tail(expected: Array, count: Array, total: Array, square: Array) -> Array:
+        # A sample that missed the rare, large bids understates its own noise, so one more is allowed for.
+        variance = (square - total**2 / count).clip(min=0) + prices.max() ** 2 + (square / total.clip(min=1e-300)) ** 2
+        below = special.ndtr((total - count * expected) / np.sqrt(variance + 1e-300)).mean(0)
+        return np.where(count >= _NORMAL_FROM, np.minimum(below, 1 - below), 1)
+
+    return _contradicted(prices, revenue, np.stack([auctions, paid, squares]), tail, figure)
+
+
+def _contradicted(
+    prices: Array, draws: Array, totals: Array, tail: Callable[..., Array], show: Callable[[float], str]
+) -> list[str]:
+    """``totals`` starts with the customers and the sum of their outcomes. Runs of 1, 2, 4 … prices are tried."""
+    tried = totals[0] > 0
+    prices, totals, expected = prices[tried], totals[:, tried], (draws * totals[0])[:, tried]
+    found, flagged, width = {}, np.zeros(len(prices), bool), 1
+    while width < 2 * len(prices):
+        starts = np.arange(0, len(prices), width)
+        sums = np.add.reduceat(totals, starts, -1)
+        fitted = np.add.reduceat(expected, starts, -1) / sums[0]
+        # There are about two runs for each price, and two tails to each.
+        unlikely = tail(fitted, *sums) < FALSE_ALARM / (4 * len(prices))
+        for index in np.flatnonzero(unlikely & ~np.logical_or.reduceat(flagged, starts)):
+            run = slice(starts[index], starts[index] + width)
+            flagged[run], where = True, " to ".join(map(amount, np.unique(prices[run][[0, -1]])))
+            seen = sums[1, index] / sums[0, index]
+            found[run.start] = f"{where} ({show(seen)} seen, {show(fitted[:, index].mean())} fitted)"
+        width *= 2
+    return [found[start] for start in sorted(found)]
+
+
+def in_words(places: list[str], what: str) -> list[str]:
+    if not places:
+        return []
+    listed = ", ".join(places[:_NAMED]) + f" and {len(places) - _NAMED} more" * (len(places) > _NAMED)
+    return [
+        f"The data contradicts the fitted {what} at {listed}. The model cannot follow the data there, so its band and "
+        "its best price may be wrong; compare it with another model."
+    ]

@@ -1,0 +1,100 @@
+"""From whatever a user gives as a model to a `PriceModel`: a name, an object, a class, or a GPyTorch GP."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gpytorch.models import ExactGP
+
+from priceprobe.core import specs
+from priceprobe.core.checks import TIE, as_prices
+from priceprobe.core.errors import ModelError
+from priceprobe.core.mechanisms import Mechanism
+from priceprobe.models.adapters.botorch import BoTorchModel
+from priceprobe.models.adapters.gpytorch import GPyTorchModel
+from priceprobe.models.adapters.pyro import PyroModel
+from priceprobe.models.base import PriceModel
+from priceprobe.models.censored import CensoredBids
+from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.models.gp import DemandGP
+from priceprobe.models.logit import LogitGP
+from priceprobe.models.monotone import MonotoneGP
+from priceprobe.models.piecewise import PiecewiseGP
+from priceprobe.models.settings import Origin
+
+#: A name, a model, a class or function that makes one from the prices, or an ``ExactGP`` or its class.
+ModelSource = str | PriceModel | Callable[..., Any]
+
+#: The plain GP goes without its anchor: in field data not everyone would take the product for free.
+NAMES: dict[str, Callable[..., PriceModel]] = {
+    "logit-gp": LogitGP,
+    "monotone-gp": PiecewiseGP,
+    "gp": partial(DemandGP, anchor=0),
+    "beta": BetaBernoulli,
+    "censored-bids": CensoredBids,
+}
+#: What a saved model can name without any registration.
+CLASSES: dict[str, type[PriceModel]] = {
+    each.__name__: each
+    for each in (
+        *(BetaBernoulli, CensoredBids, DemandGP, LogitGP, MonotoneGP, NormalRevenue, PiecewiseGP),
+        *(BoTorchModel, GPyTorchModel, PyroModel),
+    )
+}
+
+
+def make(name: str, prices: Any, **options: Any) -> PriceModel:
+    """A built-in or registered model by name, with options: ``make("logit-gp", [19, 29], drift=False)``."""
+    key = specs.name_key(name)
+    if key in NAMES:
+        return specs.call(NAMES[key], "model", prices, **options)
+    from_prices = partial(_untagged, specs.find(name, "model", NAMES), options)
+    model = from_prices(prices)
+    model._origin = Origin(specs.Spec(key, options), from_prices)
+    return model
+
+
+def new_model(source: ModelSource, prices: Any) -> PriceModel:
+    """A new model that lists at least ``prices``. Any data that ``source`` holds is kept."""
+    return make(source, prices) if isinstance(source, str) else _made(source, {}, prices)
+
+
+def build(source: ModelSource | None, prices: Any, mechanism: Mechanism) -> PriceModel:
+    """`new_model` for a way of selling, whose own model is the default."""
+    model = new_model(mechanism.default_model if source is None else source, prices)
+    if model.mechanism != mechanism:
+        raise ModelError(
+            f"A {type(model).__name__} is for {model.mechanism.kind} markets, and this one is {mechanism.kind}. "
+            "A model of reserves subclasses models.AuctionModel, and needs a row per auction."
+        )
+    return model
+
+
+def _untagged(source: Any, options: dict[str, Any], prices: Any) -> PriceModel:
+    model = _made(source, options, prices)
+    model._origin = None
+    return model
+
+
+def _made(source: Any, options: dict[str, Any], prices: Any) -> PriceModel:
+    """A model of its own, which shares nothing with ``source``."""
+    if isinstance(source, ExactGP) or (isinstance(source, type) and issubclass(source, ExactGP)):
+        return BoTorchModel(prices, source, **options)
+    if isinstance(source, PriceModel):
+        return source.like(prices, **options) if options else _covering(source, prices)
+    model = specs.call(source, "model", prices, **options) if callable(source) else source
+    if isinstance(model, ExactGP):
+        return BoTorchModel(prices, model)
+    if not isinstance(model, PriceModel):
+        raise ModelError(
+            f"A model must be a name ({', '.join(NAMES)}), a PriceModel, an ExactGP, or a class or function that "
+            f"makes one, not {model!r}. Wrap a Pyro model as models.PyroModel(prices, program)."
+        )
+    return _covering(model, prices)
+
+
+def _covering(model: PriceModel, prices: Any) -> PriceModel:
+    listed = np.isclose(as_prices(prices)[:, None], model.prices.cpu().numpy(), rtol=TIE, atol=0).any(1)
+    return copy.deepcopy(model) if listed.all() else model.extended(prices)

@@ -1,0 +1,42 @@
+"""A model at work in a market, which may list fewer prices than it does, or in another order."""
+
+import torch
+from torch import Tensor
+
+from priceprobe.core.checks import positions
+from priceprobe.models.beliefs import Belief, Selected
+from priceprobe.models.registry import ModelSource, build
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.acquisitions import Progress
+from priceprobe.policies.base import Setting
+from priceprobe.policies.objectives import objective_for
+
+
+class Modelled:
+    """A model of its own for ``setting.runs`` runs, each starting from whatever data ``source`` holds."""
+
+    def __init__(self, source: ModelSource | None, setting: Setting) -> None:
+        self.setting, device = setting, setting.prices.device
+        self.model = build(source, setting.prices, setting.mechanism).to(device).spread(setting.runs)
+        self.objective = objective_for(setting, self.model)
+        place = positions(setting.prices, self.model.prices.cpu().numpy())
+        same = place.tolist() == list(range(len(self.model.prices)))
+        self._place = None if same else torch.from_numpy(place).to(device)
+
+    def observe(self, outcomes: Outcomes) -> None:
+        self.model.observe(outcomes if self._place is None else outcomes.moved(self._place, len(self.model.prices)))
+
+    def belief(self) -> Belief:
+        """The objective's, at the market's prices."""
+        belief = self.objective.belief(self.model)
+        return belief if self._place is None else Selected(belief, self._place)
+
+    def profit(self, n: int) -> Tensor:
+        """``(n, runs, prices)`` draws of profit per customer, in the user's currency."""
+        return self.belief().sample((n,)).clamp(*self.objective.limits) * self.objective.margin
+
+    def progress(self, seen: int, batch: int) -> Progress:
+        offered = slice(None) if self._place is None else self._place
+        return Progress(
+            seen, batch, self.setting.horizon, self.model.effective_counts(), offered, self.setting.mechanism
+        )
