@@ -13,6 +13,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 notebook: install
 	$(BIN)/pip install -q -c constraints.txt -e ".[notebook]"

@@ -159,10 +159,10 @@ class Fit:
     def recommendation(self) -> str:
         """The answer in a sentence."""
         profit = self.profit[:, self.best]
-        low, high = band(profit)
+        (low, high), words = band(profit), self.mechanism
         return (
-            f"Best {self.mechanism.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
-            f"per {self.mechanism.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
+            f"Best {words.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
+            f"per {words.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
             f"{len(self.prices)} listed with probability {self.curve['p_best'][self.best]:.0%}."
         )
 

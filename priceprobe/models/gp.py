@@ -147,18 +147,19 @@ class DemandGP(PriceModel):
 
         ``prices`` is ``(q,)``, or ``(..., runs or 1, q)``.
         """
-        cell, (precision, residual) = self._fitted().weights.cell, self.sites()
         x = torch.atleast_2d(self.scaled(prices))
-        points = self._position(torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1))
-        prior = (
-            sum(
-                (cell[:, 0] == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
-                for index in cell[:, 0].unique().tolist()
-            )
-            * self._grid().signal_sds[cell[:, 1], None, None].square()
-        )
-        shift, matrix = conditioned(prior, precision, residual)
+        prior = self._prior_at(torch.cat([self.inputs().expand(*x.shape[:-1], -1), x], -1))
+        shift, matrix = conditioned(prior, *self.sites())
         return self._prior_mean(x) + shift, matrix
+
+    def _prior_at(self, x: Tensor) -> Tensor:
+        """``(..., runs, q, q)`` prior covariance at scaled prices, with each run's own hyperparameters."""
+        (length, sd), points = self._fitted().weights.cell.T, self._position(x)
+        parts = (
+            (length == index)[:, None, None] * covariance(self.kernel_at(index), points, points)
+            for index in length.unique().tolist()
+        )
+        return sum(parts) * self._grid().signal_sds[sd, None, None].square()
 
     def sites(self) -> tuple[Tensor, Tensor]:
         """``(runs, 1 + prices)`` precision of the rate at each of `inputs`, and the rate less its prior mean."""

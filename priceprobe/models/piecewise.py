@@ -9,17 +9,32 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from priceprobe.core.checks import as_count, as_prices
+from priceprobe.models.beliefs import Belief, Draws
+from priceprobe.models.caching import until_data_changes
 from priceprobe.models.effective import binomial_variance
 from priceprobe.models.inference.basis import hats
+from priceprobe.models.inference.covariance import covariance_root
+from priceprobe.models.inference.gaussian import Gaussian, conditioned
 from priceprobe.models.inference.kernels import covariance
-from priceprobe.models.monotone import MonotoneGP
+from priceprobe.models.inference.mixture import make_falling
+from priceprobe.models.monotone import MAX_KNOTS, MonotoneGP
+
+#: A knot is missed by this many standard errors. Its own variance is then this many times the squared excess.
+_MISSED, _FREEDOM = 2.5, 4.0
+_MOMENT_DRAWS = 256
+
+
+def _noise(visitors: Tensor, sales: Tensor) -> Tensor:
+    """The geometric mean of each price's binomial variance and the largest. Alone, a low rate trusts its bad luck."""
+    variance = binomial_variance(visitors, sales)
+    return (variance * (variance * (visitors > 0)).amax(-1, keepdim=True)).sqrt()
 
 
 class PiecewiseGP(MonotoneGP):
     """A `MonotoneGP` that is straight between the listed prices, and falls from each to the next.
 
     The paper's even knots and smooth kernel cannot follow a list such as 5, 10, 20 … 200, or a step. Here the kernel
-    is rougher and sees each price midway between its value and its rank, the noise is binomial, and there is no anchor.
+    is rougher and sees each price midway between its value and its rank, the noise follows the rates, and there is no anchor.
 
     Args:
         prices: In any currency and order.
@@ -28,13 +43,14 @@ class PiecewiseGP(MonotoneGP):
         options: As for `MonotoneGP`.
     """
 
-    search = np.geomspace(0.05, 12.8, 9).tolist(), np.geomspace(0.002, 2, 13).tolist()
+    search = np.geomspace(0.05, 3.2, 7).tolist(), np.geomspace(0.01, 2, 11).tolist()
 
-    def __init__(self, prices: Any, kernel: str | Kernel = "matern32", *, knots: int = 40, **options: Any) -> None:
+    def __init__(
+        self, prices: Any, kernel: str | Kernel = "matern32", *, knots: int = MAX_KNOTS, **options: Any
+    ) -> None:
         listed = np.sort(as_prices(prices))
         chosen = listed[np.linspace(0, len(listed) - 1, as_count(knots, "knots", low=2)).round().astype(int)]
-        places = np.union1d([0, listed[-1] or 1], chosen)
-        super().__init__(prices, kernel, knots=places, **{"noise": binomial_variance, "anchor": 0} | options)
+        super().__init__(prices, kernel, knots=np.unique(chosen), **{"noise": _noise, "anchor": 0} | options)
 
     def _position(self, x: Tensor) -> Tensor:
         return hats(x, self.knots) @ (self.knots + torch.linspace(0, 1, len(self.knots)).to(x)) / 2
@@ -43,10 +59,46 @@ class PiecewiseGP(MonotoneGP):
         return self._prior_mean(self.knots).diff()
 
     def _basis(self, x: Tensor) -> Tensor:
-        """Its variables are D(0) and the change from each knot to the next."""
+        """Its variables are demand at the first knot, and the change from each knot to the next."""
         return pad(hats(x, self.knots).flip(-1).cumsum(-1).flip(-1)[..., 1:], (1, 0), value=1.0).T
 
     def _prior_covariance(self, kernel: Kernel) -> Tensor:
-        position, eye = self._position(self.knots), torch.eye(len(self.knots)).to(self.knots)
-        rows = torch.cat([hats(self.inputs(), self.knots), eye.diff(dim=0)])
-        return rows @ covariance(kernel, position, position) @ rows.T
+        position, weights = self._position(self.knots), hats(self.inputs(), self.knots)
+        return weights @ covariance(kernel, position, position) @ weights.T
+
+    def belief(self) -> Belief:
+        return Draws(lambda n: self.curves(n, self.prices), _MOMENT_DRAWS)
+
+    def curves(self, n: int, prices: Tensor) -> Tensor:
+        values = self._at_knots()
+        return (
+            make_falling(values.sample((n,)), values.variance.clamp(min=1e-30))
+            @ hats(self.scaled(prices), self.knots).T
+        )
+
+    @until_data_changes
+    def _at_knots(self) -> Gaussian:
+        """By expectation propagation: on a long plateau, an exact draw would meet its bounds thousands of times."""
+        changes = self._truncated().matched()
+        return Gaussian(changes.mean.cumsum(1), changes.root.cumsum(1))
+
+    def concerns(self, run: int = 0) -> list[str]:
+        """A hyperparameter on its bound does no harm here, as any knot that is missed breaks free."""
+        return []
+
+    def joint(self) -> Gaussian:
+        """The unconstrained posterior of demand at the first knot, and of the change from each knot to the next."""
+        (precision, residual), weights = self.sites(), hats(self.inputs(), self.knots)
+        prior = self._prior_at(self.knots)
+        # One smooth GP cannot suit both a cliff and a plain. A knot that it misses gets a variance of its own.
+        rows = torch.cat([weights, weights])
+        missed = residual - conditioned(rows @ prior @ rows.T, precision, residual)[0]
+        information = precision @ weights
+        miss = (precision * missed) @ weights / information.clamp(min=1e-300)
+        own = _FREEDOM * (miss.square() - _MISSED**2 / information).clamp(min=0)
+        # A knot with little or no data must not hold such a neighbour back.
+        own = own.maximum(own.amax(-1, keepdim=True).minimum(1 / information))
+        eye = torch.eye(len(self.knots)).to(weights)
+        rows = torch.cat([weights, eye[:1], eye.diff(dim=0)])
+        shift, matrix = conditioned(rows @ (prior + own.diag_embed()) @ rows.T, precision, residual)
+        return Gaussian(self.joint_prior + shift, covariance_root(matrix))

@@ -60,7 +60,7 @@ def test_what_cannot_be_saved_or_read_is_refused(tmp_path):
     models.BetaBernoulli(PRICES).save(path)
     with pytest.raises(ValueError, match="RQKernel"):
         models.DemandGP(PRICES, RQKernel()).save(path)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"priceprobe_model": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"priceprobe_model": 3}))
     with pytest.raises(ValueError, match="upgrade"):
         models.load(path)
     path.write_text("[1]")

@@ -35,11 +35,12 @@ class PyroModel(PriceModel):
     Args:
         program: Takes one run's scaled prices, visitors and sales, each ``(prices,)``, and returns the demand at
             each price. As BMAB-SPAR's revenue model it gets the count and sum of revenues, and returns their mean.
-        draws: The least number of particles that a policy keeps for each run, or the draws of NUTS.
-        warmup: Draws that NUTS makes first, and drops.
+        draws: Under NUTS, the draws kept for each run, after ``warmup`` more.
         refit: Under NUTS, a policy refits once the data has grown by this fraction. Particles follow every update.
         inference: ``"particles"``, ``"nuts"``, or the fields of a `NUTS` as a dict. By default particles, unless the
             program has no discrete site and either has over 60 latent numbers or cannot be traced by ``vmap``.
+        particles: The least number for each run. A policy keeps about this many, and a fit uses up to 6,000 unless you
+            ask for more.
     """
 
     #: The particles of the last `belief`.
@@ -55,6 +56,7 @@ class PyroModel(PriceModel):
         warmup: int = 200,
         refit: float = 0.5,
         inference: str | dict[str, Any] | None = None,
+        particles: int = 128,
     ) -> None:
         super().__init__(prices)
         if not callable(program):
@@ -63,6 +65,7 @@ class PyroModel(PriceModel):
             raise unknown("kind of inference", inference, ["particles", "nuts"])
         self.program, self.draws, self.warmup = program, as_count(draws, "draws", 4), as_count(warmup, "warmup")
         self.refit, self.inference = as_number(refit, "refit", low=0), inference
+        self.particles = as_count(particles, "particles", _PER_LATENT)
         usual = {"chains": 1, "draws": self.draws, "warmup": self.warmup, "max_tree_depth": _NUTS_DEPTH}
         self._nuts = NUTS(**(inference if isinstance(inference, dict) else usual))
 
@@ -78,7 +81,7 @@ class PyroModel(PriceModel):
             posterior = self._posterior()
             last = self._last = seen, posterior.results
             if isinstance(posterior, ParticlePosterior):
-                kept = max(self.draws, _PER_LATENT * posterior.program.size)
+                kept = max(self.particles, _PER_LATENT * posterior.program.size)
                 self._particles = posterior.particles[:, torch.randperm(last[1].shape[1])[:kept]]
         return Weighted(last[1], torch.ones_like(last[1][..., 0]) / last[1].shape[1])
 
@@ -134,7 +137,7 @@ class PyroModel(PriceModel):
         with seeded(derive(self.visitors.tolist(), self.sales.tolist()), self.prices.device), torch.no_grad():
             if particles is None:
                 return NutsPosterior(self.program, self._nuts, self.x, self.visitors, self.sales)
-            return particles.fit(self.visitors, self.sales, self.draws)
+            return particles.fit(self.visitors, self.sales, self.particles)
 
     def _between(self, posterior: Posterior, chosen: Tensor, x: Tensor) -> Tensor:
         """``(runs, draws, len(x))`` results of the program on a longer list, whose new prices had no visitors."""

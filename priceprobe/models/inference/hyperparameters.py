@@ -233,6 +233,8 @@ class Hyperparameters:
 
     def log_jacobian(self, raw: Tensor) -> Tensor:
         """What turns the declared priors into a density on one raw vector."""
+        if not self._rescaled.any():
+            return raw.new_zeros(())
         with torch.enable_grad():
             raw = raw if raw.requires_grad else raw.detach().requires_grad_()
             total = sum((each.sum() for each in self.values(raw).values()), raw.new_zeros(()))

@@ -65,10 +65,10 @@ class LogitMixture:
         draws = every.gather(1, chosen)[:, 0].permute(2, 0, 1).contiguous()
         if not self.falling:
             return draws
-        return _make_falling(draws, (self.weights[..., None] * self.root.square().sum(-1)).sum(1))
+        return make_falling(draws, (self.weights[..., None] * self.root.square().sum(-1)).sum(1))
 
 
-def _make_falling(draws: Tensor, variance: Tensor) -> Tensor:
+def make_falling(draws: Tensor, variance: Tensor) -> Tensor:
     """The nearest falling curve to each of ``(n, runs, knots)`` draws, with well-known knots moving least.
 
     This flattens the free components' curves, and the few rises that a Gaussian fit allows the strict ones.

@@ -7,12 +7,14 @@ moved by Metropolis steps whose proposals are shaped by the particles themselves
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from priceprobe.core.errors import NumericalError
+from priceprobe.models.inference.clusters import Clusters
 
 #: Takes ``(rows, n, d)`` points and which rows they are. Gives log prior, log likelihood and the quantities wanted.
 Target = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
@@ -26,6 +28,12 @@ _ACCEPTANCE = 0.3
 _SHORTEST_JUMP = 0.05
 #: The share of jumps that go the whole way between two particles, which can carry one from mode to mode.
 _MODE_JUMPS = 0.1
+#: A round of moves switches one discrete coordinate for every so many that there are.
+_PER_SWITCH = 4
+#: Moves that each have a step size: jumps, redraws from one Gaussian, and redraws from clusters.
+_KINDS = _JUMP, _WHOLE, _LOCAL = range(3)
+#: Clusters are fitted again after this many rounds, and there are at most this many.
+_REFIT, _CLUSTERS = 3, 12
 
 
 @dataclass(frozen=True)
@@ -82,8 +90,7 @@ class Sampler:
     def __init__(self, target: Target, spans: Tensor, effort: Effort) -> None:
         self.target, self.effort, self.discrete = target, effort, ~spans[0].isnan()
         self.low, self.high = spans[0].nan_to_num(-math.inf, neginf=-math.inf), spans[1].nan_to_num(math.inf, math.inf)
-        self.proposals = [self._jump, *[self._redraw] * bool((~self.discrete).any())]
-        self.proposals += [self._switch] * math.ceil(int(self.discrete.sum()) / 4)
+        self._switches = math.ceil(int(self.discrete.sum()) / _PER_SWITCH)
 
     def temper(self, start: Particles, rows: Tensor) -> tuple[Particles, Tensor]:
         """From weighted draws of the prior to the posterior, and each row's log evidence."""
@@ -93,7 +100,7 @@ class Sampler:
                 "probabilities from 0 to 1 and no NaN, and widen its priors."
             )
         cloud, (power, evidence) = start, start.log_prior.new_zeros(2, len(rows))
-        scales = power.new_ones(len(rows), len(self.proposals))
+        scales = power.new_ones(len(rows), len(_KINDS))
         for _ in range(_MOST_STAGES):
             active = (power < 1).nonzero()[:, 0]
             if not len(active):
@@ -113,25 +120,44 @@ class Sampler:
         self, start: Particles, rows: Tensor, power: Tensor, scales: Tensor | None = None
     ) -> tuple[Particles, Tensor]:
         """Metropolis moves under prior × likelihood to the ``power``, and the step sizes that they ended with."""
-        scales = power.new_ones(len(rows), len(self.proposals)) if scales is None else scales.clone()
+        scales = power.new_ones(len(rows), len(_KINDS)) if scales is None else scales.clone()
         cloud, active = start, torch.arange(len(rows), device=rows.device)
-        for _ in range(self.effort.rounds):
-            part = cloud[active]
-            for kind, propose in enumerate(self.proposals):
-                points, log_ratio = propose(part.points, scales[active, kind, None, None])
-                inside = ((points >= self.low) & (points <= self.high)).all(-1)
-                tried = Particles.at(points.where(inside[..., None], part.points), self.target, rows[active])
-                gain = tried.log_prior - part.log_prior + log_ratio
-                gain += power[active, None] * (tried.log_likelihood - part.log_likelihood)
-                accepted = (torch.rand_like(gain).log() < gain) & inside
-                part = _where(accepted, tried, part)
-                scales[active, kind] *= (2 * (accepted.to(gain).mean(-1) - _ACCEPTANCE)).exp()
-                scales.clamp_(max=1)
+        fitted: dict[int, list[Clusters]] = {}
+        for index in range(self.effort.rounds):
+            part, step = cloud[active], partial(self._step, rows[active], power[active])
+            part, accepted = step(part, *self._jump(part.points, scales[active, _JUMP, None, None]))
+            scales[active, _JUMP] = _adapted(scales[active, _JUMP], accepted)
+            fitted = fitted if index % _REFIT else {}
+            for kind in self._redraws(scales[active]):
+                if kind not in fitted:
+                    halves = cloud.points[..., ~self.discrete].chunk(2, 1)
+                    fitted[kind] = [Clusters.through(each, 1 if kind == _WHOLE else _CLUSTERS) for each in halves]
+                own = [each[active] for each in fitted[kind]]
+                part, accepted = step(part, *self._redraw(part.points, own, scales[active, kind, None, None]))
+                scales[active, kind] = _adapted(scales[active, kind], accepted)
+            for _ in range(self._switches):
+                part = step(part, self._switch(part.points), 0.0)[0]
             cloud = cloud.with_rows(active, part)
             active = active[_correlation(start[active], part) > self.effort.correlation]
             if not len(active):
                 break
         return cloud, scales
+
+    def _redraws(self, scales: Tensor) -> list[int]:
+        """One Gaussian is best while it fits, which shows in its taking full steps. After that, clusters help."""
+        if self.discrete.all():
+            return []
+        return [_WHOLE] if (scales[:, _WHOLE] == 1).all() else [_LOCAL, _WHOLE, _LOCAL]
+
+    def _step(
+        self, rows: Tensor, power: Tensor, old: Particles, points: Tensor, log_ratio: Tensor | float
+    ) -> tuple[Particles, Tensor]:
+        """The particles after a Metropolis test of the proposed ``points``, and each row's share accepted."""
+        inside = ((points >= self.low) & (points <= self.high)).all(-1)
+        new = Particles.at(points.where(inside[..., None], old.points), self.target, rows)
+        gain = new.log_prior - old.log_prior + power[:, None] * (new.log_likelihood - old.log_likelihood) + log_ratio
+        accepted = (torch.rand_like(gain).log() < gain) & inside
+        return _where(accepted, new, old), accepted.to(gain).mean(-1)
 
     def _jump(self, points: Tensor, scale: Tensor) -> tuple[Tensor, Tensor | float]:
         """Differential evolution (ter Braak, 2006): a step along the difference of two other particles."""
@@ -141,20 +167,20 @@ class Sampler:
         length = 2 * 2.38 / math.sqrt(2 * d) * scale * _SHORTEST_JUMP**shortening * ~self.discrete
         return points + length.where(choice > _MODE_JUMPS, 1) * (first - second), 0.0
 
-    def _redraw(self, points: Tensor, scale: Tensor) -> tuple[Tensor, Tensor | float]:
-        """Preconditioned Crank–Nicolson (Cotter et al., 2013): part of a new draw from the particles' own Gaussian."""
-        free = points[..., ~self.discrete]
-        mean = free.mean(1, keepdim=True)
-        covariance = (free - mean).mT @ (free - mean) / free.shape[1]
-        jitter = (1e-9 * covariance.diagonal(dim1=1, dim2=2) + 1e-30).diag_embed()
-        factor = torch.linalg.cholesky(covariance + jitter)
-        old = torch.linalg.solve_triangular(factor.mT, free - mean, upper=True, left=False)
-        new = (1 - scale.square()).sqrt() * old + scale * torch.randn_like(old)
-        moved = points.clone()
-        moved[..., ~self.discrete] = mean + new @ factor.mT
-        return moved, (new.square() - old.square()).sum(-1) / 2
+    def _redraw(self, points: Tensor, halves: list[Clusters], scale: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Preconditioned Crank–Nicolson (Cotter et al., 2013) in clusters of the other half of the particles.
 
-    def _switch(self, points: Tensor, scale: Tensor) -> tuple[Tensor, Tensor | float]:
+        Clusters fitted to the very particles that they move would hold those too close together.
+        """
+        pairs = zip(reversed(halves), points[..., ~self.discrete].chunk(2, 1), strict=True)
+        free, log_ratio = (
+            torch.cat(each, 1) for each in zip(*(fit.redrawn(own, scale) for fit, own in pairs), strict=True)
+        )
+        moved = points.clone()
+        moved[..., ~self.discrete] = free
+        return moved, log_ratio
+
+    def _switch(self, points: Tensor) -> Tensor:
         """One discrete coordinate takes another value: the next one, or one as far away as particles lie apart."""
         places = self.discrete.nonzero()[:, 0]
         place = places[torch.randint(len(places), (*points.shape[:2], 1), device=points.device)]
@@ -163,7 +189,11 @@ class Sampler:
         reach = torch.where(bounded, width - 1, 1 + 2 * points.std(1).gather(1, place[..., 0])[..., None])
         distance, side = torch.rand(2, *place.shape, dtype=points.dtype, device=points.device)
         value = points.gather(2, place) + (1 + (reach * distance.square()).floor()) * (2 * (side < 0.5) - 1)
-        return points.scatter(2, place, torch.where(bounded, low + (value - low) % width, value)), 0.0
+        return points.scatter(2, place, torch.where(bounded, low + (value - low) % width, value))
+
+
+def _adapted(scale: Tensor, accepted: Tensor) -> Tensor:
+    return (scale * (2 * (accepted - _ACCEPTANCE)).exp()).clamp(max=1)
 
 
 def _where(mask: Tensor, one: Particles, other: Particles) -> Particles:

@@ -24,7 +24,7 @@ _BUDGET = 30_000
 _PRIOR_DRAWS = 400
 _THOROUGH, _SECOND_TRY, _QUICK = Effort(0.3, 15), Effort(0.1, 60), Effort(0.6, 4)
 #: The sd of the islands' means, in posterior sds, beyond which they disagree; small islands are allowed more.
-_DISAGREEMENT, _CHANCE_DISAGREEMENT = 0.2, 4.5
+_DISAGREEMENT, _CHANCE_DISAGREEMENT = 0.2, 5.5
 #: A run that one batch leaves with under this share of its particles effective starts again from the prior.
 _COLLAPSED = 0.1
 
@@ -66,23 +66,25 @@ class ParticleFilter:
         distinct, which = torch.stack([visitors, sales], 1).unique(dim=0, return_inverse=True)
         size = min(max(_BUDGET // len(distinct), _LEAST), _MOST) if self.program.over_particles else _LOOPED
         size = math.ceil(max(size, least) / _ISLANDS)
-        cloud, disagreement = self._islands(distinct, size, _THOROUGH)
         limit = max(_DISAGREEMENT, _CHANCE_DISAGREEMENT / math.sqrt(size))
+        cloud, disagreement = self._islands(distinct, size, _THOROUGH, limit)
         again = (disagreement > limit).nonzero()[:, 0]
         if len(again) and self.program.over_particles:
-            better, disagreement[again] = self._islands(distinct[again], size, _SECOND_TRY)
+            better, disagreement[again] = self._islands(distinct[again], size, _SECOND_TRY, limit)
             cloud = cloud.with_rows(again, better)
         poor = disagreement.where(disagreement > limit, 0)
         return ParticlePosterior(self.program, cloud[which], visitors.clone(), sales.clone(), poor[which])
 
-    def _islands(self, counts: Tensor, size: int, effort: Effort) -> tuple[Particles, Tensor]:
-        """Each run's islands, pooled by their evidence, and how far their means lie apart in posterior sds."""
+    def _islands(self, counts: Tensor, size: int, effort: Effort, limit: float) -> tuple[Particles, Tensor]:
+        """Each run's islands together, and how far their means lie apart in posterior sds."""
         runs = len(counts)
         rows = torch.arange(runs, device=counts.device).repeat_interleave(_ISLANDS)
         cloud, evidence = self._from_prior(self._target(*counts.unbind(1)), rows, size, effort)
         results = cloud.results.unflatten(0, (runs, _ISLANDS))
         within = results.var(2).mean(1) + (1e-9 * results.mean((1, 2))).square()
-        disagreement = (results.mean(2).var(1) / within).nan_to_num(0).mean(-1).sqrt()
+        disagreement = (results.mean(2).var(1) / within).nan_to_num(0).amax(-1).sqrt()
+        # Where they disagree, some have missed a mode, and their evidence says so. Otherwise it adds only noise.
+        evidence = evidence * (disagreement > limit).repeat_interleave(_ISLANDS)
         weighted = replace(cloud, log_weight=evidence[:, None].expand(-1, size))
         return weighted.each(lambda values: values.reshape(runs, -1, *values.shape[2:])).resampled(), disagreement
 
@@ -132,7 +134,7 @@ class ParticlePosterior:
         return self.particles.results
 
     def chains(self, run: int) -> Chains:
-        """Resampling leaves the particles in the order of their islands, so each chain is mostly one island."""
+        """Each island is a chain. Where they disagree, a chain holds the particles of one or more of the best."""
         points = self.particles.points[run].unflatten(0, (_ISLANDS, -1))
         shuffled = points[:, torch.randperm(points.shape[1], generator=torch.Generator().manual_seed(0))]
         values = self.program.values(shuffled.flatten(0, 1), self.visitors[run], self.sales[run])
@@ -143,7 +145,7 @@ class ParticlePosterior:
             return []
         return [
             f"The inference is poor: independent sets of particles disagree by {self.disagreement[run]:.2g} posterior "
-            "sds, so the curve and its band may be wrong. Tighten the priors, raise draws=, or try inference='nuts'."
+            "sds, so the curve and its band may be wrong. Raise particles=, or tighten the priors."
         ]
 
     def results_at(self, chosen: Tensor, x: Tensor, visitors: Tensor, sales: Tensor) -> Tensor:
