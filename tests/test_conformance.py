@@ -7,7 +7,7 @@ from priceprobe.testing import check_model, check_policy
 
 
 def sampled(prices):
-    return models.PyroModel(prices, models.BetaBernoulli(prices).program, draws=20, warmup=60, refit=100)
+    return models.PyroModel(prices, models.BetaBernoulli(prices).program)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,7 @@ def sampled(prices):
         models.CensoredBids,
         models.BoTorchModel,
         sampled,
+        models.PiecewiseGP,
     ],
 )
 def test_built_in_models_conform(make):

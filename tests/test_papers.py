@@ -4,7 +4,7 @@ import pytest
 
 import priceprobe as pp
 from priceprobe import papers
-from priceprobe.papers import reserves
+from priceprobe.papers import reserves, theory
 from priceprobe.papers.context import Context, read_samples
 
 
@@ -26,9 +26,14 @@ def test_the_prior_of_figure_ec1(tmp_path):
     assert found["posterior_mean"][0.7] == pytest.approx(0.3, abs=0.02)
 
 
-def test_regret_stays_under_the_theorems_bound(tmp_path):
-    found = table("decay", tmp_path)
-    assert (found["regret"] < found["bound"]).all() and found["p_monotone"].between(0, 1).all()
+def test_the_theorems_bound_is_as_published_and_regret_grows_more_slowly_than_the_customers(tmp_path):
+    # The bound is above the most that any policy could lose here, so staying under it would show nothing.
+    assert theory.regret_bound(np.array([10, 100]), np.array([2, 3]), np.array([0.1, 0.01]), 10) == pytest.approx(
+        [13.884 + 1 + 1, 71.523 + 1.9 + 1], abs=0.01
+    )
+    found = table("decay", tmp_path).set_index(["market", "customers"])
+    lost = found["regret"].groupby("customers").sum()
+    assert (lost[150] - lost[70]) / 80 < 0.6 * lost[20] / 20 and found["p_monotone"].between(0, 1).all()
 
 
 def test_a_study_says_whose_data_it_ran_on(tmp_path):

@@ -1,4 +1,7 @@
-"""Where the data contradicts a fitted curve: posterior predictive checks at each price, and over runs of prices."""
+"""Where the data contradicts a fitted curve: at each price, and over runs of prices.
+
+The data is held against the estimate alone. A wide band is no excuse, as ample data should have narrowed it.
+"""
 
 from collections.abc import Callable
 
@@ -10,15 +13,16 @@ from priceprobe.core.checks import Array
 
 #: The chance, at most, that a right model is said to be contradicted.
 FALSE_ALARM = 0.002
-#: Posterior draws are enough for the check, as the noise of the counts smooths over them.
-DRAWS = 300
 _NAMED = 6
 #: Auctions needed before their mean revenue is taken to be normal.
 _NORMAL_FROM = 200
 
 
 def contradicted_rates(prices: Array, visitors: Array, sales: Array, rates: Array) -> list[str]:
-    """Each price, or run of prices, whose sales do not fit ``(draws, prices)`` rates. Counts may be fractional."""
+    """Each price, or run of prices, whose sales do not fit ``(n, prices)`` equally likely rates.
+
+    Counts may be fractional.
+    """
 
     def tail(expected: Array, shown: Array, sold: Array) -> Array:
         rate, unsold = expected.clip(1e-12, 1 - 1e-12), (shown - sold).clip(min=0)
@@ -30,7 +34,7 @@ def contradicted_rates(prices: Array, visitors: Array, sales: Array, rates: Arra
 
 
 def contradicted_revenue(prices: Array, auctions: Array, paid: Array, squares: Array, revenue: Array) -> list[str]:
-    """The same for ``(draws, prices)`` revenue per auction, given the sum and the sum of squares of what was paid."""
+    """The same for ``(prices,)`` revenue per auction, given the sum and the sum of squares of what was paid."""
 
     def tail(expected: Array, count: Array, total: Array, square: Array) -> Array:
         # A sample that missed the rare, large bids understates its own noise, so one more is allowed for.
@@ -38,7 +42,7 @@ def contradicted_revenue(prices: Array, auctions: Array, paid: Array, squares: A
         below = special.ndtr((total - count * expected) / np.sqrt(variance + 1e-300)).mean(0)
         return np.where(count >= _NORMAL_FROM, np.minimum(below, 1 - below), 1)
 
-    return _contradicted(prices, revenue, np.stack([auctions, paid, squares]), tail, figure)
+    return _contradicted(prices, revenue[None], np.stack([auctions, paid, squares]), tail, figure)
 
 
 def _contradicted(

@@ -77,7 +77,7 @@ class AuctionFit(Fit):
         if isinstance(model, AuctionModel) and model.effective_counts().visitors.sum() == model.visitors.sum():
             sums = model.visitors, model.revenue * model.scale, model.revenue_squares * model.scale**2
             auctions, paid, squares = (each[0].numpy()[at] for each in sums)
-            places = misfit.contradicted_revenue(self.prices, auctions, paid, squares, self._revenue[: misfit.DRAWS])
+            places = misfit.contradicted_revenue(self.prices, auctions, paid, squares, self._revenue.mean(0))
             found += misfit.in_words(places, "revenue")
         return found
 

@@ -12,6 +12,8 @@ from priceprobe.models.base import PriceModel
 
 _LEVELS = 200  # a column with more distinct values is binned if numeric, and otherwise passed over
 _SIGNIFICANT = 1e-4
+#: Draws of the blocks' levels, for the check of fit.
+_LEVEL_DRAWS = 200
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:
@@ -46,11 +48,11 @@ def about_counts(counts: Counts, margin: Array, best: int) -> list[str]:
 
 def contradicted_rates(model: PriceModel, prices: Array, draws: Array) -> list[str]:
     """`misfit.contradicted_rates` on the counts as the model weighs them, and with its blocks' levels."""
-    counts, rates = model.effective_counts(), draws[:: max(1, len(draws) // misfit.DRAWS)]
+    counts, rates = model.effective_counts(), draws.mean(0)[None]
     at = positions(prices, np.sort(model.prices.numpy()))
-    if counts.levels is not None:
+    if counts.levels is not None and counts.levels.sd[0] > 0:
         offset, error = counts.levels.offset[0].numpy()[at], counts.levels.error[0].numpy()[at]
-        noise = np.random.default_rng(0).standard_normal((len(rates), error.shape[1]))
+        noise = np.random.default_rng(0).standard_normal((_LEVEL_DRAWS, error.shape[1]))
         rates = special.expit(special.logit(rates) + offset + noise @ error.T)
     return misfit.contradicted_rates(prices, counts.visitors[0].numpy()[at], counts.sales[0].numpy()[at], rates)
 

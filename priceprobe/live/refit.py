@@ -54,8 +54,8 @@ def record_failure(store: Store, reason: str) -> None:
         events.append(connection, "failure", {"error": reason})
 
 
-if __name__ == "__main__":
-    request = Request(*pickle.load(sys.stdin.buffer))
+def serve(request: Request) -> None:
+    """Refit, or store why that failed."""
     sys.path.extend(request.folders)
     specs.inherit(request.registered)
     database = Store(request.where)
@@ -65,3 +65,7 @@ if __name__ == "__main__":
     except Exception as error:
         record_failure(database, f"{type(error).__name__}: {error}")
         raise
+
+
+if __name__ == "__main__":
+    serve(Request(*pickle.load(sys.stdin.buffer)))

@@ -34,7 +34,8 @@ class PiecewiseGP(MonotoneGP):
     """A `MonotoneGP` that is straight between the listed prices, and falls from each to the next.
 
     The paper's even knots and smooth kernel cannot follow a list such as 5, 10, 20 … 200, or a step. Here the kernel
-    is rougher and sees each price midway between its value and its rank, the noise follows the rates, and there is no anchor.
+    is rougher and sees each price midway between its value and its rank, the noise follows the rates, and there is
+    no anchor.
 
     Args:
         prices: In any currency and order.

@@ -79,6 +79,12 @@ class _Watched(Policy):
         return dict(zip(("gap", "monotone", "information"), torch.stack(self.notes, -1).numpy(), strict=True))
 
 
+def regret_bound(times: Array, information: Array, gap: Array, prices: int) -> Array:
+    """The second line of Theorem EC.1, with the information gained so far for γ and 0.25 for σ₀²."""
+    width = times * information * math.log(5) * np.log(times**2 * prices / math.sqrt(2 * math.pi))
+    return np.sqrt(width) + (gap * np.diff(times, prepend=0)).cumsum() + 1
+
+
 def decay(context: Context) -> Output:
     """The decay of E_t, Assumption 1 and the regret bound (Figure EC.3, Theorem EC.1). The markets are ours."""
     last = context.size(2500, 150)
@@ -94,9 +100,7 @@ def decay(context: Context) -> Output:
         # The paper fits a line through every update, so each time counts for the updates nearest to it.
         slope, level = np.polyfit(np.log(times), np.log(np.abs(raw["gap"])), 1, w=np.gradient(times) ** 0.5)
         regret = (raw["best"] - raw["expected"])[study.checkpoints.searchsorted(times)]
-        # The theorem's second line, with the information gained so far for γ and 0.25 for σ₀².
-        width = times * raw["information"] * math.log(5) * np.log(times**2 * 10 / math.sqrt(2 * math.pi))
-        bound = np.sqrt(width) + (raw["gap"] * np.diff(times, prepend=0)).cumsum() + 1
+        bound = regret_bound(times, raw["information"], raw["gap"], len(market.prices))
         columns = {
             "E_t": raw["gap"],
             "E_t_se": pd.DataFrame(study.raw("gp-ts-m")["gap"]).sem(),

@@ -54,7 +54,7 @@ class BoTorchAcquisition:
 
     The function sees a Gaussian with the belief's mean and covariance. Profit is measured from that of the leading
     price, in units of the largest posterior sd, and an observation is the mean profit of the coming batch.
-    ``best_f``, ``X_baseline``, ``candidate_set`` and ``train_inputs`` are filled in where the function needs them.
+    ``best_f``, ``candidate_set`` and ``train_inputs`` are filled in where the function needs them.
 
     Args:
         acquisition: The class, such as ``qUpperConfidenceBound``.
@@ -75,7 +75,7 @@ class BoTorchAcquisition:
         parts = self._profit(posterior, margin, progress)
         try:
             # Those that keep a set of prices of their own take one model at a time.
-            if self._takes & {"X_baseline", "candidate_set"}:
+            if "candidate_set" in self._takes:
                 scores = torch.stack([self._scores(_Profit(*run)) for run in zip(*parts, strict=True)])
             else:
                 scores = self._scores(_Profit(*parts))
@@ -101,7 +101,7 @@ class BoTorchAcquisition:
     def _scores(self, model: _Profit) -> Tensor:
         """``(*batch, prices)``"""
         every = torch.arange(model.mean.shape[-1]).to(model.mean)[:, None]
-        given = {"best_f": 0.0, "X_baseline": every, "candidate_set": every, "train_inputs": every[:0]}
+        given = {"best_f": 0.0, "candidate_set": every, "train_inputs": every[:0]}
         function = self.acquisition(model, **{k: v for k, v in given.items() if k in self._takes} | self.options)
         points = every.reshape(-1, *[1] * len(model.batch_shape), 1, 1).expand(-1, *model.batch_shape, 1, 1)
         if isinstance(function, qKnowledgeGradient):

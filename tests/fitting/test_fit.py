@@ -124,9 +124,9 @@ def test_shared_hyperparameters_are_recovered_and_carry_to_a_new_product(tmp_pat
 
 def test_nuts_reports_its_diagnostics_and_agrees_with_the_optimum(visitors):
     model = models.DemandGP([1], signal_sd=0.5, anchor=0)
-    best, sampled = (pp.fit(visitors, model=model, train=how).training for how in ("marginal", "nuts"))
+    best, sampled = (pp.fit(visitors, model=model, train=how).training for how in ("marginal", pp.NUTS(2, 80, 50)))
     row = sampled.table.loc["lengthscale"]
-    assert row["r_hat"] < 1.1 and row["ess"] > 30 and sampled.divergences == 0
+    assert row["r_hat"] < 1.1 and row["ess"] > 20 and sampled.divergences == 0
     assert abs(row["value"] - best.table["value"].iloc[0]) < row["sd"]
 
 

@@ -4,11 +4,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import priceprobe as pp
-from priceprobe.live import background, replay
+from priceprobe.live import background, refit, replay
 from priceprobe.live.store import Store
 
 
@@ -50,6 +51,9 @@ def test_it_refreshes_by_itself_in_one_other_process_whatever_the_executable(due
     monkeypatch.setattr(sys, "path", [*sys.path, Path("not text")])
     test = due(where)
     assert test.ask("next").probability == 0.5
+    # Other servers look while the first one's process is starting, and must leave the refit to it.
+    for visitor in range(3):
+        pp.Experiment.open(where).ask(f"elsewhere-{visitor}")
     assert eventually(lambda: pp.Experiment.open(where).allocation()[19] > 0.9) and len(started) == 1
     assert not failures(test)
 
@@ -67,6 +71,39 @@ def test_a_refit_that_cannot_start_fails_no_call_and_is_reported_until_one_succe
     assert "could not start" in failures(test)[0] and "no processes" in failures(test)[0]
     test.refresh()
     assert not failures(test)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "new", "age", "expected"),
+    [
+        (0, 19, 20, 0),
+        (0, 20, 20, 1),
+        (2000, 39, 20, 0),
+        (2000, 40, 20, 1),
+        (0, 500, 5, 0),
+        (2000, 1, 4000, 1),
+        (9, 0, 4000, 0),
+    ],
+)
+def test_a_refit_waits_for_enough_data_and_time(tmp_path, monkeypatch, fitted, new, age, expected):
+    test, starts = pp.Experiment.create(tmp_path / "test.db", [19, 29], auto_refresh=False), []
+    test.ask_many(range(fitted))
+    test.refresh()
+    test.ask_many(range(fitted, fitted + new))
+    monkeypatch.setattr(background, "_start", starts.append)
+    monkeypatch.setattr(background, "_watch", lambda *_: None)
+    monkeypatch.setattr(background, "time", SimpleNamespace(time=lambda: time.time() + age))
+    background.refit_if_due(test._store)
+    assert len(starts) == expected
+
+
+def test_a_refit_that_fails_keeps_the_allocation_and_says_why(tmp_path, monkeypatch):
+    test = pp.Experiment.create(tmp_path / "test.db", [19, 29], auto_refresh=False)
+    test.record("2026-03-01", [1000, 1000], [200, 10])
+    monkeypatch.setattr(replay.Replay, "decide", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        refit.serve(refit.Request.here(str(tmp_path / "test.db")))
+    assert test.allocation().tolist() == [0.5, 0.5] and "ZeroDivisionError" in failures(test)[0]
 
 
 def test_a_killed_refit_is_reported(due, started):

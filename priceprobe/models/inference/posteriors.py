@@ -89,7 +89,9 @@ class ParticleFilter:
         return weighted.each(lambda values: values.reshape(runs, -1, *values.shape[2:])).resampled(), disagreement
 
     def _from_prior(self, target: Target, rows: Tensor, size: int, effort: Effort) -> tuple[Particles, Tensor]:
-        drawn = self._prior[0, torch.randint(self._prior.points.shape[1], (len(rows), size), device=rows.device)]
+        # Neighbouring rows, as the islands of a run are, descend from different draws of the prior.
+        place = torch.randint(self._prior.points.shape[1] // _ISLANDS, (len(rows), size), device=rows.device)
+        drawn = self._prior[0, _ISLANDS * place + torch.arange(len(rows), device=rows.device)[:, None] % _ISLANDS]
         start = Particles.at(drawn.points, target, rows)
         # This is 0 unless the program sets its prior from the counts.
         start = replace(
