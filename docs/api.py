@@ -6,10 +6,10 @@ from pathlib import Path
 
 import priceprobe as pp
 from priceprobe import testing
-from priceprobe.fitting.groups import Fits
-from priceprobe.live.report import Report
+from priceprobe.models.protocol import BoTorchProtocol
 
-WITH_METHODS = (pp.Study, pp.Fit, Fits, pp.Experiment, Report, pp.models.PriceModel, pp.policies.BasePolicy)
+RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report)
+WITH_METHODS = (*RESULTS, pp.models.PriceModel, pp.models.AuctionModel, pp.policies.BasePolicy)
 
 
 def call(name: str, thing: object) -> str:
@@ -30,9 +30,11 @@ def words(thing: object) -> str:
 
 def entry(name: str, thing: object) -> str:
     source = thing.__init__ if inspect.isclass(thing) else thing
-    plain = thing in (pp.Study, pp.Fit, Fits, pp.Experiment, Report) or getattr(thing, "_is_protocol", False)
+    plain = thing in RESULTS or getattr(thing, "_is_protocol", False)
     lines = [f"### {name}", *[f"`{call(name, source)}`"] * (not plain and inspect.isfunction(source)), words(thing)]
     members = {each: getattr(thing, each) for each in vars(thing) if each[0] != "_"} if thing in WITH_METHODS else {}
+    if thing is pp.models.PriceModel:
+        members |= {each: getattr(thing, each) for each in vars(BoTorchProtocol) if each[0] != "_"}
     described = {each: member for each, member in members.items() if callable(member) or hasattr(member, "__get__")}
     lines.append(
         "\n".join(f"- `{call(each, member)}` {summary(member)}".rstrip() for each, member in described.items())
@@ -45,8 +47,9 @@ def summary(member: object) -> str:
 
 
 def reference() -> str:
-    top = {name: getattr(pp, name) for name in ("simulate", "Study", "fit", "Fit", "compare", "Experiment", "Limits")}
-    sections = {"priceprobe": top | {"Fits": Fits, "Report": Report}}
+    first = "simulate", "sweep", "Study", "Run", "fit", "Fit", "Fits", "compare", "NUTS", "register"
+    first += "Experiment", "Offer", "Report", "Limits"
+    sections = {"priceprobe": {name: getattr(pp, name) for name in (*first, *pp.__all__) if name not in pp._PACKAGES}}
     for module in (pp.envs, pp.models, pp.policies):
         sections[module.__name__] = {name: getattr(module, name) for name in module.__all__}
     sections["priceprobe.testing"] = {"check_model": testing.check_model, "check_policy": testing.check_policy}
