@@ -158,6 +158,71 @@ def test_state_that_would_be_lost_is_saved_or_refused(tmp_path):
         Forgetful([1], buffer=False).update([9], [2]).save(tmp_path / "model.json")
 
 
+class Line(models.PriceModel):
+    """It is sure that demand falls from 1 to 0 over the scaled prices, less any ``cuts`` by price."""
+
+    def __init__(self, prices, cuts=None, weights=None):
+        super().__init__(prices)
+        self.cuts, self.weights = cuts or {}, weights
+        self.register_buffer("lift", torch.zeros((), dtype=torch.float64))
+
+    def belief(self):
+        cut = self.x.new_tensor([self.cuts.get(each, 0) for each in self.prices.tolist()])
+        mean = (1 - self.x - cut + self.lift).clamp(min=0) * (1 if self.weights is None else self.weights.square())
+        return torch.distributions.Normal(mean + 0 * self.sales, 1e-6)
+
+
+def test_options_come_back_as_they_were_and_a_name_given_to_other_code_is_noticed(visitors, tmp_path):
+    pp.register("line", Line)
+    Line([10, 40], {10: 0.25}, torch.tensor([2.0, 1.0])).save(tmp_path / "model.json")
+    assert models.load(tmp_path / "model.json").belief().mean.tolist() == [[2, 0]]
+    pp.register("mine", lambda prices: models.BetaBernoulli(prices, b=2))
+    fit = pp.fit(visitors, model="mine")
+    pp.register("mine", lambda prices: models.BetaBernoulli(prices, b=2))
+    fit.save(tmp_path / "model.json")
+    pp.register("mine", lambda prices: models.BetaBernoulli(prices, b=500))
+    with pytest.raises(pp.ModelError, match="registered again"):
+        fit.save(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize(
+    "choice", [{"model": "line"}, {"policy": "on-line"}, {"prior": Line([10, 20, 40]).update([4, 0, 0], [3, 0, 0])}]
+)
+def test_a_new_top_price_does_not_change_what_a_model_says_of_the_others(choice, tmp_path):
+    pp.register("line", Line)
+    pp.register("on-line", policies.Policy(Line))
+    test = pp.Experiment.create(tmp_path / "test.db", [10, 20, 40], auto_refresh=False, **choice)
+    test.add_price(4000)
+    report = test.report()
+    assert report.curve["profit"].tolist() == pytest.approx([7.5, 10, 0, 0], abs=0.01)
+    report.fit.save(tmp_path / "model.json")
+    assert models.load(tmp_path / "model.json").like().x.tolist() == [0.25, 0.5, 1, 100]
+
+
+def test_a_price_that_the_model_cannot_take_is_refused_and_its_state_is_kept(tmp_path):
+    pp.register("line", Line)
+    lifted = Line([10, 40])
+    lifted.lift += 0.25
+    for name, model in {"state": lifted, "size": Line([10, 40], weights=torch.ones(2))}.items():
+        test = pp.Experiment.create(tmp_path / name, [10, 40], model=model, auto_refresh=False)
+        with pytest.raises(pp.ModelError, match="price"):
+            test.add_price(25)
+        assert test.report().curve["profit"].tolist() == pytest.approx(
+            [10, 10] if model is lifted else [7.5, 0], abs=0.01
+        )
+
+
+def test_a_model_that_the_data_contradicts_stops_neither_a_test_nor_a_rehearsal(sceptic, tmp_path):
+    pp.register("mine", sceptic)
+    for name, sales, stop in [("right", [600, 0], True), ("wrong", [600, 500], False), ("harmless", [600, 99], True)]:
+        test = pp.Experiment.create(tmp_path / name, [20, 30], model="mine", auto_refresh=False)
+        test.record("2026-03-01", [1000, 1000], sales, shares=[1, 1])
+        assert test.report().stop == stop != ("contradicts" in test.report().recommendation())
+        guarded = policies.Guarded(policies.Uniform(), stop=True, model="mine")
+        study = pp.simulate(envs.PostedPrice([20, 30], demand=np.divide(sales, 1000)), guarded, 4000, 2000, runs=2)
+        assert study.decisions()["stopped"].iloc[0] == stop
+
+
 def test_a_built_in_setting_cannot_be_changed_behind_the_models_back():
     with pytest.raises(AttributeError, match=r"like\(drift="):
         models.LogitGP([1, 2]).drift = False
@@ -176,7 +241,7 @@ def test_opening_a_file_imports_nothing_that_it_names(part, tmp_path, monkeypatc
     (tmp_path / "trap.py").write_text("def run(*_): pass")
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "model.json").write_text(
-        json.dumps({"priceprobe_model": 2, "options": {}, "prices": [1], "data": None} | part)
+        json.dumps({"priceprobe_model": 2, "options": {}, "prices": [1], "scale": 1, "data": None} | part)
     )
     with pytest.raises(pp.InputError, match="trap"):
         models.load(tmp_path / "model.json")

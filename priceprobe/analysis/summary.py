@@ -18,6 +18,12 @@ def band(draws: Array) -> Array:
     return np.quantile(draws, [0.05, 0.95], axis=0)
 
 
+def chance_near_best(profit: Array, position: Any) -> Any:
+    """``(...,)`` share of ``(draws, ..., prices)`` in which the price at ``position`` is near the highest profit."""
+    chosen, top = np.take_along_axis(profit, np.asarray(position)[None, ..., None], -1)[..., 0], profit.max(-1)
+    return (chosen >= top - TOLERANCE * np.abs(top)).mean(0)
+
+
 def dearest_sold(prices: Array, sales: Array) -> Array:
     """``(...,)`` from ``(..., prices)`` sales, or 0 where nothing sold."""
     return np.where(sales > 0, prices, 0).max(-1)
@@ -92,8 +98,7 @@ class Summary:
     @cached_property
     def confidence(self) -> Any:
         """The probability that the best price is near enough to the highest profit."""
-        chosen, top = np.take_along_axis(self.profit, self.best[None, ..., None], -1)[..., 0], self._choices.max(-1)
-        return (chosen >= top - TOLERANCE * np.abs(top)).mean(0)
+        return chance_near_best(self._choices, self.best)
 
     @property
     def stop(self) -> Any:

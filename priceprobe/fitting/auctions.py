@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from priceprobe.analysis import misfit
 from priceprobe.analysis.summary import Gain, band
 from priceprobe.analysis.text import amount
 from priceprobe.core.checks import MAX_PRICES, TIE, Array, as_number, positions, require_second_price
@@ -25,6 +24,7 @@ from priceprobe.fitting.groups import Fits
 from priceprobe.fitting.posterior import draws_of, loaded, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.models import AuctionModel, CensoredBids, PriceModel
+from priceprobe.models.checking import contradictions
 from priceprobe.models.registry import ModelSource, build
 
 _FEW = 30  # auctions
@@ -59,7 +59,7 @@ class AuctionFit(Fit):
     def warnings(self) -> list[str]:
         low, high = self.prices[[0, -1]]
         below = f"below {amount(low)}, where it never saw the bids, or " if low else ""
-        found = [*self._misfit(), *diagnostics.at_edge(self.prices, self.best, "reserve")]
+        found = [*self.contradictions, *diagnostics.at_edge(self.prices, self.best, "reserve")]
         found.append(f"The log cannot speak for reserves {below}above {amount(high)}, where no top bid was tested.")
         thin = self.prices[self.counts.visitors.sum(0) < _FEW]
         if thin.size:
@@ -67,19 +67,9 @@ class AuctionFit(Fit):
             found.append(f"Under {_FEW} auctions ran at {listed}; the curve there leans on the reserves nearby.")
         return [*found, *self.notes]
 
-    def _misfit(self) -> list[str]:
-        # At reserve 0 a sale and no sale both pay nothing.
-        priced = self.prices > 0
-        places = diagnostics.contradicted_rates(self.model, self.prices[priced], self.draws[:, priced])
-        found = misfit.in_words(places, self.mechanism.rate_name)
-        model, at = self.model, positions(self.prices, self.model.prices.numpy())
-        # Totals do not show how revenue varies, and a model that has forgotten some auctions need not fit their sums.
-        if isinstance(model, AuctionModel) and model.effective_counts().visitors.sum() == model.visitors.sum():
-            sums = model.visitors, model.revenue * model.scale, model.revenue_squares * model.scale**2
-            auctions, paid, squares = (each[0].numpy()[at] for each in sums)
-            places = misfit.contradicted_revenue(self.prices, auctions, paid, squares, self._revenue.mean(0))
-            found += misfit.in_words(places, "revenue")
-        return found
+    @cached_property
+    def contradictions(self) -> list[str]:
+        return contradictions(self.model, 0, self.prices, self.draws.mean(0), self._revenue.mean(0))
 
     def columns(self) -> dict[str, Array]:
         low, high = band(self.profit)

@@ -2,18 +2,14 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
-from priceprobe.analysis import misfit
 from priceprobe.analysis.text import amount
-from priceprobe.core.checks import Array, positions
+from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Codes, Counts, Rows
-from priceprobe.models.base import PriceModel
 
 _LEVELS = 200  # a column with more distinct values is binned if numeric, and otherwise passed over
 _SIGNIFICANT = 1e-4
-#: Draws of the blocks' levels, for the check of fit.
-_LEVEL_DRAWS = 200
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:
@@ -28,14 +24,14 @@ def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:
     ]
 
 
-def about_counts(counts: Counts, margin: Array, best: int) -> list[str]:
-    if not counts.sales.any():
+def about_counts(counts: Counts, margin: Array, best: int, sold_before: bool) -> list[str]:
+    if not counts.sales.any() and not sold_before:
         return ["Nothing sold, so the curve is only an upper bound and the best price is a guess."]
     found = at_edge(counts.prices, best)
     if margin.max() <= 0:
         found.append("No tested price is above the cost, so every one of them makes a loss or nothing.")
     # A score test for a trend within blocks.
-    shown = counts.visitors.sum(1, keepdims=True)
+    shown = counts.visitors.sum(1, keepdims=True).clip(min=1e-300)
     rate = counts.sales.sum(1, keepdims=True) / shown
     centred = counts.prices - counts.visitors @ counts.prices[:, None] / shown
     if (counts.sales * centred).sum() > 3 * np.sqrt((counts.visitors * centred**2 * rate * (1 - rate)).sum()) + 1e-9:
@@ -44,17 +40,6 @@ def about_counts(counts: Counts, margin: Array, best: int) -> list[str]:
             "randomised, and do not trust the best price until then."
         )
     return found
-
-
-def contradicted_rates(model: PriceModel, prices: Array, draws: Array) -> list[str]:
-    """`misfit.contradicted_rates` on the counts as the model weighs them, and with its blocks' levels."""
-    counts, rates = model.effective_counts(), draws.mean(0)[None]
-    at = positions(prices, np.sort(model.prices.numpy()))
-    if counts.levels is not None and counts.levels.sd[0] > 0:
-        offset, error = counts.levels.offset[0].numpy()[at], counts.levels.error[0].numpy()[at]
-        noise = np.random.default_rng(0).standard_normal((_LEVEL_DRAWS, error.shape[1]))
-        rates = special.expit(special.logit(rates) + offset + noise @ error.T)
-    return misfit.contradicted_rates(prices, counts.visitors[0].numpy()[at], counts.sales[0].numpy()[at], rates)
 
 
 def confounders(rows: Rows) -> list[str]:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis import misfit
 from priceprobe.analysis.summary import Gain, Summary, band, dearest_sold
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook
 from priceprobe.core.checks import TIE, Array, as_amounts, as_number
@@ -18,6 +17,7 @@ from priceprobe.envs import Market, PostedPrice
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
 from priceprobe.models.base import PriceModel
+from priceprobe.models.checking import contradictions
 from priceprobe.models.training import Training
 
 if TYPE_CHECKING:
@@ -93,11 +93,13 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self._misfit(), *diagnostics.about_counts(self.counts, self.margin, self.best), *self.notes]
+        found = diagnostics.about_counts(self.counts, self.margin, self.best, bool(self._sold_before))
+        return [*self.contradictions, *found, *self.notes]
 
-    def _misfit(self) -> list[str]:
-        places = diagnostics.contradicted_rates(self.model, self.prices, self.draws)
-        return misfit.in_words(places, self.mechanism.rate_name)
+    @cached_property
+    def contradictions(self) -> list[str]:
+        """Those of the `warnings` that say where the data contradicts the curve."""
+        return contradictions(self.model, 0, self.prices, self.draws.mean(0))
 
     def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
         low, high = band(draws)

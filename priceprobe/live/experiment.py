@@ -273,18 +273,17 @@ class Experiment:
     def add_price(self, price: float, margin: float | None = None) -> None:
         """Add a price to the test, or bring back a retired one. It starts with an even share."""
         price = checks.as_number(price, "price", low=0)
-        with self._changing() as (connection, plan):
-            back = [each for each in plan.retired if abs(each - price) <= checks.TIE * price]
-            if back and margin is None:
-                plan.retired.remove(back[0])
-                plan.withdrawn = [each for each in plan.withdrawn if each != back[0]]
-                return
-            if (margin is None) == (plan.cost is None):
-                raise InputError(f"Give margin= for {price:g} exactly when the test was created with margins.")
-            if self._mechanism.sees_revenue and events.latest(connection, "prior").get("data"):
-                raise InputError("This test started from an auction fit, which holds for its own reserves only.")
-            plan.prices = checks.as_prices([*plan.prices, price]).tolist()
-            plan.margin.append(price - (plan.cost or 0) if margin is None else checks.as_number(margin, "margin"))
+        with self._store.transaction() as connection:
+            trial, record = Plan.read(connection), events.latest(connection, "prior")
+            first_prices = events.every(connection, "plan")[0]["prices"]
+        trial.add(price, margin)
+        # This can take seconds, so it is done before the plan is locked.
+        if record or trial.policy != "auto" or trial.options:
+            from priceprobe.live.replay import require_room_for
+
+            require_room_for(trial, first_prices, record)
+        with self._changing() as (_, plan):
+            plan.add(price, margin)
 
     def retire_price(self, price: float, *, everyone: bool = False) -> None:
         """Offer a price to no new visitor. With ``everyone``, those who hold it get another when they return.

@@ -9,6 +9,8 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from priceprobe.core.checks import TIE, as_number, as_prices
+from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
 from priceprobe.live.store import events
@@ -53,6 +55,18 @@ class Plan:
     @property
     def active(self) -> NDArray[np.bool_]:
         return ~np.isin(self.prices, self.retired)
+
+    def add(self, price: float, margin: float | None) -> None:
+        """Append a price, or bring back a retired one."""
+        back = [each for each in self.retired if abs(each - price) <= TIE * price]
+        if back and margin is None:
+            self.retired.remove(back[0])
+            self.withdrawn = [each for each in self.withdrawn if each != back[0]]
+            return
+        if (margin is None) == (self.cost is None):
+            raise InputError(f"Give margin= for {price:g} exactly when the test was created with margins.")
+        self.prices = as_prices([*self.prices, price]).tolist()
+        self.margin.append(price - (self.cost or 0) if margin is None else as_number(margin, "margin"))
 
     def allocation(self, wanted: Sequence[float | None]) -> dict[str, Any]:
         """The shares to serve, given those the policy wanted. A price it has not weighed gets an even share."""

@@ -12,7 +12,7 @@ import torch
 from priceprobe import policies
 from priceprobe.core import specs
 from priceprobe.core.checks import Array, positions
-from priceprobe.core.errors import InputError
+from priceprobe.core.errors import InputError, ModelError
 from priceprobe.fitting.auctions import from_model
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.posterior import draws_of, sold_before
@@ -49,11 +49,27 @@ def first_shares(plan: Plan, model: ModelSource | None, prior: Any) -> tuple[lis
         chosen = build(model if prior is None else _model_of(prior), sorted(plan.prices), plan.mechanism)
         if chosen.runs > 1:
             raise InputError(f"This model holds {chosen.runs} runs; a live test starts from a model with one.")
-        record = saving.describe(chosen, counts=bool(chosen.visitors.any()))
+        record = saving.describe(
+            chosen,
+        )
         if prior is not None and model is not None and specs.name_key(str(model)) != record.get("name"):
             raise InputError(f"prior= brings its own model, which is not {model!r}; drop one of them.")
+    return _trial(plan, plan.prices, record).tolist(), record
+
+
+def require_room_for(plan: Plan, first_prices: list[float], record: dict[str, Any]) -> None:
+    """Refuse a plan with a new price that the test's model or policy cannot take."""
+    try:
+        _trial(plan, first_prices, record)
+    except (RuntimeError, IndexError) as error:
+        raise ModelError(
+            f"This test's model does not run on the prices {plan.prices} ({error}); write it for any number of prices."
+        ) from error
+
+
+def _trial(plan: Plan, first_prices: list[float], record: dict[str, Any]) -> Array:
     with seeded(plan.seed), one_thread(), torch.no_grad():
-        return Replay(plan, record, [], np.zeros((3, len(plan.prices))), 0).shares().tolist(), record
+        return Replay(plan, first_prices, record, [], np.zeros((3, len(plan.prices))), 0).shares()
 
 
 def _model_of(prior: Any) -> PriceModel:
@@ -70,6 +86,8 @@ class Replay:
     """Everything in the log, as outcomes on the plan's prices."""
 
     plan: Plan
+    #: The prices that the test was created with.
+    first_prices: list[float]
     prior: dict[str, Any]
     blocks: list[list[Outcomes]]  # each block's revisions
     totals: Array  # (3, prices): visitors, sales and auction revenue
@@ -78,13 +96,14 @@ class Replay:
     @classmethod
     def read(cls, connection: sa.Connection, log: Log) -> "Replay":
         plan, days, prior = log.plan, log.days, events.latest(connection, "prior")
+        first_prices = events.every(connection, "plan")[0]["prices"]
         totals = np.vstack([log.totals(), np.zeros(len(plan.prices))])
         if not plan.mechanism.sees_revenue:
             blocks = [
                 [Outcomes(torch.tensor(n[None]), torch.tensor(s[None]), index, age) for age, n, s in day.revisions]
                 for index, day in enumerate(days)
             ]
-            return cls(plan, prior, blocks, totals, len(days))
+            return cls(plan, first_prices, prior, blocks, totals, len(days))
         made = offers(connection, ZoneInfo(plan.timezone))
         # A reserve that was added since the log was read waits for the next refit.
         made = made[(made["move"] == 0) & made["price"].isin(plan.prices)]
@@ -94,19 +113,23 @@ class Replay:
         parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)
         prices = torch.tensor(plan.prices, dtype=torch.float64)
         blocks = [[Outcomes.of_auctions(prices, *part)] for part in parts] if len(arm) else []
-        return cls(plan, prior, blocks, totals, len(days))
+        return cls(plan, first_prices, prior, blocks, totals, len(days))
 
-    def setting(self, among: Any) -> policies.Setting:
+    def setting(self, among: Any, needs_horizon: bool) -> policies.Setting:
         plan, seen = self.plan, self.totals[0].sum()
         prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
-        horizon = plan.horizon if plan.horizon and (plan.horizon > seen or plan.policy != "auto") else None
+        horizon = plan.horizon if plan.horizon and (plan.horizon > seen or needs_horizon) else None
         return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold)
 
     def start(self, source: ModelSource | None) -> PriceModel:
         """The test's own model if it has one, or else that of ``source``, before any of the test's data."""
-        return build(
-            loading.rebuild(self.prior) if self.prior else source, sorted(self.plan.prices), self.plan.mechanism
-        )
+        prices, mechanism = sorted(self.plan.prices), self.plan.mechanism
+        if self.prior:
+            source = loading.rebuild(self.prior)
+        elif live_policy(self.plan).judge() is None:
+            return build(source, prices, mechanism)
+        # A user's model keeps the scale that it began with, or a new top price would change what its priors say.
+        return build(source, sorted(self.first_prices), mechanism).widened(prices)
 
     def fed(self, model: PriceModel) -> PriceModel:
         """``model`` with every block added."""
@@ -118,11 +141,12 @@ class Replay:
     def shares(self) -> Array:
         """What the policy wants now, over all the plan's prices."""
         policy, active = live_policy(self.plan), torch.from_numpy(self.plan.active)
+        setting = self.setting(active, policy.needs_horizon)
         if isinstance(policy, policies.Policy):
             policy.source = self.fed(self.start(policy.source))
-            policy.start(self.setting(active))
+            policy.start(setting)
         else:
-            policy.start(self.setting(active))
+            policy.start(setting)
             for revisions in self.blocks:
                 policy.observe(revisions[-1].among(active))
         seen = int(self.totals[0].sum())

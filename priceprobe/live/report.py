@@ -13,6 +13,7 @@ from priceprobe.live.log import Log
 from priceprobe.live.replay import Replay
 from priceprobe.live.store import Store
 from priceprobe.live.times import day_name
+from priceprobe.models.checking import counts_confirm
 from priceprobe.seeding import one_thread, seeded
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Report:
     Attributes:
         curve: Per price: visitors, sales, profit per visitor with a 90% interval (``low``, ``high``), ``p_best``,
             and ``expected_loss``, the profit per visitor that stopping now at that price is expected to forgo.
-        stop: Whether the best price is within 2% of the highest profit with probability 95%, and the recorded
-            traffic fits the shares.
+        stop: Whether the best price is within 2% of the highest profit with probability 95%, the recorded
+            traffic fits the shares, and the data either agrees with the model or alone confirms that price.
         gain: The best price against the control, if there is one.
         fit: The underlying `Fit`.
     """
@@ -43,7 +44,10 @@ class Report:
         plan, (visitors, sales) = replay.plan, (fit.counts.visitors[0], fit.counts.sales[0])
         summary, (low, high) = fit.summary, band(fit.profit)
         self.best_price, self.confidence = fit.best_price, float(summary.confidence)
-        self.stop = bool(summary.stop) and self._mismatch is None
+        offered = ~np.isin(fit.prices, plan.retired)
+        choices = fit.prices[offered], fit.margin[offered], int(offered[: fit.best].sum())
+        self._trusted = not fit.contradictions or counts_confirm(fit.model, 0, *choices)
+        self.stop = bool(summary.stop) and self._mismatch is None and self._trusted
 
         columns = {"price": fit.prices, "visitors": visitors.astype(int), "sales": sales.astype(int)}
         columns |= {"profit": fit.profit.mean(0), "low": low, "high": high}
@@ -67,6 +71,8 @@ class Report:
             words = f"Stop and use {best}. It {near}, and stopping {loss}."
         elif self._mismatch:
             words = f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
+        elif not self._trusted:
+            words = f"Do not decide by this model: the data contradicts it. Its leader is {best}."
         elif fit.sales < LEAST_SALES:
             words = f"Keep going: there are {fit.sales} sales so far, and a decision needs at least {LEAST_SALES}."
         else:

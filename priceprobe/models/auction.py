@@ -27,11 +27,12 @@ class AuctionDraws:
 
 
 class AuctionModel(PriceModel):
-    """A posterior over revenue per auction at each reserve, as a fraction of the largest reserve.
+    """A posterior over revenue per auction at each reserve, as a fraction of ``self.scale``, the largest reserve.
 
     A subclass implements `belief`. Besides the auctions in ``self.visitors`` and those sold in ``self.sales``, it
     can read the sums ``self.revenue`` and ``self.revenue_squares``, on that same scale. For each auction's own reserve
     and revenue, extend `absorb` and call ``increment.rounds()``. `sample` gives revenue in the user's currency.
+    Once it holds data, it takes no further reserves.
     """
 
     mechanism = SECOND_PRICE
@@ -59,12 +60,14 @@ class AuctionModel(PriceModel):
         self._sums = sums.expand(-1, runs, -1).clone()
         return self
 
-    def _start_from(self, totals: Outcomes) -> None:
+    def _require_spreadable(self) -> None:
         if type(self).absorb is not AuctionModel.absorb and type(self).spread is AuctionModel.spread:
             raise ModelError(
-                f"This {type(self).__name__} holds statistics of its own, which cannot be copied to each run; "
-                "pass model.like() to start with no data, or extend spread()."
+                f"This {type(self).__name__} holds statistics of its own, so it cannot be copied to each run; "
+                "pass model.like() to start with no data, or override spread()."
             )
+
+    def _start_from(self, totals: Outcomes) -> None:
         self.visitors, self.sales = totals.visitors, totals.sales
 
     def _blocks_held(self) -> list[Outcomes]:
@@ -89,6 +92,7 @@ class AuctionModel(PriceModel):
             raise InputError(f"Auction rounds cannot be revised; drop the label {increment.block!r}.")
         arm, paid = increment.rounds()
         paid = paid / self.scale
+        self._sums = self._sums.to(paid)
         self._sums.scatter_add_(2, arm.expand(2, -1, -1), torch.stack([paid, paid.square()]))
         super().absorb(increment)
 
@@ -113,10 +117,10 @@ class AuctionModel(PriceModel):
         raise ModelError("The noise of one auction is not modelled; give observation_noise= as a tensor of variances.")
 
     def get_extra_state(self) -> dict[str, Any]:
-        return super().get_extra_state() | {"revenue": self._sums.tolist()}
+        return super().get_extra_state() | {"revenue": None if self._sums.isnan().any() else self._sums.tolist()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
-        # Format 1 did not keep the sums.
+        # Format 1 did not keep the sums, so they are unknown and no check of fit can rest on them.
         known = state.get("revenue")
         self._sums = self._sums * torch.nan if known is None else self.prices.new_tensor(known)

@@ -15,7 +15,7 @@ from botorch.posteriors import Posterior
 from botorch.posteriors.ensemble import EnsemblePosterior
 from torch import Tensor
 
-from priceprobe.core.checks import TIE, as_amounts, as_count, as_counts, as_prices, positions
+from priceprobe.core.checks import TIE, Array, as_amounts, as_count, as_counts, as_prices, positions
 from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.models import saving
@@ -25,7 +25,7 @@ from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.gaussian import sample_moments
 from priceprobe.models.inference.nuts import Chains
 from priceprobe.models.protocol import BoTorchProtocol
-from priceprobe.models.settings import Configured
+from priceprobe.models.settings import SCALE, Configured, is_built_in, on_scale
 from priceprobe.models.training import Method, Training
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.seeding import seeded
@@ -61,12 +61,14 @@ class PriceModel(Configured, BoTorchProtocol):
     mechanism = POSTED
     #: Whether it gives each block a level of its own.
     separates_blocks = False
+    #: Whether its scale stays when a dearer price is added, so that its priors keep their meaning.
+    keeps_scale = True
 
     def __init__(self, prices: Any) -> None:
         super().__init__()
         listed = as_prices(prices)
-        #: The largest price. Kernels and priors see prices divided by it.
-        self.scale = float(listed.max()) or 1.0
+        #: Kernels and priors see prices divided by this. It is the largest price, unless that was added later.
+        self.scale = (SCALE.get() if self.keeps_scale else None) or float(listed.max()) or 1.0
         self.register_buffer("prices", torch.from_numpy(listed))
         self.register_buffer("x", self.scaled(self.prices))
         self.register_buffer("visitors", torch.zeros(1, len(listed), dtype=torch.float64))
@@ -109,7 +111,7 @@ class PriceModel(Configured, BoTorchProtocol):
         raise ModelError(f"A {type(self).__name__} has no hyperparameters for train= to learn; drop train=.")
 
     def scaled(self, prices: Tensor) -> Tensor:
-        """Prices over the largest listed one, rounded so that cents and dollars give the very same numbers."""
+        """Prices over `scale`, rounded so that cents and dollars give the very same numbers."""
         ratio = prices / self.scale
         return ratio + (ratio.round(decimals=12) - ratio).detach()
 
@@ -123,23 +125,40 @@ class PriceModel(Configured, BoTorchProtocol):
 
     def like(self, prices: Any = None, **changes: Any) -> Self:
         """A model with this one's settings and no data, on the same prices or on others."""
-        return self._remade(self.prices if prices is None else prices, changes)
+        if prices is not None:
+            return self._remade(prices, changes)
+        with on_scale(self.scale):
+            return self._remade(self.prices, changes)
 
     def extended(self, prices: Any) -> Self:
         """A copy that keeps this model's data, on ``prices`` and on any of its own that the data needs."""
+        return self.widened(prices) if self.visitors.any() else self.like(as_prices(prices))
+
+    def widened(self, prices: Any) -> Self:
+        """A copy that lists ``prices`` as well as its own, with the same scale and data."""
         wanted, own = as_prices(prices), self.prices.cpu().numpy()
-        if not self.visitors.any():
-            return self.like(wanted)
         new = wanted[~np.isclose(wanted[:, None], own, rtol=TIE, atol=0).any(1)]
         if not new.size:
             return copy.deepcopy(self)
+        self._require_plain_state("take another price")
         merged = np.append(own, new)
-        merged = np.sort(merged) if (np.diff(own) > 0).all() else merged
-        model = self.like(merged).to(self.prices.device).reset(self.runs if self._batched else None)
-        place = torch.from_numpy(positions(own, merged)).to(self.prices.device)
-        for block in self._blocks_held():
-            model.observe(block.moved(place, len(merged)))
+        return self._rebuilt_on(np.sort(merged) if (np.diff(own) > 0).all() else merged)
+
+    def _rebuilt_on(self, prices: Array) -> Self:
+        with on_scale(self.scale):
+            model = self.like(prices).to(self.prices.device).reset(self.runs if self._batched else None)
+        place = torch.from_numpy(positions(self.prices, prices)).to(self.prices.device)
+        for block in self._blocks_held() if self.visitors.any() else []:
+            model.observe(block.moved(place, len(prices)))
         return model
+
+    def _require_plain_state(self, purpose: str) -> None:
+        """Refuse a user's model that its settings and its counts alone would not bring back."""
+        if not is_built_in(type(self)) and not saving.alike(self, self._rebuilt_on(self.prices.cpu().numpy())):
+            raise ModelError(
+                f"This {type(self).__name__} holds more than its settings and its counts, so it cannot {purpose}; "
+                "pass model.like() to start with no data, or override widened() and spread()."
+            )
 
     def _blocks_held(self) -> list[Outcomes]:
         return [Outcomes(self.visitors, self.sales)]
@@ -164,11 +183,17 @@ class PriceModel(Configured, BoTorchProtocol):
         if self.runs == runs and self.visitors.any():
             self._batched, self._ledger = True, Ledger()
             return self
+        if self.visitors.any():
+            self._require_spreadable()
         totals = Outcomes(self.visitors.expand(runs, -1).clone(), self.sales.expand(runs, -1).clone())
         self.reset(runs)
         if totals.visitors.any():
             self._start_from(totals)
         return self
+
+    def _require_spreadable(self) -> None:
+        if type(self).spread is PriceModel.spread:
+            self._require_plain_state("be copied to each run")
 
     def unbatched(self) -> Self:
         """Drop the batch dimension of a model with one run."""
@@ -265,7 +290,7 @@ class PriceModel(Configured, BoTorchProtocol):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         self.reset(len(state_dict[prefix + "visitors"]))._prior_cache.clear()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        self.scale = float(self.prices.max()) or 1.0
+        self.scale = float(self.prices.max() / self.x.max()) if self.prices.any() else 1.0
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.cache, self._prior_cache, self._warm_starts = {}, {}, {}

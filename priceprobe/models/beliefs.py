@@ -8,6 +8,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+#: Enough draws for the mean and variance that an acquisition needs.
+MOMENT_DRAWS = 256
+
 
 class Belief(Protocol):
     """A posterior at the listed prices. Any torch or Pyro distribution of shape ``(runs, prices)`` is one."""

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Generic, TypeVar, cast
 
+from priceprobe.core.schedule import Schedule
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 Value = TypeVar("Value")
 
@@ -27,6 +29,19 @@ def until_data_changes(method: Method) -> Method:
 def until_prior_changes(method: Method) -> Method:
     """Work a method's result out once, whatever the data."""
     return _kept_in("_prior_cache", method)
+
+
+def until_refit(method: Method) -> Method:
+    """Keep a method's result until a policy's data has grown by the model's fraction ``refit``."""
+
+    @wraps(method)
+    def kept(model: Any) -> Any:
+        seen, (seen_at_fit, result) = float(model.visitors.sum()), model._warm_starts.get(method.__name__, (None, None))
+        if Schedule(model.refit).due(seen, seen_at_fit):
+            _, result = model._warm_starts[method.__name__] = seen, method(model)
+        return result
+
+    return cast(Method, kept)
 
 
 class WarmStart(Generic[Value]):

@@ -113,6 +113,8 @@ class CensoredBids(TimedModel, AuctionModel):
         drift: Whether to forget the rounds before a clear change in revenue or fill rate at the same reserves.
     """
 
+    # Its priors are about the top reserve, whichever that is.
+    keeps_scale = False
     _sites: WarmStart[Sites] = WarmStart()
 
     def __init__(

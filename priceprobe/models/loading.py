@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from priceprobe.core.checks import as_prices
 from priceprobe.core.errors import FormatError, InputError
 from priceprobe.models import registry
 from priceprobe.models.base import PriceModel
 from priceprobe.models.prior import Component
 from priceprobe.models.saving import FORMAT, decode, encode, restore
+from priceprobe.models.settings import on_scale
 
 
 def load(path: str | os.PathLike[str], prices: Any = None, counts: bool = True) -> PriceModel:
@@ -33,11 +35,13 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
     if version > FORMAT:
         raise FormatError(f"The model has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
     record = _from_format_1(record) if version == 1 else record
+    scale = record["scale"] if prices is None or as_prices(prices).tolist() == record["prices"] else None
     prices, options = record["prices"] if prices is None else prices, decode(record["options"])
-    if "class" in record:
-        model = registry.CLASSES[record["class"]](prices, **options)
-    else:
-        model = registry.make(record["name"], prices, **options).like(prices, **decode(record.get("changes", {})))
+    with on_scale(scale):
+        if "class" in record:
+            model = registry.CLASSES[record["class"]](prices, **options)
+        else:
+            model = registry.make(record["name"], prices, **options).like(prices, **decode(record.get("changes", {})))
     if counts and record["data"] is not None and model.prices.tolist() != record["prices"]:
         raise InputError(f"The saved counts are for the prices {record['prices']}; pass counts=False to drop them.")
     restore(model, record, counts)
@@ -49,4 +53,4 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     options = dict(record["options"])
     if "prior" in options:
         options["prior"] = encode([Component(**each) for each in options["prior"]])
-    return record | {"options": options}
+    return record | {"options": options, "scale": None}

@@ -46,7 +46,7 @@ class MonotoneGP(DemandGP):
     def __init__(self, prices: Any, kernel: str | Kernel = "rbf", *, knots: Any = 11, **options: Any) -> None:
         super().__init__(prices, kernel, **options)
         if isinstance(knots, numbers.Real):
-            places = np.linspace(0, self.scale, as_count(knots, "knots", low=2))
+            places = np.linspace(0, float(self.prices.max()) or 1.0, as_count(knots, "knots", low=2))
         else:
             places = np.sort(as_prices(knots, "knots"))
         if len(places) > MAX_KNOTS:

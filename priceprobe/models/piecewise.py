@@ -1,6 +1,6 @@
 """A monotone GP for field data, which can follow any falling curve at the listed prices."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from priceprobe.core.checks import as_count, as_prices
-from priceprobe.models.beliefs import Belief, Draws
+from priceprobe.core.errors import ModelError
+from priceprobe.models.beliefs import MOMENT_DRAWS, Belief, Draws
 from priceprobe.models.caching import until_data_changes
 from priceprobe.models.effective import binomial_variance
 from priceprobe.models.inference.basis import hats
@@ -21,7 +22,6 @@ from priceprobe.models.monotone import MAX_KNOTS, MonotoneGP
 
 #: A knot is missed by this many standard errors. Its own variance is then this many times the squared excess.
 _MISSED, _FREEDOM = 2.5, 4.0
-_MOMENT_DRAWS = 256
 
 
 def _noise(visitors: Tensor, sales: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class PiecewiseGP(MonotoneGP):
         return weights @ covariance(kernel, position, position) @ weights.T
 
     def belief(self) -> Belief:
-        return Draws(lambda n: self.curves(n, self.prices), _MOMENT_DRAWS)
+        return Draws(lambda n: self.curves(n, self.prices), MOMENT_DRAWS)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         values = self._at_knots()
@@ -82,6 +82,9 @@ class PiecewiseGP(MonotoneGP):
         """By expectation propagation: on a long plateau, an exact draw would meet its bounds thousands of times."""
         changes = self._truncated().matched()
         return Gaussian(changes.mean.cumsum(1), changes.root.cumsum(1))
+
+    def exact_gp(self, run: int = 0) -> NoReturn:
+        raise ModelError("A PiecewiseGP is no ExactGP on the prices; use moments(), or a MonotoneGP.")
 
     def concerns(self, run: int = 0) -> list[str]:
         """A hyperparameter on its bound does no harm here, as any knot that is missed breaks free."""

@@ -18,6 +18,7 @@ from priceprobe.models.inference.kernels import (
     covariance,
     has_output_scale,
     is_built_in,
+    is_declared,
     with_lengthscale,
 )
 from priceprobe.models.training import TrainablePrior
@@ -64,15 +65,15 @@ class Component:
 
     def residual(self) -> tuple[Kernel, float]:
         """The residual's kernel, and the lengthscale to divide its inputs by."""
-        kernel, lengthscale = as_kernel(self.kernel), self.lengthscale
+        kernel = as_kernel(self.kernel)
+        declared = any(is_declared(part, "lengthscale") for part in with_lengthscale(kernel))
         for part in with_lengthscale(kernel):
             # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
             if not part.raw_lengthscale.any():
-                (declared,) = candidates(part, "lengthscale", [1.0])
-                part.lengthscale = part.lengthscale.new_tensor(declared)
-                lengthscale = lengthscale if declared == 1 else 1.0
+                (value,) = candidates(part, "lengthscale", [self.lengthscale]) if declared else [1.0]
+                part.lengthscale = part.lengthscale.new_tensor(value)
         assign(kernel, self.trained)
-        return kernel, lengthscale
+        return kernel, 1.0 if declared else self.lengthscale
 
 
 def _moments(features: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
@@ -94,7 +95,7 @@ class TrainableComponent(TrainablePrior):
         # One product cannot show how level and slope vary between products.
         super().__init__(names + ["level", "level_sd", "slope", "slope_sd"] * (groups >= 3))
         self.kernel = kernel if own else kernel.requires_grad_(False)
-        if own:
+        if own and all(part.raw_lengthscale.requires_grad for part in with_lengthscale(kernel)):
             lengthscale = 1.0
         self.component = replace(component, strict=False, lengthscale=lengthscale, sd=1.0 if scaled else component.sd)
 

@@ -31,7 +31,7 @@ class RatePrior(TrainablePrior):
         #: A kernel with output scales inside it needs no other.
         self._inner_scales = self_scaled and signal_sd is None and not isinstance(kernel, ScaleKernel)
         if signal_sd is not None and isinstance(kernel, ScaleKernel):
-            kernel.outputscale = kernel.outputscale.new_tensor(1.0)
+            self.signal_sd /= float(kernel.outputscale.detach().sqrt())
             kernel.raw_outputscale.requires_grad_(False)
         if built_in or lengthscale is not None:
             (part,) = with_lengthscale(kernel)

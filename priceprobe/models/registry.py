@@ -50,9 +50,9 @@ def make(name: str, prices: Any, **options: Any) -> PriceModel:
     key = specs.name_key(name)
     if key in NAMES:
         return specs.call(NAMES[key], "model", prices, **options)
-    from_prices = partial(_untagged, specs.find(name, "model", NAMES), options)
-    model = from_prices(prices)
-    model._origin = Origin(specs.Spec(key, options), from_prices)
+    code = specs.find(name, "model", NAMES)
+    model = _untagged(code, options, prices)
+    model._origin = Origin(specs.Spec(key, options), code, _untagged)
     return model
 
 

@@ -4,20 +4,28 @@ import copy
 import json
 import os
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from priceprobe.core import specs
 from priceprobe.core.errors import ModelError, NotRegistered
 from priceprobe.models.prior import Component
-from priceprobe.models.settings import is_built_in
+from priceprobe.models.settings import is_built_in, on_scale
 
 FORMAT = 2
-#: The keys that mark an option as registered code, and as a `Component`.
-_CODE, _COMPONENT = "$registered", "$component"
+#: The keys that mark what JSON has no type for.
+_CODE, _COMPONENT, _TENSOR, _ARRAY, _TUPLE, _ITEMS = (
+    "$registered",
+    "$component",
+    "$tensor",
+    "$array",
+    "$tuple",
+    "$items",
+)
 _PLAIN = bool | int | float | str | None
 _CHECKED_DRAWS = 4
 
@@ -36,15 +44,21 @@ def describe(model: Any, counts: bool = True) -> dict[str, Any]:
         made = {"class": kind.__name__, "options": model._options}
     else:
         made = {"name": _name_of(kind), "options": model._options}
-    record = {"priceprobe_model": FORMAT, **made, "prices": model.prices, "data": None}
+    record = {"priceprobe_model": FORMAT, **made, "prices": model.prices.tolist(), "scale": model.scale, "data": None}
     if counts:
-        record["data"] = {"visitors": model.visitors, "sales": model.sales, **model.get_extra_state()}
+        totals = {"visitors": model.visitors.tolist(), "sales": model.sales.tolist()}
+        record["data"] = totals | model.get_extra_state()
     if not is_built_in(kind):
-        record["tensors"] = dict(model.named_parameters()) | (dict(model.named_buffers()) if counts else {})
+        record["tensors"] = {name: each.tolist() for name, each in _tensors(model, counts).items()}
     plain = json.loads(json.dumps(encode(record)))
-    if counts and not is_built_in(kind):
-        _require_whole(model, plain)
+    code = origin and specs.find(origin.spec.name, "model", [])
+    if counts and (not is_built_in(kind) or (origin and code is not origin.code)):
+        _require_whole(model, plain, code)
     return plain
+
+
+def _tensors(model: Any, counts: bool) -> dict[str, torch.Tensor]:
+    return dict(model.named_parameters()) | (dict(model.named_buffers()) if counts else {})
 
 
 def restore(model: Any, record: dict[str, Any], counts: bool) -> None:
@@ -53,7 +67,7 @@ def restore(model: Any, record: dict[str, Any], counts: bool) -> None:
     if data is not None:
         model.reset(len(data["visitors"]))
         model.visitors, model.sales = (model.prices.new_tensor(data[name]) for name in ("visitors", "sales"))
-    held = dict(model.named_parameters()) | (dict(model.named_buffers()) if data is not None else {})
+    held = _tensors(model, data is not None)
     for name, values in record.get("tensors", {}).items():
         if name in held:
             held[name].data = held[name].new_tensor(values)
@@ -61,14 +75,27 @@ def restore(model: Any, record: dict[str, Any], counts: bool) -> None:
         model.set_extra_state(data)
 
 
-def _require_whole(model: Any, record: dict[str, Any]) -> None:
-    twin = model.like().to(model.prices.device)
-    restore(twin, record, counts=True)
-    ours, theirs = (each.sample(_CHECKED_DRAWS, seed=0) for each in (model, twin))
-    if ours.shape != theirs.shape or not torch.allclose(ours, theirs, equal_nan=True):
+def alike(model: Any, other: Any) -> bool:
+    """Whether two models give the same draws."""
+    ours, theirs = (each.sample(_CHECKED_DRAWS, seed=0) for each in (model, other))
+    return ours.shape == theirs.shape and torch.allclose(ours, theirs.to(ours), equal_nan=True)
+
+
+def _require_whole(model: Any, record: dict[str, Any], code: Any) -> None:
+    """Load the record as a later process would, given the ``code`` that now has the model's name."""
+    options, origin = decode(record["options"]), model._origin
+    with on_scale(model.scale):
+        if origin is None:
+            twin = type(model)(record["prices"], **options)
+        else:
+            spec, changes = specs.Spec(origin.spec.name, options), decode(record["changes"])
+            twin = replace(origin, spec=spec, code=code, changes=changes).make(record["prices"])
+    restore(twin.to(model.prices.device), record, counts=True)
+    if not alike(model, twin):
         raise ModelError(
-            f"This {type(model).__name__} would not be the same once loaded, so it was not saved. Keep its own "
-            "statistics with register_buffer, or in get_extra_state and set_extra_state; change settings with like()."
+            f"This {type(model).__name__} would not be the same once loaded, so it was not saved. If its name has been "
+            "registered again, fit it again. Keep statistics of your own with register_buffer, or in get_extra_state "
+            "and set_extra_state, and change settings with like()."
         )
 
 
@@ -76,16 +103,27 @@ def encode(value: Any) -> Any:
     """Options as JSON can hold them."""
     if isinstance(value, _PLAIN):
         return value
+    if isinstance(value, torch.Tensor):
+        return {_TENSOR: value.tolist(), "float": value.is_floating_point()}
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: value.tolist()}
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Component):
         return {_COMPONENT: {field.name: encode(getattr(value, field.name)) for field in fields(value)}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return [encode(each) for each in value]
-    if isinstance(value, dict):
+    if isinstance(value, tuple):
+        return {_TUPLE: encode(list(value))}
+    if isinstance(value, dict) and all(isinstance(name, str) and not name.startswith("$") for name in value):
         return {name: encode(each) for name, each in value.items()}
+    if isinstance(value, dict):
+        return {_ITEMS: [[encode(name), encode(each)] for name, each in value.items()]}
     if isinstance(value, torch.nn.Module):
-        return {_CODE: _name_of_like(value), "parameters": encode(dict(value.named_parameters()))}
+        return {
+            _CODE: _name_of_like(value),
+            "parameters": {name: each.tolist() for name, each in value.named_parameters()},
+        }
     return {_CODE: _name_of(value)}
 
 
@@ -94,6 +132,14 @@ def decode(value: Any) -> Any:
         return [decode(each) for each in value]
     if not isinstance(value, dict):
         return value
+    if _TENSOR in value:
+        return torch.tensor(value[_TENSOR], dtype=torch.float64 if value["float"] else None)
+    if _ARRAY in value:
+        return np.array(value[_ARRAY])
+    if _TUPLE in value:
+        return tuple(decode(value[_TUPLE]))
+    if _ITEMS in value:
+        return dict(decode(value[_ITEMS]))
     if _COMPONENT in value:
         return Component(**decode(value[_COMPONENT]))
     if _CODE not in value:

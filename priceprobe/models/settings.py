@@ -4,7 +4,9 @@ import copy
 import functools
 import inspect
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,11 +19,33 @@ from priceprobe.core.specs import Spec
 
 @dataclass(frozen=True)
 class Origin:
-    """A model that was made by name: by ``make`` from the prices, and then with ``changes`` to its arguments."""
+    """A model that was made by name: by ``build`` from the ``code``, and then with ``changes`` to its arguments."""
 
     spec: Spec
-    make: Callable[[Any], Any]
+    code: Any
+    build: Callable[[Any, dict[str, Any], Any], Any]
     changes: dict[str, Any] = field(default_factory=dict)
+
+    def make(self, prices: Any) -> Any:
+        model = self.build(self.code, self.spec.options, prices)
+        if self.changes or model.visitors.any() or model.prices.tolist() != as_prices(prices).tolist():
+            model = model._remade(prices, self.changes)
+        model._origin = self
+        return model
+
+
+#: What a model that is being made divides its prices by, if not by the largest.
+SCALE: ContextVar[float | None] = ContextVar("scale", default=None)
+
+
+@contextmanager
+def on_scale(scale: float | None) -> Iterator[None]:
+    """Models made inside the block have this scale. A user's constructor has no argument for it."""
+    token = SCALE.set(scale)
+    try:
+        yield
+    finally:
+        SCALE.reset(token)
 
 
 def is_built_in(kind: type) -> bool:
@@ -74,9 +98,4 @@ class Configured(metaclass=_Recording):
         if self._origin is None:
             return type(self)(prices, **self._options | changes)  # type: ignore[call-arg]
         # The function behind the name may choose other settings for other prices.
-        origin = replace(self._origin, changes=self._origin.changes | changes)
-        model = origin.make(prices)
-        if origin.changes or model.visitors.any() or model.prices.tolist() != as_prices(prices).tolist():
-            model = model._remade(prices, origin.changes)
-        model._origin = origin
-        return model
+        return replace(self._origin, changes=self._origin.changes | changes).make(prices)

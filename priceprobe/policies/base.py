@@ -76,6 +76,8 @@ class BasePolicy(ABC):
     kinds: tuple[str, ...] = ("posted", "auction")
     #: Whether its state follows from the outcomes alone, so that a live test can rebuild it from the log.
     replayable = True
+    #: Whether it must be told the horizon even once a live test has run past it.
+    needs_horizon = False
     #: False if nothing in it takes gradients, which lets torch skip some bookkeeping on every operation.
     autograd = True
 

@@ -80,7 +80,8 @@ class BoTorchAcquisition:
             else:
                 scores = self._scores(_Profit(*parts))
         except (TypeError, AttributeError, NotImplementedError, BotorchError) as error:
-            raise ModelError(f"{self!r} cannot run in a policy ({error}); choose one that the manual lists.") from error
+            mend = "give it the options that it needs, or choose one that the manual lists"
+            raise ModelError(f"{self!r} cannot run in a policy ({error}); {mend}.") from error
         if scores.isnan().any():
             raise NumericalError(f"{self!r} gave NaN; choose another acquisition.")
         # Where nothing is left to learn, many acquisitions rate all prices alike.

@@ -8,13 +8,12 @@ from torch import Tensor
 from priceprobe.analysis.summary import Summary, dearest_sold
 from priceprobe.core.checks import Array
 from priceprobe.core.limits import Limits
-from priceprobe.core.schedule import Schedule
 from priceprobe.models.registry import ModelSource
 from priceprobe.outcomes import Ledger, Outcomes
+from priceprobe.policies.auto import DEFAULTS
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.modelled import Modelled
 
-_CHECKS = Schedule(growth=0.04, most=500)
 _DRAWS = 1000
 
 
@@ -24,6 +23,8 @@ class Guarded(BasePolicy):
     As in a live test, losses and the stopping rule are judged by ``model`` if given, and otherwise by the model or
     prior that you gave the policy. The default model judges for the built-in policies.
     """
+
+    replayable = False
 
     def __init__(
         self, policy: BasePolicy, limits: Limits | None = None, stop: bool = False, model: ModelSource | None = None
@@ -45,6 +46,7 @@ class Guarded(BasePolicy):
         self._judge = None
         if self.stop or self.limits.loss_budget is not None:
             self._judge = Modelled(self.judge(), setting)
+        _, self._schedule = DEFAULTS[setting.mechanism]
         self._checked_at: int | None = None
         # The test's own counts, without those of a prior.
         self._visitors, self._sales, self._ledger = setting.zeros(), setting.zeros(), Ledger()
@@ -52,7 +54,7 @@ class Guarded(BasePolicy):
         self._stopped, self._overspent = np.full((2, setting.runs), np.nan)
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if seen and (self._choice < 0).any() and _CHECKS.due(seen, self._checked_at):
+        if seen and (self._choice < 0).any() and self._schedule.due(seen, self._checked_at):
             self._checked_at = seen
             self._check(seen)
         ended = self._choice >= 0
@@ -74,6 +76,8 @@ class Guarded(BasePolicy):
             dearest = dearest_sold(model.prices.cpu().numpy(), model.sales.cpu().numpy())
             summary = Summary(profit, self._prices, self._margin, dearest, sales.sum(-1))
             done = summary.stop & (self._choice < 0)
+            if done.any():
+                done[done] = self._judge.trusted({int(run): int(summary.best[run]) for run in np.flatnonzero(done)})
             self._choice[done], self._stopped[done] = summary.best[done], seen
 
     def observe(self, outcomes: Outcomes) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from priceprobe.core.checks import positions
 from priceprobe.models.beliefs import Belief, Selected
+from priceprobe.models.checking import contradictions, counts_confirm
 from priceprobe.models.registry import ModelSource, build
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Progress
@@ -34,6 +35,17 @@ class Modelled:
     def profit(self, n: int) -> Tensor:
         """``(n, runs, prices)`` draws of profit per customer, in the user's currency."""
         return self.belief().sample((n,)).clamp(*self.objective.limits) * self.objective.margin
+
+    def trusted(self, best: dict[int, int]) -> list[bool]:
+        """For some runs and their best prices: whether the data agrees with the model, or alone confirms that price."""
+        prices, order = (each.cpu().numpy() for each in self.model.prices.sort())
+        estimates = [each.cpu().numpy()[:, order] for each in self.objective.estimates(self.model)]
+        offered, margin = self.setting.prices.cpu().numpy(), self.setting.margin.cpu().numpy()
+        return [
+            not contradictions(self.model, run, prices, *(each[run] for each in estimates))
+            or counts_confirm(self.model, run, offered, margin, position)
+            for run, position in best.items()
+        ]
 
     def progress(self, seen: int, batch: int) -> Progress:
         offered = slice(None) if self._place is None else self._place

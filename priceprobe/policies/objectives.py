@@ -7,7 +7,7 @@ from torch import Tensor
 
 from priceprobe.models.auction import AuctionModel
 from priceprobe.models.base import PriceModel
-from priceprobe.models.beliefs import Belief
+from priceprobe.models.beliefs import MOMENT_DRAWS, Belief
 from priceprobe.policies.base import Setting
 
 
@@ -23,6 +23,9 @@ class Objective(Protocol):
     def belief(self, model: PriceModel) -> Belief:
         """At the model's prices."""
 
+    def estimates(self, model: PriceModel) -> list[Tensor]:
+        """``(runs, prices)`` what the check of fit needs: the rate of sales, and any revenue per customer."""
+
 
 @dataclass(frozen=True)
 class SaleProfit:
@@ -33,6 +36,9 @@ class SaleProfit:
 
     def belief(self, model: PriceModel) -> Belief:
         return model.belief()
+
+    def estimates(self, model: PriceModel) -> list[Tensor]:
+        return [model.belief().mean]
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,10 @@ class AuctionProfit:
 
     def belief(self, model: PriceModel) -> Belief:
         return cast(AuctionModel, model).earnings(self.unsold)
+
+    def estimates(self, model: PriceModel) -> list[Tensor]:
+        joint = cast(AuctionModel, model).joint_draws(MOMENT_DRAWS)
+        return [joint.fill.mean(0), joint.revenue.mean(0)]
 
 
 def objective_for(setting: Setting, model: PriceModel) -> Objective:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from priceprobe.core.errors import ModelError
 from priceprobe.models.base import PriceModel
 from priceprobe.models.registry import ModelSource
 from priceprobe.outcomes import Outcomes
@@ -30,6 +31,11 @@ class Policy(BasePolicy):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
+        if isinstance(self.acquisition, type):
+            raise ModelError(
+                f"{self.acquisition.__name__} is a class; call it to make an acquisition, or if it is BoTorch's, "
+                "wrap it in policies.BoTorchAcquisition."
+            )
         self._modelled = Modelled(self.source, setting)
         self.model: PriceModel = self._modelled.model
         self._margin = setting.scaled(self._modelled.objective.margin)

@@ -16,6 +16,8 @@ from priceprobe.policies.registry import as_policy
 class Reset(BasePolicy):
     """Start ``policy`` (an object or a name) afresh at the first batch after every ``every`` customers."""
 
+    replayable = False
+
     def __init__(self, policy: BasePolicy | str, every: int) -> None:
         self.policy, self.every = policy, as_count(every, "every")
 

@@ -99,6 +99,50 @@ def test_a_policys_particles_follow_each_run_through_small_batches_and_a_large_o
                 agree(model.belief().sample((4000,))[:, run], *exact, within=0.25)
 
 
+def test_a_policy_finds_again_a_state_that_its_particles_had_lost():
+    def either(x, visitors, sales):
+        return observed(0.05 + 0.23 * pyro.sample("high", dist.Bernoulli(0.5)) + 0 * x, visitors, sales)
+
+    model = models.PyroModel([1], either).reset(4)
+    for sales in [0.0] * 3 + [6.0] * 12:
+        model.belief()
+        model.observe(Outcomes(torch.full((4, 1), 20.0).double(), torch.full((4, 1), sales).double()))
+    np.testing.assert_allclose(model.belief().mean, 0.28, atol=1e-3)
+
+
+def staircase(x, visitors, sales):
+    return observed(1 - pyro.sample("leave", dist.Dirichlet(torch.ones(len(x) + 1))).cumsum(0)[:-1], visitors, sales)
+
+
+def test_a_program_gets_the_prices_ascending_and_may_not_change_its_answer_to_predict():
+    model = models.PyroModel([30, 10, 20], staircase).update([9, 0, 0], [0, 0, 0])
+    # The four shares are Dirichlet(1, 1, 1, 1), and nine refusals at the top price leave the fourth 1/13.
+    for draws in (model.sample(4000), model.belief().sample((4000,))[:, 0]):
+        np.testing.assert_allclose(draws.mean(0), np.array([1, 9, 5]) / 13, atol=0.015)
+    with pytest.raises(pp.ModelError, match="changes its answer"):
+        model.sample(1, prices=[21, 22, 23])
+    assert len(model.like().reset(4).sample(1)[0, :, 0].unique()) == 4
+
+
+def test_a_float32_constant_and_a_range_that_depends_on_another_site():
+    weights = torch.tensor([[0.25]], dtype=torch.float32)
+
+    def nested(x, visitors, sales):
+        some = pyro.sample("some", dist.Binomial(pyro.sample("all", dist.Binomial(3, 0.5)), 0.5))
+        return observed(weights @ (some + 0.5 + 0 * x), visitors, sales)
+
+    rates = (np.arange(4)[:, None] + 0.5) / 4
+    exact = by_quadrature(rates, stats.binom.logpmf(np.arange(4), 3, 0.25), 4, [4])
+    agree(models.PyroModel([1], nested).update([4], [4]).sample(4000), *exact)
+
+
+def test_a_pyro_param_is_reported_as_not_learned():
+    def fixed(x, visitors, sales):
+        return observed(pyro.sample("rate", dist.Beta(1.0, 1.0)) * pyro.param("top", torch.ones(1)), visitors, sales)
+
+    assert "'top' is not learned" in models.PyroModel([1], fixed).concerns()[0]
+
+
 def test_it_predicts_between_the_listed_prices_and_keeps_its_parameters():
     sales = logistic_sales(20)
     fit = pp.fit(
@@ -160,6 +204,7 @@ def test_nuts_takes_its_settings_and_keeps_its_chains():
     [
         (lambda x, n, s: logistic(x, n, s)[0], "returned shape"),
         (lambda x, n, s: pyro.sample("a", dist.Beta(1.0, 1.0)) + 0 * x, "observes nothing"),
+        (lambda x, n, s: observed(0.5 + 0 * x, pyro.sample("look", dist.Binomial(n, 0.9)), s), "depends on the counts"),
         (lambda x, n, s: observed(0.5 + 0 * x, n, s), "nothing to learn"),
     ],
 )

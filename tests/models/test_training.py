@@ -90,6 +90,7 @@ def test_a_stock_single_task_gp_learns_in_a_policy():
         ({"lengthscale_prior": priors.UniformPrior(1.0, 1.5)}, 1, 1.5),
         ({"lengthscale_constraint": constraints.Interval(0.5, 0.6)}, 0.5, 0.6),
         ({"lengthscale_constraint": constraints.GreaterThan(3.0, transform=None)}, 3, np.inf),
+        ({"lengthscale_constraint": constraints.GreaterThan(0.8)}, 0.8, np.inf),
     ],
 )
 def test_a_kernels_prior_or_constraint_holds_in_every_gp(options, low, high, train):
@@ -110,6 +111,28 @@ def test_every_parameter_of_a_kernel_and_a_mean_is_trained_unless_it_is_frozen()
     assert found.model.kernel.period_length.item() == pytest.approx(values["period_length"])
     assert found.model.mean.weights.item() == pytest.approx(values["weights"])
     assert periodic.period_length.item() == pytest.approx(0.45)
+
+
+@pytest.mark.parametrize("train", [None, "marginal"])
+def test_a_prior_on_the_log_of_a_lengthscale_holds_beside_a_given_signal_sd(train):
+    kernel = kernels.ScaleKernel(kernels.RBFKernel(), outputscale_constraint=constraints.Interval(0.01, 0.5))
+    kernel.base_kernel.register_prior("log", priors.NormalPrior(-3.0, 0.01), lambda part: part.lengthscale.log())
+    found = fit(models.DemandGP(X, kernel, signal_sd=0.3, anchor=0), train).model.hyperparameters().iloc[0]
+    assert found.tolist() == pytest.approx([0.05, 0.3], rel=0.04)
+
+
+def test_a_constructors_argument_names_do_not_matter_and_a_prior_that_shifts_cannot_predict():
+    class Standardised(Plain):
+        def __init__(self, a, b, c):
+            super().__init__(a, b, c)
+
+        def forward(self, x):
+            return super().forward((x - x.mean()) / x.std())
+
+    found = fit(models.BoTorchModel(12 * X, lambda x, y, v=None: SingleTaskGP(x, y, v)))
+    np.testing.assert_allclose(fit(Standardised).curve["demand"], found.curve["demand"], atol=0.03)
+    with pytest.raises(pp.ModelError, match="do not standardise"):
+        fit(Standardised).predict([2.5])
 
 
 def test_nuts_agrees_with_quadrature_under_a_prior_on_the_constrained_scale():

@@ -12,14 +12,11 @@ from torch import Tensor
 
 from priceprobe.core.checks import as_number
 from priceprobe.core.errors import ModelError
-from priceprobe.core.schedule import Schedule
 from priceprobe.models.adapters.gpytorch import GPyTorchModel, example_of, instance_of
 from priceprobe.models.base import PriceModel
-from priceprobe.models.beliefs import Belief, Draws
-from priceprobe.models.caching import WarmStart, until_data_changes
+from priceprobe.models.beliefs import MOMENT_DRAWS, Belief, Draws
+from priceprobe.models.caching import until_data_changes, until_refit
 from priceprobe.seeding import derive, seeded
-
-_MOMENT_DRAWS = 256
 
 
 class BoTorchModel(PriceModel):
@@ -30,9 +27,6 @@ class BoTorchModel(PriceModel):
             is a plain GPyTorch ``ExactGP``, you get a `GPyTorchModel` instead, which fits all runs at once.
         refit: A policy refits once the data has grown by this fraction. 0 refits after every update.
     """
-
-    #: The visitors at the last fit, and that fit of each run.
-    _last: WarmStart[tuple[float, list[Model | None]]] = WarmStart()
 
     def __new__(cls, prices: Any = None, build: Any = SingleTaskGP, *refit: Any, **options: Any) -> Any:
         if cls is BoTorchModel and build is not SingleTaskGP and not isinstance(example_of(build), Model):
@@ -46,24 +40,21 @@ class BoTorchModel(PriceModel):
         self.build, self.refit = build, as_number(refit, "refit", low=0)
 
     def belief(self) -> Belief:
-        last = self._last
-        fits = self._fits() if last is None or Schedule(self.refit).due(self._seen, last[0]) else last[1]
-        return Draws(lambda n: self._draw(fits, n, self.prices), _MOMENT_DRAWS)
+        fits = self._scheduled_fits()
+        return Draws(lambda n: self._draw(fits, n, self.prices), MOMENT_DRAWS)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         return self._draw(self._fits(), n, prices)
 
-    @property
-    def _seen(self) -> float:
-        return float(self.visitors.sum())
+    @until_refit
+    def _scheduled_fits(self) -> list[Model | None]:
+        return self._fits()
 
     @until_data_changes
     def _fits(self) -> list[Model | None]:
         # Seeded by the data, so that the fit is the same whenever it is asked for.
         with torch.enable_grad(), seeded(derive(self.visitors.tolist(), self.sales.tolist()), self.prices.device):
-            fits = [self._fit_run(*run) for run in zip(self.visitors, self.sales, strict=True)]
-        self._last = self._seen, fits
-        return fits
+            return [self._fit_run(*run) for run in zip(self.visitors, self.sales, strict=True)]
 
     def _fit_run(self, visitors: Tensor, sales: Tensor) -> Model | None:
         seen = visitors > 0

@@ -3,20 +3,21 @@
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gpytorch
 import pandas as pd
 import torch
+from botorch.models.model import Model
 from botorch.posteriors import Posterior
 from gpytorch.models import ExactGP
 from torch import Tensor
 
-from priceprobe.core.checks import as_number
+from priceprobe.core.checks import TIE, as_number
 from priceprobe.core.errors import ModelError, NumericalError
-from priceprobe.core.schedule import Schedule
 from priceprobe.models.base import PriceModel
-from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
+from priceprobe.models.caching import until_data_changes, until_prior_changes, until_refit
 from priceprobe.models.effective import binomial_variance
 from priceprobe.models.inference.covariance import covariance_root
 from priceprobe.models.inference.gaussian import Gaussian, conditioned, log_marginal
@@ -33,20 +34,18 @@ _LOWER_START = 2.0
 
 
 def instance_of(source: Any, x: Tensor, y: Tensor, noise: Tensor) -> Any:
-    """The GP that a class or function makes from ``(n,)`` data, given in the form that its arguments ask for."""
-    parameters = list(inspect.signature(source).parameters.values())
-    takes_rest = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-    if len(parameters) > 2 and "lik" in parameters[2].name.lower():
-        return source(x[:, None], y, gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise))
-    if takes_rest or (len(parameters) > 2 and _is_noise(parameters[2])):
-        return source(x[:, None], y[:, None], noise[:, None])
-    if len(parameters) < 2:
+    """The GP that a class or function makes from ``(n,)`` data, given as GPyTorch or as BoTorch would give it."""
+    parameters = [each for each in inspect.signature(source).parameters.values() if each.kind < each.KEYWORD_ONLY]
+    open_ended = bool(parameters) and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL
+    third = parameters[2].name.lower() if len(parameters) > 2 else ""
+    plain = isinstance(source, type) and issubclass(source, ExactGP) and not issubclass(source, Model)
+    if len(parameters) < 2 and not open_ended:
         raise ModelError(f"{source!r} must take (train_x, train_y), and after them a likelihood or noise variances.")
+    if "lik" not in third and ("noise" in third or "var" in third or (not plain and (third or open_ended))):
+        return source(x[:, None], y[:, None], noise[:, None])
+    if "lik" in third or open_ended or (third and parameters[2].default is inspect.Parameter.empty):
+        return source(x[:, None], y, gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise))
     return source(x[:, None], y)
-
-
-def _is_noise(parameter: inspect.Parameter) -> bool:
-    return parameter.default is parameter.empty or any(word in parameter.name.lower() for word in ("var", "noise"))
 
 
 def example_of(source: Any) -> Any:
@@ -95,9 +94,6 @@ class GPyTorchModel(PriceModel):
         trained: Values for the parameters by name, as training leaves them. They then stay fixed.
     """
 
-    #: The visitors at the last search, and the ``(runs, size)`` raw parameters that it found.
-    _last: WarmStart[tuple[float, Tensor]] = WarmStart()
-
     def __init__(self, prices: Any, gp: Any, refit: float = 0.2, trained: Mapping[str, Any] | None = None) -> None:
         super().__init__(prices)
         self.refit, self._fixed = as_number(refit, "refit", low=0), trained is not None
@@ -105,10 +101,7 @@ class GPyTorchModel(PriceModel):
         assign(self.gp_prior, trained or {})
 
     def belief(self) -> Gaussian:
-        last = self._last
-        if last is None or Schedule(self.refit).due(float(self.visitors.sum()), last[0]):
-            last = self._last = float(self.visitors.sum()), self._raw()
-        mean, matrix = self._moments(last[1], self.x)
+        mean, matrix = self._moments(self._scheduled_raw(), self.x)
         return Gaussian(mean, covariance_root(matrix))
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
@@ -145,6 +138,10 @@ class GPyTorchModel(PriceModel):
     def _space(self) -> Hyperparameters:
         return Hyperparameters(self.gp_prior, self.x[:, None])
 
+    @until_refit
+    def _scheduled_raw(self) -> Tensor:
+        return self._raw()
+
     @until_data_changes
     def _raw(self) -> Tensor:
         """``(runs, size)`` parameters of the highest marginal likelihood."""
@@ -165,7 +162,19 @@ class GPyTorchModel(PriceModel):
 
     def _moments(self, raw: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         (precision, rates), n = _rates(self), len(self.x)
-        mean, matrix, _ = self._space().at_each(raw, torch.cat([self.x, x])[:, None])
+        mean, matrix, _ = self._space().at_each(raw, self.x[:, None])
+        distance, nearest = (x[:, None] - self.x).abs().min(-1)
+        if (distance <= TIE * x).all() and not x.requires_grad:
+            rows = torch.cat([torch.arange(n, device=x.device), nearest])
+            mean, matrix = mean[:, rows], matrix[:, rows][..., rows]
+        else:
+            listed = mean, matrix
+            mean, matrix, _ = self._space().at_each(raw, torch.cat([self.x, x])[:, None])
+            if not all(map(partial(torch.allclose, atol=1e-7), listed, (mean[:, :n], matrix[:, :n, :n]))):
+                raise ModelError(
+                    "The GP's prior at a price depends on which other prices it is given, so it cannot predict "
+                    "between them; do not standardise x in forward, as it already lies in [0, 1]."
+                )
         shift, covariance = conditioned(matrix, precision, rates - mean[:, :n])
         return mean[:, n:] + shift, covariance
 

@@ -50,9 +50,19 @@ def is_built_in(kernel: Any) -> bool:
     return isinstance(kernel, str) and kernel in KERNELS
 
 
+def is_declared(kernel: Kernel, name: str) -> bool:
+    """Whether a parameter of the kernel has a prior, or a constraint other than being positive."""
+    parameter = _parameter(kernel, name)
+    return parameter.range() != (0, math.inf) or bool(declared_priors(parameter, kernel))
+
+
+def _parameter(kernel: Kernel, name: str) -> Parameter:
+    return next(each for each in parameters_of(kernel) if each.name.rpartition(".")[2] == name)
+
+
 def candidates(kernel: Kernel, name: str, default: list[float]) -> list[float]:
     """As many values as ``default`` to try for a parameter of the kernel: of equal prior mass, and all allowed."""
-    parameter = next(each for each in parameters_of(kernel) if each.name.rpartition(".")[2] == name)
+    parameter = _parameter(kernel, name)
     low, high = allowed_range(parameter, kernel)
     if declared_priors(parameter, kernel):
         return _quantiles(parameter, kernel, len(default))
@@ -65,16 +75,14 @@ def candidates(kernel: Kernel, name: str, default: list[float]) -> list[float]:
 
 
 def _quantiles(parameter: Parameter, kernel: Kernel, count: int) -> list[float]:
-    (low, high), value = allowed_range(parameter, kernel), parameter.value(parameter.raw)
-    grid = _ANY_SCALE[(low < _ANY_SCALE) & (high > _ANY_SCALE)].to(value)
-    log_mass = grid.log()
-    for prior, about in declared_priors(parameter, kernel):
-        if about.shape != value.shape or not torch.equal(about, value):
-            raise ModelError(
-                f"A prior on a function of {parameter.name} needs training; put it on {parameter.name} itself, "
-                "or write the GP as an ExactGP."
-            )
-        log_mass = log_mass + prior.log_prob(grid[:, None]).reshape(len(grid), -1).sum(-1)
+    (low, high), raw = allowed_range(parameter, kernel), parameter.raw.data
+    grid = _ANY_SCALE[(low < _ANY_SCALE) & (high > _ANY_SCALE)].to(raw)
+    # With the whole grid in the parameter's place, each prior's own function gives all that it is about.
+    parameter.raw.data = parameter.raw_for(grid.reshape(-1, *[1] * raw.ndim).expand(-1, *raw.shape).clone())
+    found = [(prior.log_prob(about), about) for prior, about in declared_priors(parameter, kernel)]
+    parameter.raw.data = raw
+    about = found[0][1].reshape(len(grid), -1)[:, 0]
+    log_mass = sum(each.reshape(len(grid), -1).sum(-1) for each, _ in found) + torch.gradient(about)[0].abs().log()
     levels = (torch.arange(count).to(grid) + 0.5) / count
     return grid[torch.searchsorted(log_mass.softmax(0).cumsum(0), levels)].unique().tolist()
 

@@ -96,8 +96,8 @@ class Sampler:
         """From weighted draws of the prior to the posterior, and each row's log evidence."""
         if not (start.log_weight + start.log_likelihood).isfinite().any(-1).all():
             raise NumericalError(
-                "The data is impossible under every draw from the program's prior; check that it gives "
-                "probabilities from 0 to 1 and no NaN, and widen its priors."
+                "The data is impossible under every draw from the program's prior. Check that its probabilities lie "
+                "in [0, 1], that a price with no visitors gives no NaN, and that its priors are wide enough."
             )
         cloud, (power, evidence) = start, start.log_prior.new_zeros(2, len(rows))
         scales = power.new_ones(len(rows), len(_KINDS))

@@ -41,7 +41,7 @@ class Posterior(Protocol):
     def concerns(self, run: int) -> list[str]: ...
 
     def results_at(self, chosen: Tensor, x: Tensor, visitors: Tensor, sales: Tensor) -> Tensor:
-        """`results` of the ``chosen`` draws on another list of prices."""
+        """`results` of the ``(runs, n)`` ``chosen`` draws on another list of prices."""
 
 
 class ParticleFilter:
@@ -99,6 +99,11 @@ class ParticleFilter:
         )
         return Sampler(target, self.spans, effort).temper(start, rows)
 
+    def restart(self, visitors: Tensor, sales: Tensor, size: int) -> Particles:
+        """A policy's particles, anew from the prior."""
+        rows = torch.arange(len(visitors), device=visitors.device)
+        return self._from_prior(self._target(visitors, sales), rows, size, _QUICK)[0]
+
     def advance(self, old: Particles, visitors: Tensor, sales: Tensor) -> Particles:
         """Particles for earlier counts, brought up to date: reweighted, and moved where too few still count."""
         target, rows = self._target(visitors, sales), torch.arange(len(visitors), device=visitors.device)
@@ -111,7 +116,7 @@ class ParticleFilter:
             sampler = Sampler(target, self.spans, _QUICK)
             cloud = cloud.with_rows(thin, sampler.move(cloud[thin].resampled(), thin, visitors.new_ones(len(thin)))[0])
         if len(collapsed):
-            cloud = cloud.with_rows(collapsed, self._from_prior(target, collapsed, old.points.shape[1], _QUICK)[0])
+            cloud = cloud.with_rows(collapsed, self.restart(visitors[collapsed], sales[collapsed], old.points.shape[1]))
         return cloud
 
     def _target(self, visitors: Tensor, sales: Tensor) -> Target:
@@ -151,7 +156,7 @@ class ParticlePosterior:
         ]
 
     def results_at(self, chosen: Tensor, x: Tensor, visitors: Tensor, sales: Tensor) -> Tensor:
-        return self.program.evaluate(self.particles.points[:, chosen], visitors, sales, x)[2]
+        return self.program.evaluate(self.particles.points.take_along_dim(chosen[..., None], 1), visitors, sales, x)[2]
 
 
 class NutsPosterior:
@@ -159,7 +164,9 @@ class NutsPosterior:
         self.function = function
         with running():
             self._chains = [nuts.run((x, *counts), model=function) for counts in zip(visitors, sales, strict=True)]
-        self.results = self.results_at(torch.arange(nuts.chains * nuts.draws), x, visitors, sales)
+        self.results = self.results_at(
+            torch.arange(nuts.chains * nuts.draws).expand(len(sales), -1), x, visitors, sales
+        )
         for message in dict.fromkeys(each for run in range(len(visitors)) for each in self.concerns(run)):
             warnings.warn(message, NumericalWarning, stacklevel=2)
 
@@ -175,5 +182,6 @@ class NutsPosterior:
             return returned(pyro.condition(self.function, values)(x, visitors[run], sales[run]), x)
 
         with running():
-            runs = range(len(visitors))
-            return torch.stack([torch.stack([replayed(run, draw) for draw in chosen.tolist()]) for run in runs])
+            return torch.stack(
+                [torch.stack([replayed(run, each) for each in own]) for run, own in enumerate(chosen.tolist())]
+            )

@@ -14,6 +14,8 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import biject_to, constraints
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from priceprobe.core.errors import ModelError
 from priceprobe.models.inference.batching import Many, agrees, over
@@ -44,6 +46,27 @@ def running() -> Iterator[None]:
         yield
 
 
+class _InDouble(TorchFunctionMode):
+    """Raises to float64 the float32 tensors that a program brings from outside, which matrix products will not mix."""
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def raised(tensor: Tensor) -> Tensor:
+            return tensor.double() if tensor.dtype == torch.float32 else tensor
+
+        args, kwargs = tree_map_only(Tensor, raised, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def _in_double(function: Function, *arguments: Tensor) -> Tensor:
+    with _InDouble():
+        return function(*arguments)
+
+
+def _mixes_dtypes(error: RuntimeError) -> bool:
+    message = str(error).lower()
+    return "float" in message and "double" in message
+
+
 def returned(value: Any, x: Tensor) -> Tensor:
     if not isinstance(value, Tensor) or value.shape != x.shape:
         given = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
@@ -55,27 +78,31 @@ def _is_latent(site: Any) -> bool:
     return site["type"] == "sample" and not site["is_observed"] and not site_is_subsample(site)
 
 
-def _span(support: Any, value: Tensor) -> tuple[float, float]:
+def _base(support: Any) -> Any:
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
-    if support is constraints.boolean:
+    return support
+
+
+def _ends(support: Any) -> list[Any]:
+    return [getattr(_base(support), "lower_bound", -math.inf), getattr(_base(support), "upper_bound", math.inf)]
+
+
+def _span(support: Any, value: Tensor) -> tuple[float, float]:
+    """An end that is a tensor may depend on other sites, so it is left open here and checked at each point."""
+    if _base(support) is constraints.boolean:
         return 0, 1
-    if support is constraints.one_hot:
+    if _base(support) is constraints.one_hot:
         return 0, value.shape[-1] - 1
-    low, high = (
-        torch.as_tensor(getattr(support, name, default))
-        for name, default in (("lower_bound", -math.inf), ("upper_bound", math.inf))
-    )
-    return float(low.min()), float(high.max())
+    low, high = _ends(support)
+    return -math.inf if isinstance(low, Tensor) else low, math.inf if isinstance(high, Tensor) else high
 
 
 def _flatten(site: Any) -> Tensor:
     support = site["fn"].support
     if not support.is_discrete:
         return biject_to(support).inv(site["value"])
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
-    return site["value"].argmax(-1) if support is constraints.one_hot else site["value"]
+    return site["value"].argmax(-1) if _base(support) is constraints.one_hot else site["value"]
 
 
 def _possible(distribution: Any) -> Tensor | None:
@@ -108,6 +135,8 @@ class _Scored(Messenger):
             transform, free = biject_to(site["fn"].support), value
             value = transform(free)
             self.log_prior = self.log_prior + transform.log_abs_det_jacobian(free, value).sum()
+        elif math.isinf(latent.span[1] - latent.span[0]):
+            self.log_prior = torch.where(site["fn"].support.check(value).all(), self.log_prior, -math.inf)
         elif latent.one_hot:
             value = value[..., None] == torch.arange(latent.span[1] + 1, device=value.device)
         site["value"], site["done"] = value.to(latent.dtype), True
@@ -142,7 +171,15 @@ class Program:
         self.function, self.x = function, x
         #: The counts behind `prior_draws`: half of the visitors bought, at every price.
         self.made_up = 2 * torch.ones_like(x), torch.ones_like(x)
-        sites = self._trace(*self.made_up)
+        #: The names of its ``pyro.param`` sites, which no inference here learns.
+        self.constants: list[str] = []
+        try:
+            sites = self._trace(*self.made_up)
+        except RuntimeError as error:
+            if not _mixes_dtypes(error):
+                raise
+            self.function = partial(_in_double, function)
+            sites = self._trace(*self.made_up)
         if not any(site["is_observed"] and not site["infer"].get("_deterministic") for site in sites.values()):
             raise ModelError("The program observes nothing, so it cannot learn; pass obs=sales to a pyro.sample.")
         self.latents: dict[str, Latent] = {}
@@ -153,11 +190,28 @@ class Program:
                 span = _span(support, value) if support.is_discrete else None
                 at = slice(self.size, self.size + flat.numel())
                 one_hot = span is not None and flat.ndim < value.ndim
-                self.latents[name], self.size = Latent(at, flat.shape, value.dtype, span, one_hot), at.stop
+                dtype = x.dtype if value.is_floating_point() else value.dtype
+                self.latents[name], self.size = Latent(at, flat.shape, dtype, span, one_hot), at.stop
         if not self.size:
             raise ModelError("The program has nothing to learn; give each unknown a prior with pyro.sample.")
+        self._require_steady_ranges(sites)
         #: Whether ``vmap`` can run it over particles, and over runs as well.
         self.over_particles = self.over_runs = False
+
+    def _require_steady_ranges(self, sites: dict[str, Any]) -> None:
+        """Particles from made-up counts could not reach the values that a discrete site has under the real ones."""
+        ranged = [name for name, latent in self.latents.items() if latent.span and math.isinf(latent.span[1])]
+        if not ranged:
+            return
+        same = pyro.condition(self.function, {name: sites[name]["value"] for name in self.latents})
+        others = self._trace(2 * self.made_up[0], 2 * self.made_up[1], same)
+        for name in ranged:
+            here, there = (torch.as_tensor(_ends(each[name]["fn"].support)[1]) for each in (sites, others))
+            if not torch.equal(here, there):
+                raise ModelError(
+                    f"The range of the discrete site {name!r} depends on the counts. Sum it out: a binomial of a "
+                    "binomial, for one, is a binomial with the two chances multiplied."
+                )
 
     def spans(self) -> Tensor:
         """``(2, size)`` least and greatest value of each discrete coordinate, and NaN for the continuous ones."""
@@ -170,7 +224,7 @@ class Program:
     def shaped_by_counts(self) -> bool:
         """Whether its latent sites depend on which prices have been tried."""
         untried = torch.arange(len(self.x), device=self.x.device) > 0 if len(self.x) > 1 else 1
-        sites = self._trace(*(each * untried for each in self.made_up))
+        sites = self._trace(self.made_up[0] * untried, self.made_up[1] * untried)
         shapes = {name: _flatten(site).shape for name, site in sites.items() if _is_latent(site)}
         return any(shapes.get(name, latent.shape) != latent.shape for name, latent in self.latents.items())
 
@@ -225,10 +279,11 @@ class Program:
         particles = over(partial(_score, self.function, self.latents), (True, False, False, False), over_particles)
         return over(particles, (True, False, True, True), over_runs)
 
-    def _trace(self, visitors: Tensor, sales: Tensor) -> dict[str, Any]:
+    def _trace(self, visitors: Tensor, sales: Tensor, function: Function | None = None) -> dict[str, Any]:
         with running(), torch.no_grad():
-            nodes = pyro.poutine.trace(self.function).get_trace(self.x, visitors, sales).nodes
+            nodes = pyro.poutine.trace(function or self.function).get_trace(self.x, visitors, sales).nodes
         returned(nodes["_RETURN"]["value"], self.x)
+        self.constants = [name for name, site in nodes.items() if site["type"] == "param"]
         return {name: site for name, site in nodes.items() if site["type"] == "sample"}
 
 

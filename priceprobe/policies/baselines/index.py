@@ -59,6 +59,8 @@ class MOSSA(IndexPolicy):
 class OCUCB(IndexPolicy):
     """Optimally confident UCB (Lattimore, 2015). It needs the horizon."""
 
+    needs_horizon = True
+
     def __init__(self, alpha: float = 3.0, psi: float = 2.0, scale: float | None = None) -> None:
         super().__init__(scale)
         self.alpha, self.psi = as_positive(alpha, "alpha"), as_positive(psi, "psi")

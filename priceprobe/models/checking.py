@@ -1,0 +1,47 @@
+"""A model's estimates, held against the counts as it weighs them."""
+
+import numpy as np
+from scipy import special
+
+from priceprobe.analysis import misfit
+from priceprobe.analysis.summary import CONFIDENCE, chance_near_best
+from priceprobe.core.checks import Array, positions
+from priceprobe.models.auction import AuctionModel
+from priceprobe.models.base import PriceModel
+
+#: Draws of the blocks' levels.
+_LEVEL_DRAWS = 200
+_DRAWS = 2000
+
+
+def contradictions(model: PriceModel, run: int, prices: Array, rate: Array, revenue: Array | None = None) -> list[str]:
+    """Where one run's data contradicts the ``rate`` of sales, or an auction's ``revenue``, at ascending prices."""
+    counts, rates = model.effective_counts(), rate[None]
+    at = positions(prices, np.sort(model.prices.cpu().numpy()))
+    visitors, sales = (each[run].cpu().numpy()[at] for each in (counts.visitors, counts.sales))
+    if counts.levels is not None and counts.levels.sd[run] > 0:
+        offset, error = (each[run].cpu().numpy()[at] for each in (counts.levels.offset, counts.levels.error))
+        noise = np.random.default_rng(0).standard_normal((_LEVEL_DRAWS, error.shape[1]))
+        rates = special.expit(special.logit(rates.clip(0, 1)) + offset + noise @ error.T)
+    if revenue is None:
+        return misfit.in_words(misfit.contradicted_rates(prices, visitors, sales, rates), "demand")
+    # At reserve 0 a sale and no sale both pay nothing.
+    found = misfit.in_words(misfit.contradicted_rates(prices, visitors * (prices > 0), sales, rates), "fill rate")
+    # Totals do not show how revenue varies, and a model that has forgotten some auctions need not fit their sums.
+    if isinstance(model, AuctionModel) and counts.visitors[run].sum() == model.visitors[run].sum():
+        sums = model.visitors, model.revenue * model.scale, model.revenue_squares * model.scale**2
+        auctions, paid, squares = (
+            each[run].cpu().numpy()[positions(prices, model.prices.cpu().numpy())] for each in sums
+        )
+        found += misfit.in_words(misfit.contradicted_revenue(prices, auctions, paid, squares, revenue), "revenue")
+    return found
+
+
+def counts_confirm(model: PriceModel, run: int, prices: Array, margin: Array, best: int) -> bool:
+    """Whether one run's sales, with each of ``prices`` taken on its own, meet the stopping rule for the ``best``."""
+    counts, at = model.effective_counts(), positions(prices, np.sort(model.prices.cpu().numpy()))
+    visitors, sales = (each[run].cpu().numpy()[at] for each in (counts.visitors, counts.sales))
+    rates = np.random.default_rng(0).beta(sales + 1, (visitors - sales).clip(min=0) + 1, (_DRAWS, len(at)))
+    if counts.levels is not None:
+        rates = special.expit(special.logit(rates) - counts.levels.offset[run].cpu().numpy()[at])
+    return not model.mechanism.sees_revenue and bool(chance_near_best(rates * margin, best) >= CONFIDENCE)
