@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from priceprobe.analysis.summary import CONFIDENCE, LEAST_SALES, TOLERANCE, Gain, band
