@@ -1,6 +1,9 @@
 """`fit` on field data: calibration, held-out scores, transfer between products, and speed."""
 
+import itertools
 import tempfile
+import warnings
+from functools import partial
 from pathlib import Path
 
 import markets
@@ -38,6 +41,24 @@ def calibration(options):
     claims = pd.concat(claims)
     bins = claims.groupby(pd.cut(claims["p_best"], [0, 0.05, 0.2, 0.4, 0.6, 0.8, 1], include_lowest=True))
     show(bins.mean().assign(prices=bins.size()))
+
+
+def monotone(options):
+    """40 generated markets: coverage, and the worst miss of true demand in standard errors of the highest rate."""
+    entrants, rows = {"monotone-gp": "monotone-gp", "the paper's": partial(pp.models.MonotoneGP, anchor=0)}, {}
+    for (name, model), each in itertools.product(entrants.items(), (2000, 10**6)):
+        covered, missed = [], []
+        for index in range(40):
+            market = envs.random_market(5, index).market
+            demand = market.demand[0]
+            sales = np.random.default_rng(index).binomial(each, demand)
+            data = pd.DataFrame({"price": market.prices, "n": each, "bought": sales})
+            with warnings.catch_warnings(action="ignore", category=pp.NumericalWarning):
+                curve = pp.fit(data, visitors="n", model=model).curve
+            covered.append(((curve["low"] <= demand) & (demand <= curve["high"])).mean())
+            missed.append((curve["demand"] - demand).abs().max() / np.sqrt((demand * (1 - demand)).max() / each))
+        rows[f"{name}, {each:,} visitors a price"] = np.mean(covered), np.median(missed), max(missed)
+    show(pd.DataFrame(rows, ["coverage", "median miss", "worst miss"]).T)
 
 
 def logistic(x, visitors, sales):
@@ -113,4 +134,4 @@ def speed(options):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(__doc__, {each.__name__: each for each in (calibration, scores, transfer, speed)})
+    main(__doc__, {each.__name__: each for each in (calibration, monotone, scores, transfer, speed)})

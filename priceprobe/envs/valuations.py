@@ -1,16 +1,21 @@
 """Distributions of willingness to pay."""
 
+import copyreg
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from priceprobe.core.checks import TIE, Array, as_amounts, as_array, as_number
 from priceprobe.core.errors import InputError
 
 # Shares of customers at which a continuous distribution is tabulated, finer in the upper tail.
 _SHARES = np.concatenate([np.geomspace(1e-9, 0.01, 3000, endpoint=False), np.linspace(0.01, 1 - 1e-9, 8000)])
+
+# SciPy's Normal comes back from a pickle as a standard normal, so a study's workers would meet other customers.
+copyreg.pickle(stats.Normal, lambda normal: (object.__new__, (stats.Normal,), vars(normal)))
 
 
 class Valuations(ABC):

@@ -8,15 +8,13 @@ import torch
 
 from priceprobe.analysis.summary import dearest_sold
 from priceprobe.core.checks import Array, positions
-from priceprobe.core.errors import InputError, ModelError, NumericalError
+from priceprobe.core.errors import InputError, NumericalError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.fitting.counts import Counts
 from priceprobe.models.base import PriceModel
 from priceprobe.models.registry import ModelSource, build
 
 _BATCH = 250
-#: A GP's mean may stray outside [0, 1], but never this far from its middle.
-_FAR_OUTSIDE = 1.5
 
 
 @runtime_checkable
@@ -71,11 +69,6 @@ def draws_of(model: PriceModel, groups: list[Counts], n: int) -> Array:
         draws = model.curves(n, shared) if _same_prices(groups) else cast(PricedByRun, model).own_curves(n)
     if not draws.isfinite().all():
         raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
-    if (worst := (draws.mean(0) - 0.5).abs().max()) > _FAR_OUTSIDE:
-        raise ModelError(
-            f"The {type(model).__name__} puts demand {worst - 0.5:.3g} outside [0, 1]; it must give the chance of a "
-            "sale, not its log odds or a profit."
-        )
     return draws.clamp(0, 1).transpose(0, 1).contiguous().double().numpy()
 
 

@@ -49,9 +49,7 @@ def first_shares(plan: Plan, model: ModelSource | None, prior: Any) -> tuple[lis
         chosen = build(model if prior is None else _model_of(prior), sorted(plan.prices), plan.mechanism)
         if chosen.runs > 1:
             raise InputError(f"This model holds {chosen.runs} runs; a live test starts from a model with one.")
-        record = saving.describe(
-            chosen,
-        )
+        record = saving.describe(chosen)
         if prior is not None and model is not None and specs.name_key(str(model)) != record.get("name"):
             raise InputError(f"prior= brings its own model, which is not {model!r}; drop one of them.")
     return _trial(plan, plan.prices, record).tolist(), record

@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 #: Draws behind a BoTorch posterior that has no closed form.
 ENSEMBLE = 1024
-
-
 _PLOT_DRAWS = 1000
 
 

@@ -111,8 +111,12 @@ class _Constrained:
 
     @cached_property
     def _gaussian(self) -> Gaussian:
-        fit, basis = self.model._truncated().matched(), self.model.basis
-        return Gaussian(fit.mean @ basis, basis.T @ fit.root)
+        target, basis = self.model._truncated(), self.model.basis
+        fit = target.approximate()
+        fit.warn_if_unsettled()
+        return Gaussian(
+            (target.mean + (target.root @ fit.center[..., None])[..., 0]) @ basis, basis.T @ target.root @ fit.root
+        )
 
     @property
     def mean(self) -> Tensor:

@@ -22,6 +22,8 @@ from priceprobe.models.monotone import MAX_KNOTS, MonotoneGP
 
 #: A knot is missed by this many standard errors. Its own variance is then this many times the squared excess.
 _MISSED, _FREEDOM = 2.5, 4.0
+#: Every knot with data has at least this share of its noise variance as its own, or the bands are too narrow.
+_SLACK = 0.2
 
 
 def _noise(visitors: Tensor, sales: Tensor) -> Tensor:
@@ -71,6 +73,7 @@ class PiecewiseGP(MonotoneGP):
         return Draws(lambda n: self.curves(n, self.prices), MOMENT_DRAWS)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
+        """Free draws, flattened where they rise. Conditioning on falling would tilt every plateau."""
         values = self._at_knots()
         return (
             make_falling(values.sample((n,)), values.variance.clamp(min=1e-30))
@@ -79,8 +82,7 @@ class PiecewiseGP(MonotoneGP):
 
     @until_data_changes
     def _at_knots(self) -> Gaussian:
-        """By expectation propagation: on a long plateau, an exact draw would meet its bounds thousands of times."""
-        changes = self._truncated().matched()
+        changes = self.joint()
         return Gaussian(changes.mean.cumsum(1), changes.root.cumsum(1))
 
     def exact_gp(self, run: int = 0) -> NoReturn:
@@ -102,6 +104,7 @@ class PiecewiseGP(MonotoneGP):
         own = _FREEDOM * (miss.square() - _MISSED**2 / information).clamp(min=0)
         # A knot with little or no data must not hold such a neighbour back.
         own = own.maximum(own.amax(-1, keepdim=True).minimum(1 / information))
+        own = own + torch.where(information > 0, _SLACK / information, 0)
         eye = torch.eye(len(self.knots)).to(weights)
         rows = torch.cat([weights, eye[:1], eye.diff(dim=0)])
         shift, matrix = conditioned(rows @ (prior + own.diag_embed()) @ rows.T, precision, residual)

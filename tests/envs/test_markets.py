@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +142,9 @@ def test_random_markets_are_seeded_and_varied():
 def test_bad_markets_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_market_is_the_same_in_the_process_that_it_is_sent_to():
+    segments = stats.Mixture([stats.Normal(mu=10, sigma=1), stats.Normal(mu=30, sigma=2)], weights=[0.6, 0.4])
+    sent = pickle.loads(pickle.dumps(envs.PostedPrice([10, 30], segments)))
+    assert sent.truth(0, 1, np.random.default_rng(0))[0][0] == pytest.approx([0.7, 0.2])

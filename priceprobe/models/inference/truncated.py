@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from priceprobe.core.errors import NumericalWarning
-from priceprobe.models.inference.gaussian import Gaussian
 from priceprobe.models.inference.propagation import Approximation, Moments, positive_moments, propagate
 
 _BOUNCES = 400  # per trajectory; one that needs more is rejected, which keeps the chain reversible
@@ -55,12 +54,6 @@ class TruncatedGaussian:
             return positive_moments(slack, variance)
 
         return propagate(-self.root[runs], self.upper - self.mean[runs], tilt, tolerance=tolerance)
-
-    def matched(self) -> Gaussian:
-        """`approximate`, as a Gaussian over the variables themselves."""
-        fit = self.approximate()
-        fit.warn_if_unsettled()
-        return Gaussian(self.mean + (self.root @ fit.center[..., None])[..., 0], self.root @ fit.root)
 
     def _cold(self, n: int, runs: Tensor) -> Tensor:
         """Chains start from the Gaussian approximation, so that they are near the target wherever it is."""
