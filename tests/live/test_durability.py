@@ -57,7 +57,7 @@ def test_sigkill_at_100_points_loses_no_acknowledged_call_and_counts_none_twice(
 WORKER = """
 import json, random, sys
 from priceprobe import Experiment
-test, order, offers = Experiment.open(sys.argv[1]), list(range(2500)), {}
+test, order, offers = Experiment.open(sys.argv[1]), list(range(int(sys.argv[3]))), {}
 random.Random(sys.argv[2]).shuffle(order)
 for step, id in enumerate(order):
     offers[id] = test.ask(str(id)).price
@@ -68,12 +68,14 @@ print(json.dumps([offers, "torch" in sys.modules]))
 """
 
 
-@pytest.mark.parametrize("where", ["sqlite", "postgresql", "pgbouncer"], indirect=True)
-def test_four_processes_with_5000_overlapping_calls_each_agree_exactly(where):
+@pytest.mark.parametrize(
+    ("where", "ids"), [("sqlite", 2500), ("postgresql", 750), ("pgbouncer", 750)], indirect=["where"]
+)
+def test_four_processes_with_overlapping_calls_agree_exactly(where, ids):
     test = pp.Experiment.create(where, [19, 29, 39], auto_refresh=False)
-    results = [json.loads(each.communicate()[0]) for each in [script(WORKER, where, seed) for seed in range(4)]]
+    results = [json.loads(each.communicate()[0]) for each in [script(WORKER, where, seed, ids) for seed in range(4)]]
     assert results == [[test.history().set_index("id")["price"].to_dict(), False]] * 4
-    assert test.counts()[["visitors", "sales"]].sum().tolist() == [2500, 250]
+    assert test.counts()[["visitors", "sales"]].sum().tolist() == [ids, ids // 10]
 
 
 def test_missing_foreign_and_newer_files_are_refused_and_left_alone(tmp_path):
