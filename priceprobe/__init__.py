@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from priceprobe import envs, models, policies
     from priceprobe.core.errors import (
+        ConfoundingError,
         DataError,
         FormatError,
         InputError,
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
         NotRegistered,
         NumericalError,
         NumericalWarning,
+        RepeatedAnswers,
         StorageError,
         UnknownName,
         UnknownVisitor,
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "NUTS",
+    "ConfoundingError",
     "DataError",
     "Experiment",
     "Fit",
@@ -51,6 +54,7 @@ __all__ = [
     "NumericalError",
     "NumericalWarning",
     "Offer",
+    "RepeatedAnswers",
     "Report",
     "Run",
     "StorageError",

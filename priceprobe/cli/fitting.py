@@ -1,7 +1,7 @@
 """``priceprobe fit``"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -22,7 +22,11 @@ def fit(
     price: Annotated[str, Option(help="The column of prices.")] = "price",
     sales: Annotated[str | None, Option(help="The column of who bought, or how many.  [default: bought]")] = None,
     visitors: Annotated[str | None, Option(help="The column of visitors or auctions, if rows are counts.")] = None,
-    block: Annotated[str | None, Option(help="A column, such as the day, whose values differ in level.")] = None,
+    block: Annotated[
+        list[str] | None, Option(help="A column, such as the store, whose values differ in level. Repeat for several.")
+    ] = None,
+    person: Annotated[str | None, Option(help="The column of people, if each answered at several prices.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="A column to leave out unchecked. Repeat for several.")] = None,
     by: Annotated[str | None, Option(help="A column, such as the product, whose values each get a curve.")] = None,
     cost: Annotated[str | None, Option(help="Unit cost, or its column. With none, revenue is maximised.")] = None,
     model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp, beta or a plugin's.")] = None,
@@ -41,7 +45,7 @@ def fit(
     for target in (report, save):
         if target and target.resolve() == file.resolve():
             raise InputError(f"{target} is the input file and would be overwritten; choose another name.")
-    columns = {"by": by, "reserve": reserve, "revenue": revenue}
+    columns: dict[str, Any] = {"by": by, "person": person, "ignore": ignore, "reserve": reserve, "revenue": revenue}
     options = {"model": model, "train": train, "auction": auction, "decimal": decimal}
     found = pp.fit(file, price, sales, visitors, _number_or_column(cost), block, seed=seed, **columns, **options)
     if report:

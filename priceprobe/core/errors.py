@@ -13,6 +13,14 @@ class MissingColumn(DataError):
     """A table lacks a column that was named."""
 
 
+class ConfoundingError(DataError):
+    """Allowing for a column that was left out of a fit clearly overturns its best price."""
+
+
+class RepeatedAnswers(DataError):
+    """The same people answered at several prices, and the fit cannot allow for that as it was asked."""
+
+
 class LimitError(InputError):
     """The input is past one of the stated limits on size."""
 

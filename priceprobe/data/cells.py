@@ -31,6 +31,8 @@ _AMOUNT = re.compile(
 _WHOLE_AMOUNT = re.compile(r"(?<=\d)([.,])[-–—]")
 #: Rows of other columns that are searched for the decimal mark.
 _EVIDENCE = 1000
+#: Cells that decide what a column holds.
+_SAMPLE = 50
 
 
 def _readings(cell: Any, outcome: bool) -> tuple[float, float, str]:
@@ -138,6 +140,29 @@ def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the distinct cells, or -1 where it is empty."""
     codes, cells = pd.factorize(column)
     return codes, cells.categories[cells.codes] if isinstance(cells, pd.CategoricalIndex) else cells
+
+
+def sample_of(column: pd.Series) -> pd.Series:
+    """A few filled cells from all along a column, which show what it holds."""
+    sample = column.iloc[:: max(1, len(column) // _SAMPLE)].dropna()
+    return sample if len(sample) else column.dropna().head(_SAMPLE)
+
+
+def guess_numbers(column: pd.Series) -> Array | None:
+    """A column that was not asked for, as numbers with NaN for other cells; or ``None`` if most hold no number.
+
+    Only their order is used, so a decimal mark that could be either is no fault.
+    """
+    if column.dtype.kind in "iufb":
+        return column.to_numpy(float, na_value=np.nan)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
+    sample = sample_of(column)
+    if sum(is_number(cell, outcome=True) for cell in sample) <= len(sample) / 2:
+        return None
+    codes, cells = distinct_cells(column)
+    values = _all_readings(cells, outcome=True)[0]
+    return np.append(values[:, np.isnan(values).sum(0).argmin()], np.nan)[codes]
 
 
 def _parse(table: Table, name: Hashable) -> Array:

@@ -20,7 +20,7 @@ from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data import sheets, text
 from priceprobe.data.asides import leave_out_asides
 from priceprobe.data.superseded import leave_out_superseded
-from priceprobe.data.table import OVERFLOW, Columns, Table
+from priceprobe.data.table import OVERFLOW, Columns, Table, index_names
 from priceprobe.data.totals import leave_out_totals
 
 #: Limits on the size after decompression. A workbook's is lower, as it takes a hundred times longer to read.
@@ -37,7 +37,7 @@ def read_table(source: Source, wanted: Columns, decimal: str | None = None) -> T
     if decimal not in (None, ".", ","):
         raise DataError(f"decimal must be '.' or ',', not {decimal!r}.")
     if isinstance(source, pd.DataFrame):
-        named = any(name in wanted.names and name not in source.columns for name in source.index.names)
+        named = any(name in wanted.names and name not in source.columns for name in index_names(source.index))
         table = Table(_without_views(source.reset_index() if named else source), wanted)
     elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source), wanted)
@@ -145,5 +145,5 @@ def _read_parquet(path: Path, data: bytes, wanted: Columns) -> Table:
     _limit(path, max(stored, _CELL_BYTES * about.num_rows * about.num_columns), MAX_BYTES)
     # Beside an empty cell, pandas would round whole numbers to floats.
     rows = file.read().to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get)
-    rows = rows.reset_index(drop=all(name is None or name in rows for name in rows.index.names))
+    rows = rows.reset_index(drop=all(name is None or name in rows for name in index_names(rows.index)))
     return Table(rows.set_axis(rows.index + 1), wanted)

@@ -31,6 +31,12 @@ def label_key(cell: Any) -> str:
     return " ".join(text.split())
 
 
+def spelled_alike(cells: list[Any], fold_case: bool = True) -> NDArray[np.intp]:
+    """A code per cell, which is shared by those that are one label."""
+    keys = [label_key(cell) for cell in cells]
+    return pd.factorize(np.array([key.casefold() for key in keys] if fold_case else keys, object))[0]
+
+
 def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[NDArray[np.intp], list[Any]]:
     """A code per row and the labels, in order of first appearance."""
     codes, distinct = distinct_cells(table.column(name))
@@ -38,8 +44,7 @@ def read_labels(table: Table, name: Hashable, fold_case: bool = True) -> tuple[N
     bad = np.array([*(problem_with(cell) is not None for cell in cells), True])[codes]
     if bad.any():
         raise table.fault(name, bad, str(problem_with(table.column(name).iloc[int(bad.argmax())])))
-    keys = [label_key(cell) for cell in cells]
-    merged = pd.factorize(np.array([key.casefold() for key in keys] if fold_case else keys, object))[0]
+    merged = spelled_alike(cells, fold_case)
     first = (cells[index] for index in np.unique(merged, return_index=True)[1])
     return merged[codes], [
         unicodedata.normalize("NFC", each.strip()) if isinstance(each, str) else each for each in first

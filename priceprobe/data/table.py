@@ -1,5 +1,6 @@
 """A user's table, and what its columns are wanted for."""
 
+import re
 import unicodedata
 import warnings
 from collections.abc import Hashable
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priceprobe.core.checks import Array, unknown
-from priceprobe.core.errors import DataError, MissingColumn
+from priceprobe.core.errors import DataError, InputError, MissingColumn
 
 Mask = NDArray[np.bool_]
 
@@ -23,6 +24,11 @@ _ROWS_NAMED = 3
 def name_key(name: object) -> str:
     """A column's name with letter case, spacing, _ for a space and Unicode spelling taken out."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").split()).casefold()
+
+
+def name_words(name: object) -> str:
+    """`name_key`, with the words of unitCost and unit-cost set apart."""
+    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", " ", str(name)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,15 @@ class Columns:
     @property
     def keys(self) -> set[str]:
         return set(map(name_key, self.names))
+
+
+def index_names(index: pd.Index) -> list[Hashable | None]:
+    """What each level is called as a column, as by ``reset_index``; or ``None`` if it only numbers the rows."""
+    names = pd.DataFrame(index=index[:0]).reset_index(allow_duplicates=True).columns
+    numbered = (
+        given is None and index[:0].get_level_values(at).dtype.kind in "iu" for at, given in enumerate(index.names)
+    )
+    return [None if each else name for name, each in zip(names, numbered, strict=True)]
 
 
 def _given(name: Hashable | None) -> bool:
@@ -95,6 +110,22 @@ class Table:
         """The columns that were not asked for."""
         used = {self.column(name).name for name in self.wanted.names}
         return [column for name, column in self.rows.items() if name not in used]
+
+    def left_out(self, ignored: list[Hashable]) -> list[pd.Series]:
+        """`others`, and any labels in a DataFrame's index, less those ``ignored``."""
+        index = self.rows.index
+        levels = [
+            pd.Series(index.get_level_values(position), name=name)
+            for position, name in enumerate(index_names(index))
+            if name is not None and name not in self.rows.columns
+        ]
+        columns = [*self.others(), *levels]
+        for name in ignored:
+            if name_key(name) in self.wanted.keys:
+                raise InputError(f"The column {name!r} is both used and ignored; take it out of ignore=.")
+            if not any(name_key(each.name) == name_key(name) for each in columns):
+                raise MissingColumn(*unknown("column", name, [*self.rows.columns, *(x.name for x in levels)]).args)
+        return [each for each in columns if name_key(each.name) not in set(map(name_key, ignored))]
 
     def only(self, positions: int | list[int]) -> Mask:
         chosen = np.zeros(len(self.rows), bool)

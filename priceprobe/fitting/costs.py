@@ -11,8 +11,8 @@ import pandas as pd
 from priceprobe.core.checks import TIE, Array, aligned, as_margin, as_number
 from priceprobe.core.errors import DataError
 from priceprobe.data.cells import is_number, read_numbers
-from priceprobe.data.table import name_key
-from priceprobe.fitting.counts import Counts, Rows
+from priceprobe.data.table import name_words
+from priceprobe.fitting.counts import Rows
 
 #: A group's margin at each of its prices, and its unit cost if that is one number.
 Margins = list[tuple[Array, float | None]]
@@ -27,26 +27,25 @@ def cost_column(cost: Any) -> Hashable | None:
     return cost if isinstance(cost, Hashable) and not isinstance(cost, numbers.Number) else None
 
 
-def margins(rows: Rows, groups: list[Counts], cost: Any, margin: Any) -> Margins:
+def margins(rows: Rows, cost: Any, margin: Any) -> Margins:
     if margin is not None:
         listed_by_row = isinstance(margin, list | tuple | np.ndarray | pd.Series) and len(margin) == len(rows.price)
         if listed_by_row and len(rows.price) == len(rows.prices):
             # With a row per price, margins are in the order of the rows.
             listed = rows.prices[rows.price]
             margin = dict(zip(listed, aligned(margin, listed), strict=True))
-        return [(as_margin(each.prices, cost or 0, margin), None) for each in groups]
+        return [(as_margin(each, cost or 0, margin), None) for each in rows.listed]
     if cost_column(cost) is not None:
-        return _from_column(rows, groups, cost)
+        return _from_column(rows, cost)
     if cost is None:
         _refuse_unused_cost(rows)
     cost = as_number(0 if cost is None else cost, "cost", low=0)
-    return [(each.prices - cost, cost) for each in groups]
+    return [(each - cost, cost) for each in rows.listed]
 
 
 def _refuse_unused_cost(rows: Rows) -> None:
-    for column in rows.table.others():
-        words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name)))
-        if _COST.search(words) and any(map(is_number, column.dropna().head(_SAMPLE))):
+    for column in rows.left_out:
+        if _COST.search(name_words(column.name)) and any(map(is_number, column.dropna().head(_SAMPLE))):
             raise DataError(
                 f"The table has a column {column.name!r}, but no cost was given, so the best price could be below "
                 f"cost. Pass cost={column.name!r} (--cost) if that is the unit cost, or else the unit cost as a "
@@ -54,7 +53,7 @@ def _refuse_unused_cost(rows: Rows) -> None:
             )
 
 
-def _from_column(rows: Rows, groups: list[Counts], name: Hashable) -> Margins:
+def _from_column(rows: Rows, name: Hashable) -> Margins:
     """A cost may differ between groups and between prices, but not within one price of one group."""
     costs = read_numbers(rows.table, name)
     own, priced = ("".join(rows.table.units_of(each)) for each in (name, rows.table.wanted.price))
@@ -74,7 +73,7 @@ def _from_column(rows: Rows, groups: list[Counts], name: Hashable) -> Margins:
         )
         raise rows.table.fault(name, differs, problem)
     found: Margins = []
-    for index, each in enumerate(groups):
-        unit = costs[first[cells.searchsorted(rows.prices.searchsorted(each.prices) + len(rows.prices) * index)]]
-        found.append((each.prices - unit, float(unit[0]) if (unit == unit[0]).all() else None))
+    for index, each in enumerate(rows.listed):
+        unit = costs[first[cells.searchsorted(rows.prices.searchsorted(each) + len(rows.prices) * index)]]
+        found.append((each - unit, float(unit[0]) if (unit == unit[0]).all() else None))
     return found

@@ -1,7 +1,8 @@
 """A table of visitors or of counts, summed by group, block and price."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,19 @@ from numpy.typing import NDArray
 
 from priceprobe.core.checks import MAX_PRICES, TIE, Array
 from priceprobe.core.errors import DataError, LimitError
-from priceprobe.data.cells import read_numbers
+from priceprobe.data.bands import BANDS, are_codes, in_bands
+from priceprobe.data.cells import guess_numbers, read_numbers
+from priceprobe.data.dates import periods, read_days
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.labels import read_labels
 from priceprobe.data.table import Columns, Table
 
 MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
+#: Visitors that an average block needs, if its level is to be told from chance.
+LEAST_BLOCK = 20
 Codes = NDArray[np.intp]
+#: A column's name, or several.
+Names = Hashable | Iterable[Hashable] | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,48 @@ class Rows:
     block: Codes | None
     group: Codes | None
     groups: list[Any]
+    #: The table's columns that were neither asked for nor ignored.
+    left_out: list[pd.Series]
+    person: Codes | None = None
+    #: In an auction log, the revenue and the sum of each auction's revenue squared.
+    paid: tuple[Array, Array] | None = None
+
+    @property
+    def summed(self) -> bool:
+        """Whether rows are counts, and not single visitors."""
+        return bool(self.visitors.max() > 1)
+
+    @property
+    def outcome(self) -> tuple[Array, Array]:
+        """What the price is judged by, sales or an auction's revenue, and its sum of squares."""
+        return self.paid or (self.sales, self.sales)
+
+    def members(self) -> list[Codes]:
+        """The positions of each group's rows that have visitors."""
+        seen = np.flatnonzero(self.visitors)
+        if self.group is None:
+            return [seen]
+        seen = seen[self.group[seen].argsort(kind="stable")]
+        return np.split(seen, self.group[seen].searchsorted(np.arange(1, len(self.groups))))
+
+    @cached_property
+    def listed(self) -> list[Array]:
+        """The ascending prices at which each group had visitors."""
+        key = self.price if self.group is None else self.price + len(self.prices) * self.group
+        group, price = np.divmod(np.sort(pd.unique(key[self.visitors > 0])), len(self.prices))
+        found = np.split(self.prices[price], group.searchsorted(np.arange(1, len(self.groups))))
+        for label, prices in zip(self.groups, found, strict=True):
+            if not prices.size:
+                raise DataError(f"{self._whose(label)} has no visitors; check the column of visitors.")
+            if prices.size > MAX_PRICES:
+                what = "prices" if self.paid is None else "reserves"
+                raise LimitError(
+                    f"{self._whose(label)} has {prices.size:,} distinct {what}, over {MAX_PRICES:,}; round them down."
+                )
+        return found
+
+    def _whose(self, label: Any) -> str:
+        return "The data" if self.group is None else f"Group {label!r}"
 
     def counts(self) -> list[Counts]:
         """One per group. Prices at which a group had no visitors are left out."""
@@ -51,21 +100,18 @@ class Rows:
         group, block, price = np.unravel_index(cells, (len(self.groups), blocks, len(self.prices)))
         edges = np.searchsorted(group, np.arange(len(self.groups) + 1))
         found = []
-        for label, start, stop in zip(self.groups, edges[:-1], edges[1:], strict=True):
+        for label, prices, start, stop in zip(self.groups, self.listed, edges[:-1], edges[1:], strict=True):
             at = start + np.flatnonzero(visitors[start:stop])
-            (listed, column), (present, row) = (np.unique(each[at], return_inverse=True) for each in (price, block))
-            whose = "The data" if self.group is None else f"Group {label!r}"
-            if not at.size:
-                raise DataError(f"{whose} has no visitors; check the column of visitors.")
-            if len(listed) > MAX_PRICES:
-                raise LimitError(f"{whose} has {len(listed):,} distinct prices, over {MAX_PRICES:,}; round them.")
+            (_, column), (present, row) = (np.unique(each[at], return_inverse=True) for each in (price, block))
             if len(present) > MAX_BLOCKS:
-                raise LimitError(f"{whose} has {len(present):,} blocks, over {MAX_BLOCKS:,}; use days or weeks.")
-            table = np.zeros((len(present), 2, len(listed)))
+                raise LimitError(
+                    f"{self._whose(label)} has {len(present):,} blocks, over {MAX_BLOCKS:,}; use fewer, larger ones."
+                )
+            table = np.zeros((len(present), 2, len(prices)))
             table[row, 0, column], table[row, 1, column] = visitors[at], sales[at]
             # Blocks are sorted by content, so that neither the order of rows nor the spelling of labels matters.
             table = table[np.lexsort(table.reshape(len(table), -1).T)]
-            found.append(Counts(self.prices[listed], table[:, 0], table[:, 1]))
+            found.append(Counts(prices, table[:, 0], table[:, 1]))
         return found
 
 
@@ -76,19 +122,38 @@ def distinct_prices(values: Array) -> tuple[Codes, Array]:
     return (code, prices) if new.all() else ((new.cumsum() - 1)[code], prices[new])
 
 
+def crossed(*labels: Codes | None) -> Codes:
+    """A code for each combination that occurs, in ascending order of the labels. At least one must be given."""
+    given = [each for each in labels if each is not None]
+    found = np.zeros_like(given[0])
+    for each in given:
+        key = found * (each.max() + 1) + each
+        # Counting is quicker than hashing, where the keys are few.
+        found = ((np.bincount(key) > 0).cumsum() - 1)[key] if key.max() < len(key) else pd.factorize(key, sort=True)[0]
+    return found
+
+
+def as_names(names: Names) -> list[Hashable]:
+    if names is None:
+        return []
+    return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
 def read_rows(
     data: Source,
     price: Hashable,
     sales: Hashable,
     visitors: Hashable | None = None,
-    block: Hashable | None = None,
+    block: Names = None,
     by: Hashable | None = None,
     decimal: str | None = None,
     cost: Hashable | None = None,
+    person: Hashable | None = None,
+    ignore: Names = None,
 ) -> Rows:
-    table = read_table(data, Columns(price, counts=(visitors, sales), labels=(block, by), cost=cost), decimal)
-    code, prices = distinct_prices(read_numbers(table, price))
-    sold = read_numbers(table, sales)
+    labels = (*as_names(block), by, person)
+    table = read_table(data, Columns(price, counts=(visitors, sales), labels=labels, cost=cost), decimal)
+    prices, sold = read_numbers(table, price), read_numbers(table, sales)
     shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors)
     if (sold > shown).any():
         row = int((sold > shown).argmax())
@@ -98,10 +163,37 @@ def read_rows(
             else "count every buyer as a visitor"
         )
         raise table.fault(sales, sold > shown, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
-    group, groups = read_groups(table, by)
+    rows = labelled(table, prices, shown, sold, block, by, ignore)
+    return rows if person is None else replace(rows, person=read_labels(table, person, fold_case=False)[0])
+
+
+def labelled(
+    table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Hashable | None, ignore: Names
+) -> Rows:
+    """The rows with their groups and blocks."""
+    code, prices = distinct_prices(price)
+    blocks = [_read_blocks(table, name, visitors.sum()) for name in as_names(block)]
+    left_out = table.left_out(as_names(ignore))
     return Rows(
-        table, prices, code, shown, sold, None if block is None else read_labels(table, block)[0], group, groups
+        table, prices, code, visitors, sales, crossed(*blocks) if blocks else None, *read_groups(table, by), left_out
     )
+
+
+def _read_blocks(table: Table, name: Hashable, visitors: float) -> Codes:
+    """Each label is a block, except that times and measures with few visitors each are taken together."""
+    column = table.column(name)
+    distinct = column.nunique()
+    if distinct > BANDS and (distinct > MAX_BLOCKS or visitors < LEAST_BLOCK * distinct) and column.notna().all():
+        if (days := read_days(column)) is not None:
+            return next(periods(days))[1]
+        values = guess_numbers(column)
+        if values is not None and np.isfinite(values).all() and not are_codes(name, np.unique(values)):
+            table.notes.append(
+                f"The numbers in {name!r} were cut into {BANDS} bands, which are the blocks. If they are labels, "
+                "end the column's name with 'id'."
+            )
+            return in_bands(values)
+    return read_labels(table, name)[0]
 
 
 def read_groups(table: Table, by: Hashable | None) -> tuple[Codes | None, list[Any]]:

@@ -1,26 +1,24 @@
 """`fit`: a table in, a curve and a best price out."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from priceprobe.core.checks import as_count
+from priceprobe.core.checks import as_count, require_second_price
 from priceprobe.core.errors import InputError
-from priceprobe.core.mechanisms import POSTED
 from priceprobe.data.files import Source
 from priceprobe.fitting import costs
-from priceprobe.fitting.auctions import fit_auctions
-from priceprobe.fitting.counts import Counts, read_rows
-from priceprobe.fitting.diagnostics import confounders
+from priceprobe.fitting.blocks import in_words, unlinked, with_dates
+from priceprobe.fitting.confounding import Check
+from priceprobe.fitting.counts import Names, as_names, read_rows
+from priceprobe.fitting.covariates import covariates
+from priceprobe.fitting.demand import Demand
 from priceprobe.fitting.groups import Fits
-from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
-from priceprobe.fitting.result import DRAWS, Fit
-from priceprobe.models.base import PriceModel
+from priceprobe.fitting.logs import read_log
+from priceprobe.fitting.people import design_effect
+from priceprobe.fitting.reserves import Reserves
+from priceprobe.fitting.surveys import require_people, with_implied_answers
 from priceprobe.models.inference.nuts import NUTS
-from priceprobe.models.registry import ModelSource, build
-from priceprobe.models.training import Training, as_method
+from priceprobe.models.registry import ModelSource
 from priceprobe.seeding import seeded
 
 
@@ -30,10 +28,12 @@ def fit(
     sales: Hashable | None = None,
     visitors: Hashable | None = None,
     cost: float | Hashable | None = None,
-    block: Hashable | None = None,
+    block: Names = None,
     *,
     margin: Any = None,
     by: Hashable | None = None,
+    person: Hashable | None = None,
+    ignore: Names = None,
     model: ModelSource | None = None,
     train: str | NUTS | None = None,
     reserve: Hashable | None = None,
@@ -53,8 +53,11 @@ def fit(
             that has a column of costs is refused.
         margin: In place of a cost: a mapping from price to profit per sale, or a list with one per price, in the
             order of the rows if each price has one, and otherwise ascending.
-        block: A column, such as a village or a day, whose values each get a level of their own under one curve.
+        block: A column or a list of them, such as a village or an ad slot, whose values differ in demand. There is
+            one curve, for the same mix of them at every price. A column of dates is allowed for unasked.
         by: A column, such as a product, whose values each get a curve of their own.
+        person: The column of people, where each answered at several prices.
+        ignore: A column or a list of them to leave out, with no check for dates, people or confounding.
         model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, a registered name, or any
             model, model class or ``ExactGP`` subclass.
         train: ``"marginal"``, ``"nuts"`` or a `NUTS` trains the hyperparameters; with ``by``, one set for all groups.
@@ -65,66 +68,42 @@ def fit(
 
     Returns:
         A `Fit`, or with ``by`` a `Fits`: a mapping from each group's label to its `Fit`.
+
+    Raises:
+        ConfoundingError: Allowing for a column that was left out clearly overturns the best price.
+        RepeatedAnswers: A column holds people and ``person`` is not given, or a price ladder left gaps.
     """
-    seed = as_count(seed, "seed", low=0)
+    seed, named = as_count(seed, "seed", low=0), as_names(block)
+    fitter: Demand | Reserves
     if any(each is not None for each in (reserve, revenue, auction)):
-        extra = {"cost": cost or None, "margin": margin, "block": block, "train": train}
-        for name, value in extra.items():
+        for name, value in {"cost": cost or None, "margin": margin, "person": person, "train": train}.items():
             if value is not None:
                 raise InputError(f"{name}= does not apply to an auction log; drop it.")
-        with seeded(seed):
-            return fit_auctions(data, reserve, revenue, auction, visitors, sales, by, decimal, model)
+        require_second_price(auction)
+        rows = read_log(data, reserve, revenue, visitors, sales, named, by, ignore, decimal)
+        fitter = Reserves(model, visitors is not None, seed)
+    else:
+        sales = "bought" if sales is None else sales
+        rows = read_rows(data, price, sales, visitors, named, by, decimal, costs.cost_column(cost), person, ignore)
+        require_people(rows, named)
+        fitter = Demand(model, costs.margins(rows, cost, margin), train, seed)
+        rows = with_implied_answers(rows)
 
-    rows = read_rows(
-        data, price, "bought" if sales is None else sales, visitors, block, by, decimal, costs.cost_column(cost)
-    )
-    groups = rows.counts()
-    margins, notes = costs.margins(rows, groups, cost, margin), [*rows.table.notes, *confounders(rows)]
-    first = build(model, groups[0].prices, POSTED)
-    if block is not None and not first.separates_blocks:
+    separates = fitter.separates_blocks(rows.listed[0])
+    if named and not separates:
         raise InputError(
-            f"This model pools all blocks, so block={block!r} would do nothing; drop it or use 'logit-gp'."
+            f"This model pools all blocks, so block={block!r} would do nothing; drop it or use the default model."
         )
-    together = [(batch, [groups[index] for index in batch]) for batch in batches(first, groups)]
+    columns, repeats = covariates(rows), design_effect(rows)
+    blocks = with_dates(rows, columns if separates else [], repeats)
     with seeded(seed):
-        training = None
-        if train is not None:
-            holding = [loaded(model, counts) for _, counts in together]
-            training = holding[0].learn(holding, as_method(train))
-            notes += training.warnings()
-        # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
-        size, fits = max(400, min(DRAWS, 25 * DRAWS // len(groups))), {}
-        for indices, counts in together:
-            members = _members(model, counts, training)
-            draws = np.concatenate([draws_of(each, counts, size // len(members)) for each in members], 1)
-            for run, index in enumerate(indices):
-                own = [*(notes if by is None else []), *members[0].concerns(run)]
-                models = partial(_models, model, groups[index], training, members if len(groups) == 1 else None)
-                fits[index] = Fit(
-                    groups[index],
-                    *margins[index],
-                    draws[run],
-                    models,
-                    training,
-                    tuple(dict.fromkeys(own)),
-                    seed,
-                    sold_before(first),
-                )
-    return fits[0] if by is None else Fits(by, {label: fits[index] for index, label in enumerate(rows.groups)}, notes)
-
-
-def _members(source: ModelSource | None, counts: list[Counts], training: Training | None) -> list[PriceModel]:
-    """The models whose draws, taken together, are the posterior."""
-    if training is None:
-        return [loaded(source, counts)]
-    return [training.fitted] if training.fitted else [loaded(source, counts, **each) for each in training.members]
-
-
-def _models(
-    source: ModelSource | None, counts: Counts, training: Training | None, members: list[PriceModel] | None
-) -> list[PriceModel]:
-    """One group's model to keep, and then its members if those differ from it."""
-    members = members or _members(source, [counts], training)
-    return (
-        members if training is None or len(members) == 1 else [loaded(source, [counts], **training.options), *members]
-    )
+        fits = fitter(blocks.rows, list(range(len(rows.groups))))
+        check = Check(rows, named, fitter.untrained(model if separates else None), separates, repeats)
+        found = check.settle(fits, blocks, columns)
+    training = fits[0].training
+    notes = [*rows.table.notes, *unlinked(rows, f"block of {in_words(named)}"), *blocks.notes, *found]
+    notes += training.warnings() if training else []
+    if by is not None:
+        return Fits(by, dict(zip(rows.groups, fits, strict=True)), notes)
+    fits[0].notes = tuple(dict.fromkeys([*notes, *fits[0].notes]))
+    return fits[0]

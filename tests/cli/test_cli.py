@@ -28,6 +28,14 @@ def test_fit_prints_a_table_and_saves_a_figure(run, tmp_path):
     assert (tmp_path / printed.split("Saved ")[1].strip()).stat().st_size > 10_000
 
 
+def test_blocks_people_and_ignored_columns(run, visitors):
+    visitors.assign(user=visitors.index // 4, shop=visitors.index % 3, web=visitors.index % 2).to_csv("wide.csv")
+    assert "person='user'" in run("fit wide.csv --json", status=1).err
+    assert "'shops'" in run("fit wide.csv --json --ignore shops --ignore user", status=1).err
+    assert "'webs'" in run("fit wide.csv --json --block webs --block shop", status=1).err
+    assert json.loads(run("fit wide.csv --json --person user --block shop --block web").out)["best_price"] == 30
+
+
 def test_json_is_all_that_is_on_standard_output(run, tmp_path):
     found = json.loads(run("fit test.csv --json --report page.html").out)
     assert list(found) == ["best_price", "visitors", "sales", "curve", "warnings"]

@@ -66,9 +66,8 @@ def test_blocks_undo_a_promotion_that_pooling_credits_to_the_wrong_price():
         for price, rate, share in [(20, 0.03, 0.8 if day >= 14 else 0.5), (30, 0.022, 0.2 if day >= 14 else 0.5)]
     ]
     frame = pd.DataFrame(rows, columns=["day", "price", "n", "bought"])
-    pooled, blocked = pp.fit(frame, visitors="n"), pp.fit(frame, visitors="n", block="day")
+    pooled, blocked = pp.fit(frame, visitors="n", ignore="day"), pp.fit(frame, visitors="n", block="day")
     assert (pooled.best_price, blocked.best_price) == (20, 30)
-    assert "block='day'" in " ".join(pooled.warnings)
 
 
 def test_columns_that_follow_from_the_outcome_or_the_price_are_no_confounders(visitors):
@@ -86,8 +85,8 @@ def test_columns_that_follow_from_the_outcome_or_the_price_are_no_confounders(vi
 def test_real_data(shared):
     nets = pp.fit(shared / "data" / "bednets.csv")
     assert nets.visitors == 1078 and nets.curve["demand"].is_monotonic_decreasing and 70 <= nets.best_price <= 150
-    loans = pp.fit(shared / "data" / "loan_offers.csv", "rate", "applied")
-    assert [each for each in loans.warnings if "left out" in each and "'risk'" in each]
+    with pytest.raises(pp.ConfoundingError, match="by='risk'"):
+        pp.fit(shared / "data" / "loan_offers.csv", "rate", "applied")
 
 
 def products(count, seed=0):

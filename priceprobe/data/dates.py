@@ -1,0 +1,89 @@
+"""Columns as dates, however they are stored or spelled. A time of day is dropped, on the clock that wrote it."""
+
+import re
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from priceprobe.core.checks import Array
+from priceprobe.data.cells import distinct_cells, sample_of
+from priceprobe.data.table import name_words
+
+_MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+#: pandas reads nearly anything as a date, such as the age band 10-20 or the version 1.2.10.
+_DATE = re.compile(
+    rf"\d{{4}}[-/]\d\d?([-/]\d\d?)?$|\d{{4}}\. ?\d\d?\. ?\d|\d\d?[-/]\d\d?[-/]\d\d|\d\d?\. ?\d\d?\. ?\d{{4}}"
+    rf"|\d\d\.\d\d\.\d\d$|\d.*{_MONTH}|{_MONTH}.*\d",
+    re.I,
+)
+_TIME = r"(T|,? +(at )?)\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?( ?[A-Z]{1,4})?( ?[-+]\d\d(:?\d\d)?)?"
+_ISO = r"\d{4}-\d\d-\d\d"
+_ABOUT_TIME = re.compile(r"\b(date|day|time|datetime|timestamp|ts|created|epoch)\b| at$")
+#: A number is a date only within these years.
+_FIRST, _LAST = pd.Timestamp("1990"), pd.Timestamp("2100")
+#: Days since 1970 are ``number / per day - shift``: for Excel's serial numbers, and Unix time from s to ns.
+_CLOCKS = (1, 25_569), *((86_400 * 1000**power, 0) for power in range(4))
+_PERIODS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
+
+
+def read_days(column: pd.Series) -> Array | None:
+    """Days since 1970, with NaN for a cell that is no date; or ``None`` if the column is not one of dates."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
+    if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype):
+        return _days(pd.DatetimeIndex(column).tz_localize(None))
+    if column.dtype.kind in "iuf":
+        return _from_numbers(column)
+    sample = sample_of(column).astype(str).str.strip()
+    if sample.str.fullmatch(r"\d+(\.\d+)?").all():
+        return _from_numbers(pd.to_numeric(column.astype(object), errors="coerce")) if len(sample) else None
+    if _parsed(pd.Index(sample.str.replace(_TIME, "", regex=True))).notna().mean() <= 0.5:
+        return None
+    text = column.astype("string[pyarrow]").str.strip()
+    text = text.str.slice(0, 10) if sample.str.match(_ISO).all() else text.str.replace(_TIME, "", regex=True)
+    codes, cells = distinct_cells(text)
+    return np.append(_days(_parsed(cells)), np.nan)[codes]
+
+
+def periods(days: Array) -> Iterator[tuple[str, np.ndarray]]:
+    """A code per row by day, then by week and so on. Rows with no date share one."""
+    codes, distinct = pd.factorize(days, use_na_sentinel=False)
+    for name, frequency in _PERIODS.items():
+        yield name, pd.factorize(pd.to_datetime(distinct, unit="D").to_period(frequency).asi8)[0][codes]
+
+
+def _days(times: pd.DatetimeIndex) -> Array:
+    return np.where(times.isna(), np.nan, times.to_numpy().astype("datetime64[D]").astype(np.int64))
+
+
+def _parsed(cells: pd.Index) -> pd.DatetimeIndex:
+    """Of the two readings of 01/02/2026, the one that spans less time. Either gives the same days apart."""
+    cells = cells.astype(object).str.replace("[年月]", "-", regex=True).str.removesuffix("日")
+    cells = cells.where([bool(_DATE.search(cell)) for cell in cells])
+    readings = []
+    for dayfirst in (False, True):
+        # pandas warns where only one reading is possible, and it is not the one asked for.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            times = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
+        readings.append(times.tz_localize(None))
+    return min(readings, key=lambda times: np.ptp(_days(times.dropna())) if times.notna().any() else 0)
+
+
+def _from_numbers(column: pd.Series) -> Array | None:
+    """20260301 is a date in any column. Serial numbers and Unix times need a name that says so."""
+    values = column.to_numpy(float, na_value=np.nan)
+    if np.isnan(values).all():
+        return None
+    low, high = np.nanmin(values), np.nanmax(values)
+    if _FIRST.year <= low // 10_000 and high // 10_000 < _LAST.year:
+        codes, cells = distinct_cells(column)
+        times = pd.to_datetime(cells.astype(np.int64).astype(str), format="%Y%m%d", errors="coerce")
+        return np.append(_days(times), np.nan)[codes] if times.notna().all() else None
+    if _ABOUT_TIME.search(name_words(column.name)):
+        first, last = _days(pd.DatetimeIndex([_FIRST, _LAST]))
+        for per_day, shift in _CLOCKS:
+            if first <= low / per_day - shift and high / per_day - shift < last:
+                return values // per_day - shift
+    return None

@@ -1,0 +1,108 @@
+"""Left-out columns that predict both the price and the outcome: a refusal if the best price hangs on one."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priceprobe.analysis.summary import CONFIDENCE, TOLERANCE
+from priceprobe.analysis.text import amount
+from priceprobe.core.errors import ConfoundingError
+from priceprobe.fitting.association import associate
+from priceprobe.fitting.blocks import Blocks, in_words, with_dates
+from priceprobe.fitting.counts import MAX_BLOCKS, Rows, crossed
+from priceprobe.fitting.covariates import Covariate
+from priceprobe.fitting.result import Fit
+
+
+@dataclass(frozen=True)
+class Check:
+    """Holds a fit's best prices against those that ``block=`` would give with each left-out column.
+
+    Attributes:
+        rows: With only the blocks that were ``named``.
+        refit: Fits the groups at some positions, by a model that separates blocks.
+        own_model: Whether that is the model that the user chose.
+    """
+
+    rows: Rows
+    named: list[Hashable]
+    refit: Callable[[Rows, list[int]], list[Fit]]
+    own_model: bool
+    design_effect: float = 1.0
+
+    def settle(self, fits: list[Fit], blocks: Blocks, columns: list[Covariate]) -> list[str]:
+        """The warnings, unless a column overturns a best price."""
+        warned: dict[Hashable, Covariate] = {}
+        overturning: dict[Hashable, tuple[float, str, Covariate]] = {}
+        for column in columns:
+            if column is blocks.dates or column.name in overturning:
+                continue
+            test = associate(self.rows, column.codes, blocks.held, self.design_effect)
+            groups = np.flatnonzero(test.confounded).tolist()
+            if groups and not column.step and (found := self._overturned(fits, groups, blocks, column)):
+                overturning[column.name] = (*found, column)
+            elif test.material:
+                warned.setdefault(column.name, column)
+        if overturning:
+            _, change, column = max(overturning.values(), key=lambda each: each[0])
+            others = [name for name in overturning if name != column.name]
+            also = f" The same holds for {', '.join(map(repr, others))}." * bool(others)
+            raise ConfoundingError(
+                f"The column {column.name!r} was left out, but it predicts both the {fits[0].mechanism.price_name} "
+                f"and the outcome, and allowing for it {change}.{also} {self._mends(column)}"
+            )
+        return [
+            f"The column {name!r} was left out, but it predicts both the {fits[0].mechanism.price_name} offered and "
+            f"sales, so the pooled curve may be too steep or too flat. {self._mends(column)}"
+            for name, column in warned.items()
+        ]
+
+    def _overturned(
+        self, fits: list[Fit], groups: list[int], blocks: Blocks, column: Covariate
+    ) -> tuple[float, str] | None:
+        """The largest share of profit that is clearly lost in any of the groups, and that change in words."""
+        # Where the model pools, its best price may differ from the default model's for reasons of its own.
+        plain = [None] * len(groups) if self.own_model else self.refit(self.rows, groups)
+        found = []
+        for index, before, after in zip(groups, plain, self.refit(self._with(column, blocks), groups), strict=True):
+            pooled = fits[index].best
+            if (loss := _clear_loss(after, pooled)) and not (before and _clear_loss(before, pooled)):
+                whose = "" if self.rows.group is None else f" of group {self.rows.groups[index]!r}"
+                change = (
+                    f"moves the best {after.mechanism.price_name}{whose} from {amount(fits[index].best_price)} to "
+                    f"{amount(after.best_price)}, as the first earns {loss:.0%} less"
+                )
+                found.append((loss, change))
+        return max(found, default=None)
+
+    def _with(self, column: Covariate, blocks: Blocks) -> Rows:
+        """The rows in the blocks that they would have if the column were named too."""
+        if column.days is not None:
+            return with_dates(replace(self.rows, block=blocks.held), [column], self.design_effect).rows
+        block = crossed(self.rows.block, column.codes)
+        rows = replace(self.rows, block=block if block.max() < MAX_BLOCKS else column.codes)
+        if blocks.dates is None or blocks.held is self.rows.block:
+            return rows
+        dated = with_dates(rows, [blocks.dates], self.design_effect).rows
+        return dated if crossed(dated.block).max() < MAX_BLOCKS else rows
+
+    def _mends(self, column: Covariate) -> str:
+        name, model = repr(column.name), "" if self.own_model else " and the default model"
+        if column.step:
+            return (
+                f"Every buyer has the same value in it. If it is a step towards buying, pass ignore={name}; if it was "
+                "fixed before the price was shown, drop the rows with other values."
+            )
+        by = "by= on bands of it" if column.measure else f"by={name}"
+        return (
+            f"Fit with block={in_words([*self.named, column.name])}{model} for one curve, or {by} for a curve each. "
+            f"If it follows from the price or from buying, pass ignore={name}."
+        )
+
+
+def _clear_loss(fit: Fit, position: int) -> float:
+    """The share of the best price's profit that another forgoes, or 0 unless it is very probably material."""
+    best, other = fit.profit[:, [fit.best, position]].T
+    clear = (other < best - TOLERANCE * np.abs(best)).mean() >= CONFIDENCE
+    return float((best - other).mean() / max(np.abs(best).mean(), np.abs(other).mean())) if clear else 0.0
