@@ -153,6 +153,8 @@ def guess_numbers(column: pd.Series) -> Array | None:
 
     Only their order is used, so a decimal mark that could be either is no fault.
     """
+    if column.dtype.kind == "c":
+        return None
     if column.dtype.kind in "iufb":
         return column.to_numpy(float, na_value=np.nan)
     if column.dtype.kind == "m":

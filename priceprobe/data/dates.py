@@ -74,7 +74,7 @@ def _parsed(cells: pd.Index) -> pd.DatetimeIndex:
 def _from_numbers(column: pd.Series) -> Array | None:
     """20260301 is a date in any column. Serial numbers and Unix times need a name that says so."""
     values = column.to_numpy(float, na_value=np.nan)
-    if np.isnan(values).all():
+    if np.isnan(values).all() or np.isinf(values).any():
         return None
     low, high = np.nanmin(values), np.nanmax(values)
     if _FIRST.year <= low // 10_000 and high // 10_000 < _LAST.year:

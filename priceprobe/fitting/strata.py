@@ -174,4 +174,7 @@ def _ratios(
     traffic = auctions.sum(1, keepdims=True) / auctions.sum()
     gap = linalg.solve_triangular(factor, (auctions / count - traffic) * (auctions.sum(0) > 0) @ sources, lower=True)
     noise = rng.standard_normal((n, min(gap.shape))) @ np.linalg.qr(gap, mode="r")
-    return np.exp(-elasticity * (linalg.solve_triangular(factor, score, lower=True) @ gap + noise))
+    # The levels are a first-order correction, which says nothing of factors beyond e. Their noise has mean 1, so that
+    # doubt alone does not favour a reserve.
+    shift = (elasticity * (linalg.solve_triangular(factor, score, lower=True) @ gap)).clip(-1, 1)
+    return np.exp(-shift) * n * special.softmax((elasticity * noise).clip(-1, 1), 0)
