@@ -43,7 +43,8 @@ class Answers:
         )
         # What each answer adds alone is known to be binomial, so only pairs of answers are counted.
         pairs = (residual.T @ residual).toarray() - np.diag(shown * seen * (1 - seen) / error**2)
-        covariance = np.eye(prices) + pairs * people / max(people - 1, 1)
+        # They are estimated, so the variance is that of Student's t.
+        covariance = np.eye(prices) + pairs * people / max(people - 3, 1)
         return cls(covariance, max(float(error @ covariance @ error / (error @ error)), 1.0))
 
     def effective(self, counts: Counts) -> Counts:

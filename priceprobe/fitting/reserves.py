@@ -78,7 +78,7 @@ class Reserves:
         """The strata's curves, weighted by their traffic."""
         rng, cells = np.random.default_rng(self.seed), log.cells
         imputed = stratify(cells, rng)
-        size, notes, alike = DRAWS // len(imputed), [], []
+        size, notes, plain = DRAWS // len(imputed), [], []
         # Revenue, the fill rate, the chance of a second bid above each reserve, and its mass up to the next.
         curves, has_bids = np.zeros((4, len(imputed), size, len(log.reserves))), True
         for draw, stratum in enumerate(imputed):
@@ -94,21 +94,21 @@ class Reserves:
                 curves[2:, draw] += share * bids[:, :size]
                 if not draw:
                     notes += [*part.notes, *_unseen(own, share)]
-                    alike += [part] * all(each is None for each in ratios)
+                    plain += [part] * all(each is None for each in ratios)
         revenue, fill, above, second = curves.reshape(4, -1, len(log.reserves))
         fill = fill.clip(max=1)
         mixed = Scenarios(log.reserves, fill, above, second / _mass(above).clip(min=1e-300)) if has_bids else None
         model = self._pooled(log.balanced(imputed[0], rng, self.totals)).model
         options = {"bids": mixed, "notes": tuple(dict.fromkeys(notes))}
-        return _Standardised(alike, log.counts, cells.paid.sum(0), fill, revenue, model, **options)
+        return _Standardised(plain, log.counts, cells.paid.sum(0), fill, revenue, model, **options)
 
 
 class _Standardised(AuctionFit):
-    """Its check of fit is that of each stratum whose blocks are ``alike``."""
+    """Its check of fit is that of each stratum that needs no levels: the ``plain`` ones."""
 
-    def __init__(self, alike: list[AuctionFit], *fit: Any, **options: Any) -> None:
+    def __init__(self, plain: list[AuctionFit], *fit: Any, **options: Any) -> None:
         super().__init__(*fit, **options)
-        self.contradictions = [words for each in alike for words in each.contradictions][:1]
+        self.contradictions = [words for each in plain for words in each.contradictions][:1]
 
 
 def _mass(above: Array) -> Array:

@@ -20,6 +20,7 @@ _MOST_STRATA = 8
 _IMPUTATIONS = 5
 #: Strata whose revenue differs by less than this ratio are left to the levels, if one of them lacks a reserve.
 _ALIKE = 1.25
+#: Steps of EM. Classes that have not settled by then are still sound strata.
 _STEPS = 100
 
 
@@ -132,7 +133,7 @@ def level_ratios(
 ) -> list[Array | None]:
     """``(n, reserves)`` draws of the mean over all blocks, against that over those in which each reserve ran.
 
-    There is one for revenue and one for the fill rate, or ``None`` where the blocks do not differ. ``second`` is the
+    There is one for revenue and one for the fill rate, or ``None`` where there are no blocks to compare. ``second`` is the
     revenue from second bids between each reserve and the next, if the model learns that from all lower reserves.
     """
     auctions = cells.auctions.sum(0)
@@ -166,15 +167,19 @@ def _ratios(
     # The levels' variance by moments: each block's score has variance I + τ² I² for information I.
     known = information.diagonal() > 1e-9
     scale = information.diagonal()[known]
-    excess = (score[known] ** 2 / scale - 1).sum()
-    if excess <= 0:
+    if not known.any():
         return None
-    tau2 = excess / ((information[known] ** 2).sum(1) / scale).sum()
-    factor = linalg.cholesky(information + np.eye(len(score)) / tau2, lower=True)
+    tau2 = max((score[known] ** 2 / scale - 1).sum() / ((information[known] ** 2).sum(1) / scale).sum(), 0)
+    # Small blocks' levels are drawn towards a trend in their mix of reserves, or some confounding would remain.
+    mix = auctions @ np.linspace(0, 1, len(count)) / auctions.sum(1)
+    trend = (mix - mix.mean()) * ((auctions > 0).sum(1) > 1)
+    root = np.column_stack([np.sqrt(tau2) * np.eye(len(score)), trend])
+    factor = linalg.cholesky(root.T @ information @ root + np.eye(len(score) + 1), lower=True)
     traffic = auctions.sum(1, keepdims=True) / auctions.sum()
-    gap = linalg.solve_triangular(factor, (auctions / count - traffic) * (auctions.sum(0) > 0) @ sources, lower=True)
+    gap = (auctions / count - traffic) * (auctions.sum(0) > 0) @ sources
+    gap, score = (linalg.solve_triangular(factor, root.T @ each, lower=True) for each in (gap, score))
     noise = rng.standard_normal((n, min(gap.shape))) @ np.linalg.qr(gap, mode="r")
     # The levels are a first-order correction, which says nothing of factors beyond e. Their noise has mean 1, so that
     # doubt alone does not favour a reserve.
-    shift = (elasticity * (linalg.solve_triangular(factor, score, lower=True) @ gap)).clip(-1, 1)
+    shift = (elasticity * (score @ gap)).clip(-1, 1)
     return np.exp(-shift) * n * special.softmax((elasticity * noise).clip(-1, 1), 0)
