@@ -42,8 +42,9 @@ def test_people_who_answer_once_are_visitors(visitors):
     np.testing.assert_allclose(once.curve, pp.fit(visitors).curve, atol=1e-3)
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 100), st.sampled_from(["up", "down", "either"]))
+@pytest.mark.parametrize("way", ["up", "down", "either"])
+@settings(max_examples=2)
+@given(seed=st.integers(0, 100))
 def test_a_ladder_gives_the_curve_of_asking_every_price(seed, way):
     rows = survey(50, seed)
     place, first_no = rows.index % 12, rows.groupby("who")["bought"].transform("sum")
