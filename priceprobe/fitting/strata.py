@@ -133,8 +133,8 @@ def level_ratios(
 ) -> list[Array | None]:
     """``(n, reserves)`` draws of the mean over all blocks, against that over those in which each reserve ran.
 
-    There is one for revenue and one for the fill rate, or ``None`` where there are no blocks to compare. ``second`` is the
-    revenue from second bids between each reserve and the next, if the model learns that from all lower reserves.
+    There is one for revenue and one for the fill rate, or ``None`` where there are no blocks to compare.
+    ``second`` is the revenue from second bids up to the next reserve, if the model learns that from all lower reserves.
     """
     auctions = cells.auctions.sum(0)
     lower = np.triu(auctions[:, None] / auctions.cumsum().clip(min=1))

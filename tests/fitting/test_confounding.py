@@ -166,8 +166,9 @@ def test_revenue_in_another_unit_is_no_confounder_even_where_all_sold():
 def test_days_with_one_reserve_each_count_as_days_and_not_as_auctions():
     log = auction_log(np.random.default_rng(0).lognormal(0.7, 0.2, 60), 2000)[0]
     log = log[log["floor"] == FLOORS[log["slot"] % 2 + 1]]
-    found = pp.fit(log, block="slot", **LOG)
+    totals = log.groupby(["slot", "floor"])["paid"].agg(n="size", sold=np.count_nonzero, paid="sum")
+    found = pp.fit(totals, visitors="n", sales="sold", block="slot", **LOG)
     daily = log.groupby(["floor", "slot"])["paid"].mean().groupby("floor").sem()
     gain = found.versus(3 - found.best_price)
-    assert 0.5 < (gain.high - gain.low) / 3.29 / np.hypot(*daily) < 1.5
+    assert (gain.high - gain.low) / 3.29 == pytest.approx(np.hypot(*daily), rel=0.3)
     assert "No block of 'slot' had both 1 and 2" in " ".join(found.warnings)
