@@ -4,6 +4,7 @@ from priceprobe.envs.auction import SecondPriceAuction
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs
 from priceprobe.envs.generated import random_market
+from priceprobe.envs.generated_auctions import random_auction
 from priceprobe.envs.posted import PostedPrice
 from priceprobe.envs.recipes import clusters, ebay_mixture, top_two, trim_and_scale
 
@@ -19,6 +20,7 @@ __all__ = [
     "Truth",
     "clusters",
     "ebay_mixture",
+    "random_auction",
     "random_market",
     "top_two",
     "trim_and_scale",

@@ -148,3 +148,14 @@ def test_a_market_is_the_same_in_the_process_that_it_is_sent_to():
     segments = stats.Mixture([stats.Normal(mu=10, sigma=1), stats.Normal(mu=30, sigma=2)], weights=[0.6, 0.4])
     sent = pickle.loads(pickle.dumps(envs.PostedPrice([10, 30], segments)))
     assert sent.truth(0, 1, np.random.default_rng(0))[0][0] == pytest.approx([0.7, 0.2])
+
+
+def test_generated_auctions_repeat_and_cover_every_shape():
+    found = [envs.random_auction(5, index) for index in range(16)]
+    assert {each.shape for each in found} == {"smooth", "heaped", "flat", "two-peaked"}
+    for each in found:
+        top, second = each.market.regimes[0].pairs.T
+        np.testing.assert_allclose([(top == 0).mean(), (second == 0).mean()], each.bidders.cumsum()[:2])
+        assert (np.unique(top, return_counts=True)[1][1:].max() > 500) == (each.shape == "heaped")
+    again, other = (envs.random_auction(seed, 3).market.reserves.tolist() for seed in (5, 6))
+    assert again == found[3].market.reserves.tolist() != other
