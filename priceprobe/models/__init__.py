@@ -25,7 +25,7 @@ from priceprobe.models.loading import load
 from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.piecewise import PiecewiseGP
-from priceprobe.models.prior import Component
+from priceprobe.models.prior import Component, Steps
 from priceprobe.models.registry import make
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "PiecewiseGP",
     "PriceModel",
     "PyroModel",
+    "Steps",
     "load",
     "make",
     "nearest_covariance",

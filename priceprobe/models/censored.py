@@ -6,43 +6,73 @@ at most r, and whether the top bid reached r. With G(r) = P(second ≤ r) and q(
     revenue(r) = E[second; second > r] + r·G(r)·q(r).
 
 The second bid is left-censored at a reserve chosen before the bids were drawn, so its reverse hazards between
-reserves have unbiased Beta posteriors. A GP across reserves gives q.
+reserves have unbiased Beta posteriors. A mixture of GPs across reserves gives q. One of them is centred on what
+G implies if bidders are independent, so that where they are, the second bids tell of the top bids too.
 """
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import pyro.distributions as dist
 import torch
+from scipy import special
 from torch import Tensor
+from torch.nn.functional import pad
 
 from priceprobe.core.checks import TIE, as_number, positions
 from priceprobe.models.auction import AuctionDraws, AuctionModel
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.mixture import LogitMixture, Sites
-from priceprobe.models.latent import POLICY_TOLERANCE, TOLERANCE, LatentGP
-from priceprobe.models.prior import Component
+from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
+from priceprobe.models.prior import Component, DemandSettings, Prior, Steps
 from priceprobe.models.time.history import Slot
 from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
 
-# Priors on the log odds of q. It usually falls, but the last component lets it rise.
-_STEEP: dict[str, Any] = {"level": -1.5, "level_sd": 1.2, "slope": 2.5, "slope_sd": 1.0}
-_VAGUE: dict[str, Any] = {"level": -0.5, "level_sd": 2.0, "slope": 1.5, "slope_sd": 1.5}
-WIN_PRIOR = (
-    Component(sd=0.7, **_STEEP),
-    Component(sd=2.0, lengthscale=0.25, **_STEEP),
-    Component(sd=1.0, weight=0.3, **_VAGUE),
-    Component(sd=1.5, lengthscale=0.12, strict=False, weight=0.2, **_VAGUE),
-)
-_KNOTS, _MEMORY = 32, 16
-_ALARM = 5.0  # standard errors between the rounds before and after a point in time
 
-# The statistics kept per reserve. Cell j holds second bids above reserve j, up to the next reserve.
-(_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES) = range(9)
+@dataclass(frozen=True)
+class BidSettings:
+    """The numbers behind the auction model. The rest of its prior on q is that of `DemandSettings`.
+
+    Attributes:
+        line_sd: Of the level, slope and bend of the log odds of q. Reserves span the bids, so these vary little.
+        implied_sd: Of q's log odds around those of independent bidders.
+        rare_weight: Of `Steps`, for bids that heap, and of a GP that may rise, for a mix of cheap and dear items.
+        low_reserve: Reserves below this share of the top one count as alike. Above it, ratios matter.
+        neighbour: A cell's hazard is centred on those of the cells nearby, each counting this much less than the last.
+        hazard_weight: That prior is worth this many second bids in all.
+        alarm: Standard errors between the rounds before and after a point in time that count as a change.
+        large_bid: In top reserves. The alarm caps revenue here, so that a few rare bids do not pass for a change.
+    """
+
+    line_sd: float = 1.1
+    implied_sd: float = 0.3
+    rare_weight: float = 0.2
+    low_reserve: float = 0.05
+    neighbour: float = 0.5
+    hazard_weight: float = 20.0
+    alarm: float = 5.0
+    large_bid: float = 2.0
+
+    def prior(self) -> tuple[Component | Steps, ...]:
+        """The log odds of q are near those of independent bidders, or else they most likely fall."""
+        near, wide, usual = self.implied_sd, self.line_sd, DemandSettings()
+        falling = Component(wide, usual.lengthscale, level=usual.level, level_sd=wide, slope=usual.slope, slope_sd=wide)
+        implied = Component(near, usual.lengthscale, "matern12", level=0, level_sd=near, slope=0, slope_sd=near)
+        rough = replace(falling, sd=usual.large_sd, lengthscale=usual.lengthscale / 2)
+        rare = replace(rough, strict=False, weight=self.rare_weight), Steps(weight=self.rare_weight)
+        return replace(implied, strict=False, implied=True), falling, rough, *rare
+
+
+BIDS = BidSettings()
+WIN_PRIOR = BIDS.prior()
+_KNOTS, _MEMORY, _RARE = 40, 16, 1e-12
+
+# The statistics kept per reserve. Cell j holds second bids above reserve j, up to and at the next reserve.
+(_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES, _AT_NEXT) = range(10)
 
 
 @dataclass(frozen=True)
@@ -82,25 +112,37 @@ class RevenueCurve:
 
 def _features(reserves: Tensor) -> Tensor:
     """``(reserves, 2)`` position and trend. Bids are spread by ratios, so q changes fastest at low reserves."""
-    trend = (reserves + 0.05).log()
+    trend = (reserves + BIDS.low_reserve).log()
     even = torch.linspace(0, 1, len(reserves)).to(reserves)
     position = (trend - trend[0]) / (trend[-1] - trend[0]).clamp(min=1e-300)
     return torch.stack([(position + even) / 2, trend - trend.quantile(0.5)], -1)
 
 
 def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
-    """Beta parameters worth up to 20 auctions in all, centred on what the cells nearby show.
+    """Beta parameters centred on what the cells nearby show.
 
     Cells under the usual reserve are rarely seen. With a vague prior, a few rounds without a bid in one would rule
     out the reserves below it for good.
     """
     cells = inside.shape[-1]
     place = torch.arange(cells).to(inside)
-    near = 0.5 ** (place[:, None] - place).abs().clamp(max=200)
+    near = BIDS.neighbour ** (place[:, None] - place).abs().clamp(max=200)
     # If bids were spread evenly over the cells, the hazard of cell j would be 1 / (j + 2).
-    even, vague, weight = 1 / (place + 2), 1 / (cells + 1), min(0.7, 20 / cells)
-    hazard = (even * (inside @ near + vague) / (at_risk * even @ near + vague)).clamp(max=0.95)
+    even, vague, weight = 1 / (place + 2), 1 / (cells + 1), min(1, BIDS.hazard_weight / cells)
+    hazard = (even * (inside @ near + vague) / (at_risk * even @ near + vague)).clamp(max=1 - vague)
     return weight * hazard / even + vague, weight * (1 - hazard) / even
+
+
+def _implied_log_odds(hazard: Tensor, at_next: Tensor) -> Tensor:
+    """``(runs, reserves)`` log odds of q if bidders came independently, given each cell's share of bids at its top.
+
+    The number who bid r or more is then Poisson, with some mean λ. The second bid is below r with chance
+    (1 + λ)·exp(−λ), which gives λ, and the top bid with chance exp(−λ).
+    """
+    at_most = (1 - hazard).flip(-1).cumprod(-1).flip(-1).clamp(min=_RARE)
+    below = (at_most * (1 - pad(hazard * at_next, (1, 0))[..., :-1])).clamp(_RARE, 1 - _RARE)
+    bidders = hazard.new_tensor(-special.lambertw(-below.cpu().numpy() / math.e, -1).real - 1)
+    return -((-bidders).exp() / at_most).logit(_RARE)
 
 
 class CensoredBids(TimedModel, AuctionModel):
@@ -117,9 +159,7 @@ class CensoredBids(TimedModel, AuctionModel):
     keeps_scale = False
     _sites: WarmStart[Sites] = WarmStart()
 
-    def __init__(
-        self, reserves: Any, unsold: float = 0.0, prior: Sequence[Component] = WIN_PRIOR, drift: bool = True
-    ) -> None:
+    def __init__(self, reserves: Any, unsold: float = 0.0, prior: Prior = WIN_PRIOR, drift: bool = True) -> None:
         super().__init__(reserves)
         self.unsold, self.prior, self.drift = as_number(unsold, "unsold", low=0), tuple(prior), drift
 
@@ -147,7 +187,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     @until_data_changes
     def belief(self) -> RevenueCurve:
-        curve = self._fit(self._sites, POLICY_TOLERANCE)
+        curve = self._fit(self._sites, QUICK)
         self._sites = curve.wins.sites
         return curve
 
@@ -157,7 +197,7 @@ class CensoredBids(TimedModel, AuctionModel):
     @until_data_changes
     def curve(self) -> RevenueCurve:
         """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
-        return self._fit(None, TOLERANCE)
+        return self._fit(None, FINE)
 
     def joint_draws(self, n: int) -> AuctionDraws:
         curve = replace(self.curve(), unsold=0.0)
@@ -177,23 +217,28 @@ class CensoredBids(TimedModel, AuctionModel):
     @until_data_changes
     def _statistics(self) -> Tensor:
         """``(statistics, runs, reserves)`` over the rounds that have not been forgotten."""
-        return self.history.stacked().sum(2).to(self.prices) if self.slots() else self.visitors.expand(9, -1, -1)
+        return (
+            self.history.stacked().sum(2).to(self.prices)
+            if self.slots()
+            else self.visitors.expand(_AT_NEXT + 1, -1, -1)
+        )
 
     @until_prior_changes
     def _latent(self) -> LatentGP:
-        return LatentGP(_features(self.x[self.order])[None], self.prior, _KNOTS, falling=False)
+        return LatentGP(_features(self.x[self.order])[None], self.prior, _KNOTS)
 
-    def _fit(self, sites: Sites | None, tolerance: float) -> RevenueCurve:
+    def _fit(self, sites: Sites | None, accuracy: Accuracy) -> RevenueCurve:
         reserves, total = self.x[self.order], self._statistics()
         # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
         trials, successes = total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)
-        wins = self._latent().fit(trials, successes, None, sites, tolerance)
         # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
         inside = total[_IN_CELL]
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
         prior_inside, prior_lower = _hazard_prior(inside, lower + inside)
         hazard = dist.Beta(inside + prior_inside, lower + prior_lower, validate_args=False)
-        width = reserves.diff(append=reserves[-1:] + 0.2)
+        implied = _implied_log_odds(hazard.mean, total[_AT_NEXT] / hazard.concentration1)
+        wins = self._latent().fit(trials, successes, None, sites, accuracy, implied)
+        width = reserves.diff(append=reserves[-1:] + 1 / math.sqrt(len(reserves)))
         middle, count = reserves + width / 2, inside + 1
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
@@ -208,15 +253,16 @@ class CensoredBids(TimedModel, AuctionModel):
         self._pending = []
         reserves, arm, paid = self.x[self.order], self.order.argsort()[arm], self.scaled(paid)
         cell = torch.searchsorted(reserves * (1 + TIE), paid.contiguous()) - 1
-        seen, sold, clipped = cell >= arm, paid >= reserves[arm] / 2, paid.clamp(max=2)
+        seen, sold, clipped = cell >= arm, paid >= reserves[arm] / 2, paid.clamp(max=BIDS.large_bid)
+        at_next = torch.searchsorted(reserves * (1 - TIE), paid.contiguous()) - 1 > cell
         columns = [torch.ones_like(paid), sold, clipped, clipped.square(), ~seen, sold & ~seen]
-        columns += [seen, seen * paid, seen * paid.square()]
+        columns += [seen, seen * paid, seen * paid.square(), seen & at_next]
         counts = paid.new_zeros(len(columns), *self.visitors.shape)
         for row, column in enumerate(columns):
             counts[row].scatter_add_(1, arm if row < _IN_CELL else cell.clamp(min=0), column.to(paid.dtype))
         self.history.add(counts)
         if self.drift and len(self.history.slots) > 1:
-            self.history.forget(self._since_change(self.history.stacked()))
+            self.history.forget(self._since_change(self.history.stacked())[..., None])
         if self.history.mergeable() >= _MEMORY + 8:
             self.history.merge(_MEMORY)
 
@@ -231,6 +277,8 @@ class CensoredBids(TimedModel, AuctionModel):
         excess = (old[[_SOLD, _REVENUE]] - old[_ROUNDS] * mean).sum(-1)
         noise = (old[_ROUNDS] * (1 - old[_ROUNDS] / rounds) * variance).sum(-1)
         # The extra variance keeps one or two rare, large bids from passing for a change.
-        extra = torch.stack([torch.ones_like(noise[0, :, :1]), (total[_SQUARES].sum(-1) / rounds.sum(-1) * 4)])
+        extra = torch.stack(
+            [torch.ones_like(noise[0, :, :1]), (total[_SQUARES].sum(-1) / rounds.sum(-1) * BIDS.large_bid**2)]
+        )
         size, split = (excess.abs() / (noise + extra + 1e-12).sqrt()).amax(0).max(-1, keepdim=True)
-        return (size < _ALARM) | (torch.arange(slots.shape[2], device=slots.device) > split)
+        return (size < BIDS.alarm) | (torch.arange(slots.shape[2], device=slots.device) > split)

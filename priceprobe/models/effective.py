@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from priceprobe.models.time.levels import Levels
@@ -24,19 +23,6 @@ class EffectiveCounts:
     sales: Tensor
     levels: Levels | None = None
     order: Tensor | slice = field(default_factory=lambda: slice(None))
-
-
-def rate_bound(visitors: Tensor, sales: Tensor, errors: float, extra: float, falling: bool) -> Tensor:
-    """``(runs, prices)`` rates that are ``errors`` standard errors and ``extra`` sales above the counts.
-
-    Where rates are ``falling`` along the prices, the pooled rate of any run of lower prices is a bound too.
-    """
-    counts, bound, width = torch.stack([visitors, sales]), torch.ones_like(sales), 1
-    while width < (2 * sales.shape[-1] if falling else 2):
-        bound = torch.minimum(bound, (counts[1] + errors * counts[1].sqrt() + extra) / counts[0])
-        counts = counts + torch.nn.functional.pad(counts, (width, 0))[..., :-width]
-        width *= 2
-    return bound.cummin(-1).values if falling else bound
 
 
 def binomial_variance(visitors: Tensor, sales: Tensor) -> Tensor:

@@ -1,13 +1,11 @@
-"""A mixture of GPs on log odds, fitted to binomial counts by expectation propagation."""
+"""A mixture on log odds, fitted to binomial counts: its GPs by expectation propagation, and its steps exactly."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from priceprobe.models.effective import rate_bound
-from priceprobe.models.inference.basis import hats
 from priceprobe.models.inference.covariance import covariance_root
 from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.inference.propagation import (
@@ -17,44 +15,65 @@ from priceprobe.models.inference.propagation import (
     positive_moments,
     propagate,
 )
-from priceprobe.models.prior import Component
+from priceprobe.models.inference.steps import StepPosterior
+from priceprobe.models.prior import Prior, Steps, smooth_parts
 from priceprobe.models.time.levels import Levels
 
-#: How near its fixed point a fit must come, in posterior sds. A policy refits so often that it needs less.
-TOLERANCE, POLICY_TOLERANCE = 0.01, 0.15
-#: No rate is believed beyond this many standard errors, and this many more sales, above what the counts show.
-_CEILING = 3.5, 4.0
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How closely a posterior is worked out.
+
+    Attributes:
+        tolerance: How near its fixed point a GP must come, in posterior sds.
+        fineness: The steps' cells per standard error.
+        knots: How many prices the GPs are resolved at while there is little data.
+    """
+
+    tolerance: float
+    fineness: float
+    knots: int
+
+
+#: A policy refits so often that it needs less.
+FINE, QUICK = Accuracy(0.01, 2.0, 80), Accuracy(0.15, 0.7, 20)
+#: No GP's rate is believed beyond this many standard errors above the counts at its price.
+_WALL = 4.0
+#: Directions in which the knots vary less than this share of the most are rounding error.
+_RANK_TOLERANCE = 1e-7
 
 
 class LatentGP:
-    """The prior factors of a mixture, on ``knots`` of the prices, with straight lines between them.
+    """The prior factors of a mixture. Each GP is resolved at ``knots`` of the prices, and takes its mean between them.
 
     Args:
         features: ``(runs or 1, prices, 2)`` from `price_features`, ascending.
-        falling: Whether every curve must fall, and not only those of the strict components.
     """
 
-    def __init__(self, features: Tensor, components: Sequence[Component], knots: int, falling: bool) -> None:
+    def __init__(self, features: Tensor, prior: Prior, knots: int) -> None:
         lists, prices, _ = features.shape
-        chosen = features[:, torch.linspace(0, prices - 1, min(knots, prices)).round().long()]
-        self.knots, self.falling = chosen[..., 0], falling
-        self.basis = hats(features[..., 0], self.knots[:, None])
+        gps, steps = smooth_parts(prior), [each for each in prior if isinstance(each, Steps)]
+        self._chain = steps[0].chain(features) if steps else None
+        chosen = torch.linspace(0, prices - 1, min(knots, prices), device=features.device).round().long()
         with torch.no_grad():
-            priors = [component.at(chosen) for component in components]
-            self.mean = torch.stack([prior.mean for prior in priors], 1)
-            self.root = covariance_root(torch.stack([prior.covariance_matrix for prior in priors], 1))
-        eye = torch.eye(chosen.shape[1]).to(features)
-        drops = eye[:-1] - eye[1:] if any(component.strict for component in components) else eye[:0]
-        rows = torch.cat([self.basis, drops.expand(lists, -1, -1)], 1)
-        self._design, self._offset = rows[:, None] @ self.root, self.mean @ rows.mT
-        self._strict = torch.tensor([component.strict for component in components], device=features.device)
-        self._log_prior = features.new_tensor([component.weight for component in components]).log().log_softmax(0)
-        # The constraint cuts more off one component than another, so each is renormalised by its own share.
+            moments = [each.moments(features, features[:, chosen]) for each in gps]
+            self.mean, cross = (torch.stack(each, 1) for each in zip(*moments, strict=True))
+        self.root = covariance_root(cross[:, :, chosen])
+        if knots < prices:
+            self.root = cross @ torch.linalg.pinv(self.root, rtol=_RANK_TOLERANCE).mT
+        self._strict = torch.tensor([each.strict for each in gps], device=features.device)
+        self._implied = features.new_tensor([each.implied for each in gps])[:, None]
+        self._design, self._offset = (
+            torch.cat([each, -each[:, :, chosen].diff(dim=2)], 2) if self._strict.any() else each
+            for each in (self.root, self.mean)
+        )
+        # The constraint cuts more off one GP than another, so each is renormalised by its own share.
         nothing = features.new_zeros(lists, prices)
         self._no_sites = torch.zeros_like(self._offset), torch.zeros_like(self._offset)
-        empty = self._propagate(nothing, nothing, None, None, 0.02)
-        self._log_prior = self._log_prior - empty.evidence.view(lists, -1)
+        empty = self._propagate(nothing, nothing, nothing[:, None], None, None, FINE.tolerance)
         self._no_sites = empty.precision.view_as(self._offset), empty.shift.view_as(self._offset)
+        self._log_prior = features.new_tensor([[each.weight for each in (*gps, *steps)]] * lists).log()
+        self._log_prior[:, : len(gps)] -= empty.evidence.view(lists, -1)
 
     def fit(
         self,
@@ -62,26 +81,47 @@ class LatentGP:
         successes: Tensor,
         levels: Levels | None = None,
         sites: Sites | None = None,
-        tolerance: float = TOLERANCE,
+        accuracy: Accuracy = FINE,
+        implied: Tensor | None = None,
     ) -> LogitMixture:
-        """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one."""
-        fit = self._propagate(trials, successes, levels, sites, tolerance)
-        shape, knots = (len(trials), len(self._strict)), self.knots.shape[1]
-        joint = fit.evidence.view(shape) + self._log_prior
-        weights = joint.softmax(-1)
-        fit.warn_if_unsettled(weights.flatten())
-        center = self.mean + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
+        """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one.
+
+        ``implied`` log odds, shaped like the counts, are added to the GPs that ask for them.
+        """
+        added = self._implied * (torch.zeros_like(trials) if implied is None else implied)[:, None]
+        fit = self._propagate(trials, successes, added, levels, sites, accuracy.tolerance)
+        shape, knots = (len(trials), len(self._strict)), self.root.shape[-1]
+        center = self.mean + added + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]
         root = self.root @ fit.root[:, :knots].unflatten(0, shape)
-        sites = fit.precision, fit.shift
+        evidence, steps, step_error = fit.evidence.view(shape), None, None
+        if self._chain is not None:
+            offset, correction = torch.zeros_like(trials) if levels is None else levels.offset, 0 * trials[:, 0]
+            if levels is not None and levels.error.numel():
+                # The steps are fitted at the levels that the likeliest GP finds, and share its doubt about them.
+                likeliest = (evidence + self._log_prior[:, :-1]).argmax(1)
+                row = likeliest + shape[1] * torch.arange(len(trials), device=trials.device)
+                found, sd = fit.center[row, knots:], fit.root.diagonal(0, 1, 2)[row, knots:]
+                offset = offset + (levels.error @ found[..., None])[..., 0]
+                correction, step_error = (sd.log() - found.square() / 2).sum(1), root.flatten(0, 1)[row, :, knots:]
+            steps = StepPosterior(self._chain, trials, successes, offset, accuracy.fineness)
+            evidence = torch.cat([evidence, (steps.evidence + correction)[:, None]], 1)
         # At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it
         # puts mass beyond the wall, and times a high price that mass would win.
-        ceiling = rate_bound(
-            trials if levels is None else levels.least_visitors(trials), successes, *_CEILING, self.falling
-        )
-        return LogitMixture(weights, center, root, self.basis, self.falling, sites, ceiling.logit(1e-15))
+        lift = 0 if levels is None else levels.offset - _WALL * levels.error.norm(dim=-1)
+        ceiling = ((successes.sqrt() + _WALL / 2).square() / trials).clamp(max=1).logit() - lift
+        sites, joint = (fit.precision, fit.shift), evidence + self._log_prior
+        mixture = LogitMixture(joint, center, root, self._strict, sites, ceiling, steps, step_error)
+        fit.warn_if_unsettled(mixture.weights[:, : shape[1]].flatten())
+        return mixture
 
     def _propagate(
-        self, trials: Tensor, successes: Tensor, levels: Levels | None, sites: Sites | None, tolerance: float
+        self,
+        trials: Tensor,
+        successes: Tensor,
+        added: Tensor,
+        levels: Levels | None,
+        sites: Sites | None,
+        tolerance: float,
     ) -> Approximation:
         (runs, prices), components = trials.shape, len(self._strict)
 
@@ -89,6 +129,7 @@ class LatentGP:
             return shared.repeat_interleave(runs // len(shared), 0).flatten(0, 1)
 
         design, offset = per_component(self._design), per_component(self._offset)
+        offset[:, :prices] += added.expand(runs, components, -1).flatten(0, 1)
         if levels is not None:
             offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
             error = levels.error.new_zeros(len(levels.error), offset.shape[1], levels.error.shape[-1])

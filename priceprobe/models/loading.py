@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from priceprobe.core.checks import as_prices
 from priceprobe.core.errors import FormatError, InputError
 from priceprobe.models import registry
@@ -49,8 +51,14 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """It had built-in classes only, and did not mark the components of a prior."""
+    """It had built-in classes only, did not mark a prior's components, and did not count second bids at a reserve."""
     options = dict(record["options"])
     if "prior" in options:
         options["prior"] = encode([Component(**each) for each in options["prior"]])
-    return record | {"options": options, "scale": None}
+    data = record["data"]
+    if data and record["class"] == "CensoredBids":
+        slots = [
+            slot | {"counts": np.pad(slot["counts"], ((0, 1), (0, 0), (0, 0))).tolist()} for slot in data["history"]
+        ]
+        data = data | {"history": slots}
+    return record | {"options": options, "scale": None, "data": data}

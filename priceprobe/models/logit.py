@@ -14,11 +14,10 @@ from priceprobe.core.errors import InputError
 from priceprobe.models.base import PriceModel
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
-from priceprobe.models.inference.basis import hats
 from priceprobe.models.inference.mixture import LogitMixture, Sites
-from priceprobe.models.latent import POLICY_TOLERANCE, TOLERANCE, LatentGP
-from priceprobe.models.prior import DEMAND_PRIOR, Component, TrainableComponent, price_features
-from priceprobe.models.time.drift import change_probability
+from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
+from priceprobe.models.prior import DEMAND_PRIOR, Prior, TrainableComponent, price_features, smooth_parts
+from priceprobe.models.time.drift import relevance
 from priceprobe.models.time.history import MAX_LAG
 from priceprobe.models.time.lag import Lag
 from priceprobe.models.time.levels import block_levels
@@ -26,25 +25,24 @@ from priceprobe.models.timed import TimedModel
 from priceprobe.models.training import Marginal, Method, Training, train
 from priceprobe.outcomes import Outcomes
 
-_KNOTS, _MOST_KNOTS = 20, 160
-#: A change is taken as settled, and the data before it dropped, at this probability and this many blocks on.
-_SURE, _SETTLED = 0.98, 7
+#: The knots double each time the visitors grow sixfold beyond the first few thousand.
+_FEW_VISITORS, _GROWTH, _MOST_KNOTS = 5000, 6, 160
 #: The weight that the untrained components keep, for a product unlike those in the training data.
 _UNTRAINED = 0.1
 
 
 class LogitGP(TimedModel):
-    """A mixture of falling GPs on the log odds of buying, with a binomial likelihood.
+    """A mixture of GPs and steps on the log odds of buying, with a binomial likelihood. Most of them only fall.
 
     Each `update` is a block with a level of its own, so a promotion is not credited to the prices that ran in it.
     Blocks that give their ``age`` teach the model how late sales are reported.
 
     Args:
         prices: In any currency and order.
-        prior: The mixture's components.
+        prior: The mixture's parts: one or more `Component`, and at most one `Steps`.
         drift: Whether to forget the blocks before a lasting change in demand.
         memory: Older blocks are merged into this many slots.
-        knots: How many prices the GP is resolved at. By default 20, doubling as data grows, up to 160.
+        knots: How many prices the GPs are resolved at: 80, or 20 in a policy, doubling as data grows, up to 160.
     """
 
     features: Tensor
@@ -55,12 +53,13 @@ class LogitGP(TimedModel):
     def __init__(
         self,
         prices: Any,
-        prior: Sequence[Component] = DEMAND_PRIOR,
+        prior: Prior = DEMAND_PRIOR,
         drift: bool = True,
         memory: int = 10,
         knots: int | None = None,
     ) -> None:
         super().__init__(prices)
+        smooth_parts(prior)
         self.prior, self.drift, self.memory = tuple(prior), drift, as_count(memory, "memory")
         self.knots = None if knots is None else as_count(knots, "knots", low=2)
         self.register_buffer("features", price_features(self.x[None, self.order]))
@@ -121,15 +120,15 @@ class LogitGP(TimedModel):
 
     @until_data_changes
     def belief(self) -> LogitMixture:
-        knots, earlier = self._resolution(), self._sites
-        mixture = self._fit(earlier[1] if earlier and earlier[0] == knots else None, POLICY_TOLERANCE)
+        knots, earlier = self._resolution(QUICK), self._sites
+        mixture = self._fit(earlier[1] if earlier and earlier[0] == knots else None, QUICK)
         self._sites = knots, mixture.sites
         return mixture
 
     @until_data_changes
     def mixture(self) -> LogitMixture:
         """The posterior, worked out afresh and to a tighter tolerance than a policy needs."""
-        return self._fit(None, TOLERANCE)
+        return self._fit(None, FINE)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         x, listed = self.scaled(prices), self.x[self.order]
@@ -139,9 +138,14 @@ class LogitGP(TimedModel):
                 f"Price {prices[outside][0]:g} is outside the model's range, {self.prices.min():g} to "
                 f"{self.prices.max():g}; list it among the prices, with no visitors, to extrapolate."
             )
-        between, mixture = hats(x, listed), self.mixture()
-        logits = mixture.logits(n) @ hats(between @ self.features[0, :, 0], self._latent(self._resolution()).knots[0]).T
-        return logits.clamp(max=mixture.ceiling @ between.T).sigmoid()
+        logits = self.mixture().logits(n)
+        if len(listed) == 1:
+            return logits.sigmoid().expand(-1, -1, len(x))
+        below = (torch.searchsorted(listed, x.detach().contiguous(), right=True) - 1).clamp(0, len(listed) - 2)
+        passed = ((x - listed[below]) / listed.diff()[below]).clamp(0, 1)
+        # The change between two listed prices may come early or late: its odds of having come are lognormal.
+        early = passed * torch.randn_like(logits).exp_()[..., below]
+        return logits[..., below].lerp(logits[..., below + 1], early / (early + 1 - passed)).sigmoid()
 
     @until_data_changes
     def effective_counts(self) -> EffectiveCounts:
@@ -150,16 +154,16 @@ class LogitGP(TimedModel):
             return super().effective_counts()
         visitors, sales = self._blocks()
         if self.drift and any(slot.timed for slot in self.history.slots[1:]):
-            weight = self._relevance(visitors, sales)[0][..., None]
+            weight = self._relevance(visitors, sales)[0]
             visitors, sales = visitors * weight, sales * weight
         levels = block_levels(visitors, sales) if visitors.shape[1] > 1 else None
         return EffectiveCounts(self.x[self.order], visitors.sum(1), sales.sum(1), levels, self.order.argsort())
 
     def learn(self, batches: Sequence[PriceModel], method: Method) -> Training:
-        """Trains the first component of the prior, on the Gaussian sites that stand for the counts."""
+        """Trains the first GP of the prior, on the Gaussian sites that stand for the counts."""
         alike = cast(Sequence[LogitGP], batches)
         data = [(each.features.expand(each.runs, -1, -1), *each.sites()) for each in alike]
-        component = TrainableComponent(self.prior[0], sum(each.runs for each in alike))
+        component = TrainableComponent(smooth_parts(self.prior)[0], sum(each.runs for each in alike))
         total = sum(each.weight for each in self.prior)
         untrained = [replace(each, weight=_UNTRAINED * each.weight / total) for each in self.prior]
 
@@ -171,26 +175,27 @@ class LogitGP(TimedModel):
     def sites(self) -> tuple[Tensor, Tensor]:
         """``(runs, prices)`` precision and value of the log odds that stand for the counts, by ascending price."""
         mixture, levels = self.mixture(), self.effective_counts().levels
+        weights = mixture.log_weights[:, None, : len(mixture.strict)].softmax(-1)
         precision, shift = (
-            (each.unflatten(0, (self.runs, -1))[..., : len(self.prices)] * mixture.weights[..., None]).sum(1)
-            for each in mixture.sites
+            (weights @ each.unflatten(0, (self.runs, -1))[..., : len(self.prices)])[:, 0] for each in mixture.sites
         )
         value = torch.where(precision > 1e-6, shift / precision, 0)
         return precision, value if levels is None else value - levels.offset
 
-    def _fit(self, sites: Sites | None, tolerance: float) -> LogitMixture:
+    def _fit(self, sites: Sites | None, accuracy: Accuracy) -> LogitMixture:
         counts = self.effective_counts()
-        mixture = self._latent(self._resolution()).fit(counts.visitors, counts.sales, counts.levels, sites, tolerance)
+        latent = self._latent(self._resolution(accuracy))
+        mixture = latent.fit(counts.visitors, counts.sales, counts.levels, sites, accuracy)
         return replace(mixture, order=self.order.argsort())
 
-    def _resolution(self) -> int:
+    def _resolution(self, accuracy: Accuracy) -> int:
         """Detail between knots can only be learned from much data, and costs the cube of their number."""
-        doublings = math.log(max(float(self.visitors.sum(-1).max()) / 5000, 1), 6)
-        return min(self.knots or min(_KNOTS * 2 ** math.ceil(doublings), _MOST_KNOTS), len(self.prices))
+        doublings = math.log(max(float(self.visitors.sum(-1).max()) / _FEW_VISITORS, 1), _GROWTH)
+        return min(self.knots or min(accuracy.knots * 2 ** math.ceil(doublings), _MOST_KNOTS), len(self.prices))
 
     @until_prior_changes
     def _latent(self, knots: int) -> LatentGP:
-        return LatentGP(self.features, self.prior, knots, falling=True)
+        return LatentGP(self.features, self.prior, knots)
 
     def _blocks(self) -> tuple[Tensor, Tensor]:
         """``(runs, slots, prices)`` counts. A visitor counts by the chance that a sale would be known by now."""
@@ -201,26 +206,15 @@ class LogitGP(TimedModel):
         return torch.maximum(visitors, sales), sales
 
     def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:
-        """``(runs, slots)`` weight of each slot today, and whether it comes after every settled change."""
-        after = visitors.new_tensor(self.history.blocks_after()[:-1])
-        settled, shorter = after >= _SETTLED, after.minimum(after[0] + self.history.slots[0].blocks - after)
         timed = torch.tensor([slot.timed for slot in self.history.slots[1:]], device=visitors.device)
-        kept = torch.ones_like(visitors[..., 0], dtype=torch.bool)
-        while True:
-            chance = change_probability(
-                visitors * kept[..., None], sales * kept[..., None], self.features[0, :, 1], timed, shorter
-            )
-            later = torch.nn.functional.pad(chance.flip(1).cumsum(1).flip(1), (0, 1))
-            sure = (chance * settled).sum(-1, keepdim=True) > _SURE
-            dropped = sure & (later > 0.5) & kept
-            if not dropped.any():
-                # Squared, because the data before a change usually outnumbers the data after it many times over.
-                return kept * (1 - later).clamp(min=0).square(), kept
-            kept = kept & ~dropped
+        return relevance(visitors, sales, self.features[0, :, 1], timed)
 
     def _merge(self, waiting: int) -> None:
         if self.drift:
-            self.history.forget(self._relevance(*self._blocks())[1])
+            # A change is made final only once it lies among the blocks to be merged. A later one may yet prove brief.
+            weight = self._relevance(*self._blocks())[1]
+            recent = (weight[:, self.history.mergeable(waiting) - 1, None] < 1).any(-1, keepdim=True)
+            self.history.forget(weight.masked_fill(recent, 1))
         visitors, sales = self._blocks()
         rates = block_levels(visitors, sales).rates
 

@@ -1,8 +1,8 @@
-"""Priors on the log odds of buying, around any GPyTorch kernel."""
+"""Priors on the log odds of buying: GPs around any GPyTorch kernel, and curves that fall in steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from gpytorch.distributions import MultivariateNormal
@@ -10,7 +10,8 @@ from gpytorch.kernels import Kernel
 from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
-from priceprobe.core.checks import as_number, as_positive
+from priceprobe.core.checks import MAX_PRICES, as_number, as_positive
+from priceprobe.core.errors import InputError
 from priceprobe.models.inference.hyperparameters import assign
 from priceprobe.models.inference.kernels import (
     as_kernel,
@@ -21,6 +22,7 @@ from priceprobe.models.inference.kernels import (
     is_declared,
     with_lengthscale,
 )
+from priceprobe.models.inference.steps import StepChain
 from priceprobe.models.training import TrainablePrior
 
 
@@ -34,10 +36,10 @@ class Component:
         kernel: The residual's, as for `DemandGP`. A prior or constraint on its lengthscale overrules ``lengthscale``.
         level: Prior mean of the log odds at the median price, with sd ``level_sd``.
         slope: Prior mean of their fall per median price, with sd ``slope_sd``.
-        strict: Whether the GP is conditioned on falling, which makes level stretches unlikely. If not, it is fitted
-            freely and its curves are flattened wherever they rise, which suits steps and customer segments.
+        strict: Whether the GP is conditioned on falling. If not, it may rise, as at a charm price.
         weight: Prior weight in the mixture.
         trained: Values for the kernel's own parameters by name, as training leaves them.
+        implied: In `CensoredBids`, whether the GP is added to the log odds that the second bids imply.
     """
 
     sd: float = 0.7
@@ -50,6 +52,7 @@ class Component:
     strict: bool = True
     weight: float = 1.0
     trained: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    implied: bool = False
 
     def __post_init__(self) -> None:
         for name in ("sd", "lengthscale", "level_sd", "slope_sd", "weight"):
@@ -59,9 +62,13 @@ class Component:
 
     def at(self, features: Tensor) -> MultivariateNormal:
         """The prior at ``(..., n, 2)`` features."""
-        kernel, lengthscale = self.residual()
-        mean, matrix = _moments(features, kernel.to(features.device), vars(self) | {"lengthscale": lengthscale})
+        mean, matrix = self.moments(features, features)
         return MultivariateNormal(mean, DenseLinearOperator(matrix))
+
+    def moments(self, features: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior mean at ``features``, and their covariance with ``others``."""
+        kernel, lengthscale = self.residual()
+        return _moments(features, others, kernel.to(features.device), vars(self) | {"lengthscale": lengthscale})
 
     def residual(self) -> tuple[Kernel, float]:
         """The residual's kernel, and the lengthscale to divide its inputs by."""
@@ -76,12 +83,58 @@ class Component:
         return kernel, 1.0 if declared else self.lengthscale
 
 
-def _moments(features: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+def _moments(features: Tensor, others: Tensor, kernel: Kernel, values: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
     """A component's GP. ``values`` holds its fields, as numbers or as tensors that are being trained."""
-    position, trend = features.unbind(-1)
-    residual = covariance(kernel, position / values["lengthscale"], position / values["lengthscale"])
-    line = values["level_sd"] ** 2 + values["slope_sd"] ** 2 * trend[..., None] * trend[..., None, :]
+    (position, trend), (other_position, other_trend) = features.unbind(-1), others.unbind(-1)
+    residual = covariance(kernel, position / values["lengthscale"], other_position / values["lengthscale"])
+    line = values["level_sd"] ** 2 + values["slope_sd"] ** 2 * trend[..., None] * other_trend[..., None, :]
     return values["level"] - values["slope"] * trend, line + values["sd"] ** 2 * residual
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The part of a mixture whose curves fall in stretches: plateaus, slopes and cliffs, as customer segments make.
+
+    A stretch is equally likely to be flat, or to have one of three slopes. The gentlest slope takes the log of demand
+    down by about 1 per median price, and each of the others is steeper and shorter.
+
+    Attributes:
+        length: The mean length of a flat or a gentle stretch, in median prices.
+        steepening: Each slope is this many times the one before, and lasts the square root of this times less.
+        level: Prior mean of the log odds at the lowest price, with sd ``level_sd``.
+        weight: Prior weight in the mixture.
+    """
+
+    length: float = 0.7
+    steepening: float = 6.0
+    level: float = 0.0
+    level_sd: float = 3.5
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("length", "steepening", "level_sd", "weight"):
+            as_positive(getattr(self, name), name)
+        as_number(self.level, "level")
+
+    def chain(self, features: Tensor) -> StepChain:
+        """The prior at ``(lists, prices, 2)`` features."""
+        # Midway to an even grid that spans two median prices, so that demand may drop from 19.99 to 20.00.
+        gap = features[..., 1].diff()[..., None] / 2 + 1 / max(features.shape[1] - 1, 1)
+        slopes = features.new_tensor([0, 1, self.steepening, self.steepening**2])
+        lengths = self.length / slopes.clamp(min=1).sqrt()
+        lasts = (-gap / lengths).exp()
+        return StepChain(self.level, self.level_sd, lasts, slopes * lengths * (1 - lasts))
+
+
+Prior = Sequence[Component | Steps]
+
+
+def smooth_parts(prior: Prior) -> list[Component]:
+    """The GPs of a mixture, once it is checked."""
+    gps, steps = ([each for each in prior if isinstance(each, kind)] for kind in (Component, Steps))
+    if not gps or len(steps) > 1 or len(gps) + len(steps) < len(prior):
+        raise InputError(f"prior={prior!r} must list one or more models.Component, and at most one models.Steps.")
+    return cast(list[Component], gps)
 
 
 class TrainableComponent(TrainablePrior):
@@ -97,10 +150,10 @@ class TrainableComponent(TrainablePrior):
         self.kernel = kernel if own else kernel.requires_grad_(False)
         if own and all(part.raw_lengthscale.requires_grad for part in with_lengthscale(kernel)):
             lengthscale = 1.0
-        self.component = replace(component, strict=False, lengthscale=lengthscale, sd=1.0 if scaled else component.sd)
+        self.component = replace(component, lengthscale=lengthscale, sd=1.0 if scaled else component.sd)
 
     def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        return _moments(features, self.kernel, vars(self.component) | self.bounded())
+        return _moments(features, features, self.kernel, vars(self.component) | self.bounded())
 
     def at(self, values: dict[str, Any], weight: float) -> Component:
         """The component with these trained values."""
@@ -123,12 +176,44 @@ def price_features(x: Tensor) -> Tensor:
     return torch.stack([position, 2.25 * ((x / median / 2).asinh() - x.new_tensor(0.5).asinh())], -1)
 
 
-#: From nearly logistic to stepped. The data weights them by marginal likelihood.
-DEMAND_PRIOR = (
-    Component(sd=0.2),
-    Component(sd=0.7),
-    Component(sd=2.0),
-    Component(sd=0.3, slope=1.0, slope_sd=1.5, strict=False, weight=0.5),
-    Component(sd=2.0, lengthscale=0.15, strict=False),
-    Component(sd=2.5, kernel="matern12", slope=1.5, strict=False, weight=1.5),
-)
+@dataclass(frozen=True)
+class DemandSettings:
+    """The numbers behind the default prior. They are in log odds, and the data weights its parts by their evidence.
+
+    Attributes:
+        level: At the median price. Most shops sell to a minority of their visitors.
+        level_sd: Wide enough for any rate from one in a thousand to nearly all.
+        slope: Per median price, with as large an sd. It puts the best price near the middle of a sensible list.
+        small_sd: Of a curve that is nearly logistic, which lets smooth demand be learned from few sales.
+        large_sd: Of a curve that bends, as where everyone buys up to some price.
+        lengthscale: About one bend over the list.
+        charm_sd: Of each price's own departure from a logistic curve, up or down, as at a charm price.
+        rising_weight: Of each GP that may rise, against a falling one. Falling is a strong prior, not a law.
+        steps_weight: Of `Steps`. It is large because missing a second segment costs more than looking for one.
+    """
+
+    level: float = -1.5
+    level_sd: float = 3.5
+    slope: float = 2.0
+    small_sd: float = 0.2
+    large_sd: float = 2.0
+    lengthscale: float = 0.6
+    charm_sd: float = 0.35
+    rising_weight: float = 0.2
+    steps_weight: float = 2.0
+
+    def prior(self) -> tuple[Component | Steps, ...]:
+        line: dict[str, Any] = {
+            "level": self.level,
+            "level_sd": self.level_sd,
+            "slope": self.slope,
+            "slope_sd": self.slope,
+        }
+        logistic = replace(Component(self.small_sd, self.lengthscale), **line)
+        bending = replace(logistic, sd=self.large_sd, kernel="matern52")
+        charm = replace(logistic, sd=self.charm_sd, lengthscale=1 / MAX_PRICES, kernel="matern12")
+        rising = (replace(each, strict=False, weight=self.rising_weight) for each in (bending, charm))
+        return logistic, bending, *rising, Steps(level_sd=self.level_sd, weight=self.steps_weight)
+
+
+DEMAND_PRIOR = DemandSettings().prior()

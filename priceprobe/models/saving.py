@@ -13,19 +13,13 @@ import torch
 
 from priceprobe.core import specs
 from priceprobe.core.errors import ModelError, NotRegistered
-from priceprobe.models.prior import Component
+from priceprobe.models.prior import Component, Steps
 from priceprobe.models.settings import is_built_in, on_scale
 
 FORMAT = 2
 #: The keys that mark what JSON has no type for.
-_CODE, _COMPONENT, _TENSOR, _ARRAY, _TUPLE, _ITEMS = (
-    "$registered",
-    "$component",
-    "$tensor",
-    "$array",
-    "$tuple",
-    "$items",
-)
+_CODE, _TENSOR, _ARRAY, _TUPLE, _ITEMS = "$registered", "$tensor", "$array", "$tuple", "$items"
+_PRIOR_PARTS = {"$component": Component, "$steps": Steps}
 _PLAIN = bool | int | float | str | None
 _CHECKED_DRAWS = 4
 
@@ -109,8 +103,9 @@ def encode(value: Any) -> Any:
         return {_ARRAY: value.tolist()}
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, Component):
-        return {_COMPONENT: {field.name: encode(getattr(value, field.name)) for field in fields(value)}}
+    for key, kind in _PRIOR_PARTS.items():
+        if isinstance(value, kind):
+            return {key: {field.name: encode(getattr(value, field.name)) for field in fields(value)}}
     if isinstance(value, list):
         return [encode(each) for each in value]
     if isinstance(value, tuple):
@@ -140,8 +135,8 @@ def decode(value: Any) -> Any:
         return tuple(decode(value[_TUPLE]))
     if _ITEMS in value:
         return dict(decode(value[_ITEMS]))
-    if _COMPONENT in value:
-        return Component(**decode(value[_COMPONENT]))
+    for key in _PRIOR_PARTS.keys() & value.keys():
+        return _PRIOR_PARTS[key](**decode(value[key]))
     if _CODE not in value:
         return {name: decode(each) for name, each in value.items()}
     code = specs.find(value[_CODE], "piece of code", [])

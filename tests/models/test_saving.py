@@ -74,5 +74,7 @@ def test_a_model_saved_by_the_first_release_opens_whole(name, expected):
     model = models.load(HERE / "format-1" / f"{name}.json")
     assert type(model).__name__ == name and model.prices.tolist() == PRICES
     assert (model.visitors.tolist(), model.sales.tolist()) == (expected["visitors"], expected["sales"])
-    np.testing.assert_allclose(model.sample(4000, seed=0).mean(0), expected["mean"], rtol=0.03)
+    # The default priors have changed since, which moves an estimate only where the data says little.
+    draws = model.sample(4000, seed=0).numpy()
+    assert (np.abs(draws.mean(0) - expected["mean"]) <= np.maximum(0.03 * draws.mean(0), 1.5 * draws.std(0))).all()
     assert feed(model, [9]).visitors.sum() > np.sum(expected["visitors"])

@@ -1,4 +1,4 @@
-"""The posterior of a mixture of GPs on log odds: its moments and its draws."""
+"""The posterior of a mixture on log odds: its moments and its draws."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,71 +8,76 @@ import numpy as np
 import torch
 from scipy.optimize import isotonic_regression
 from torch import Tensor
+from torch.nn.functional import one_hot
+
+from priceprobe.models.beliefs import MOMENT_DRAWS
+from priceprobe.models.inference.steps import StepPosterior
+from priceprobe.seeding import seeded
 
 Sites = tuple[Tensor, Tensor]
-
-_NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(11))
 
 
 @dataclass(frozen=True)
 class LogitMixture:
-    """A `Belief` about rates. In each component the log odds at the knots are ``center + root @ ε``."""
+    """A `Belief` about rates. In each GP the log odds at the ascending prices are ``center + root @ ε``."""
 
-    weights: Tensor  # (runs, components)
-    center: Tensor  # (runs, components, knots)
-    root: Tensor  # (runs, components, knots, rank)
-    basis: Tensor  # (runs or 1, prices, knots), ascending
-    falling: bool
+    log_weights: Tensor  # (runs, GPs, and then the steps if there are any), up to a constant
+    center: Tensor  # (runs, GPs, prices)
+    root: Tensor  # (runs, GPs, prices, rank)
+    strict: Tensor  # (GPs,)
     sites: Sites
-    ceiling: Tensor  # (runs, prices) log odds that the counts alone rule out
+    ceiling: Tensor  # (runs, prices) log odds above which the likelihood is next to nothing
+    steps: StepPosterior | None = None
+    #: ``(runs, prices, rank)`` root of what doubt about the blocks' levels adds to the steps' draws.
+    step_error: Tensor | None = None
     #: Takes ascending prices to the order of the results.
     order: Tensor | slice = field(default_factory=lambda: slice(None))
 
     @cached_property
-    def nodes(self) -> tuple[Tensor, Tensor]:
-        """Quadrature for each price's rate: values ``(nodes, runs, prices)`` and weights ``(nodes, runs, 1)``."""
-        mean, sd = (self.center @ self.basis.mT, torch.linalg.vector_norm(self.basis[:, None] @ self.root, dim=-1))
-        values = torch.addcmul(mean.transpose(0, 1), sd.transpose(0, 1), _NODES.to(sd)[:, None, None, None])
-        weights = (_WEIGHTS / _WEIGHTS.sum()).to(sd)[:, None, None] * self.weights.T
-        if self.falling:
-            # Every quantile of a falling curve falls. Each is held by the neighbour that narrows it.
-            half = len(_NODES) // 2
-            values[-half:] = values[-half:].cummin(-1).values
-            values[:half] = values[:half].flip(-1).cummax(-1).values.flip(-1)
-        return values.clamp_(max=self.ceiling).sigmoid_().flatten(0, 1), weights.flatten(0, 1)[..., None]
+    def weights(self) -> Tensor:
+        return self.log_weights.softmax(-1)
 
     @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        with seeded(0, self.center.device):
+            return torch.var_mean(self.sample((MOMENT_DRAWS,)), 0)
+
+    @property
     def mean(self) -> Tensor:
-        values, weights = self.nodes
-        return (values * weights).sum(0)[:, self.order]
+        return self._moments[1]
 
-    @cached_property
+    @property
     def variance(self) -> Tensor:
-        values, weights = self.nodes
-        return ((values - (values * weights).sum(0)).square_() * weights).sum(0)[:, self.order]
+        return self._moments[0]
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        logits = self.logits(torch.Size(sample_shape).numel()).transpose(0, 1) @ self.basis.mT
-        rates = logits.transpose(0, 1).clamp_(max=self.ceiling).sigmoid_()[..., self.order]
+        rates = self.logits(torch.Size(sample_shape).numel()).sigmoid_()[..., self.order]
         return rates.reshape(*sample_shape, *rates.shape[1:])
 
     def logits(self, n: int) -> Tensor:
-        """``(n, runs, knots)`` joint draws."""
-        runs, _, knots, rank = self.root.shape
-        noise = self.root.new_empty(runs, rank, n).normal_()
-        every = (self.root.flatten(1, 2) @ noise).unflatten(1, (-1, knots)).add_(self.center[..., None])
-        chosen = torch.multinomial(self.weights, n, replacement=True)[:, None, None].expand(-1, -1, knots, -1)
-        draws = every.gather(1, chosen)[:, 0].permute(2, 0, 1).contiguous()
-        if not self.falling:
-            return draws
-        return make_falling(draws, (self.weights[..., None] * self.root.square().sum(-1)).sum(1))
+        """``(n, runs, prices)`` joint draws, at ascending prices."""
+        runs, gps, prices, rank = self.root.shape
+        chosen = torch.multinomial(self.weights, n, replacement=True)
+        stepped, gp = chosen == gps, chosen.clamp(max=gps - 1)
+        noise = one_hot(gp, gps)[..., None] * self.root.new_empty(runs, n, 1, rank).normal_()
+        rows = gp[..., None].expand(-1, -1, prices)
+        draws = torch.baddbmm(self.center.gather(1, rows), noise.flatten(2), self.root.mT.flatten(1, 2))
+        # A Gaussian fitted to a falling curve still rises here and there.
+        variance = (self.log_weights[:, None, :gps].softmax(-1) @ self.root.square().sum(-1)).expand_as(draws)
+        falling = self.strict[gp] & ~stepped
+        draws.clamp_(max=self.ceiling[:, None])
+        draws[falling] = make_falling(draws[falling], variance[falling])
+        if self.steps is not None and stepped.any():
+            wanted = stepped.sum(1, keepdim=True)
+            steps = self.steps.logits(int(wanted.max()))
+            if self.step_error is not None:
+                steps += steps.new_empty(*steps.shape[:2], self.step_error.shape[-1]).normal_() @ self.step_error.mT
+            draws[stepped] = steps[torch.arange(steps.shape[1], device=steps.device) < wanted]
+        return draws.transpose(0, 1)
 
 
 def make_falling(draws: Tensor, variance: Tensor) -> Tensor:
-    """The nearest falling curve to each of ``(n, runs, knots)`` draws, with well-known knots moving least.
-
-    This flattens the free components' curves, and the few rises that a Gaussian fit allows the strict ones.
-    """
+    """The nearest falling curve to each of ``(..., prices)`` draws, with well-known prices moving least."""
     rising = (draws.diff() > 0).any(-1)
     curves, weights = draws[rising].cpu().numpy(), variance.reciprocal().expand_as(draws)[rising].cpu().numpy()
     if len(curves):

@@ -8,26 +8,44 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from priceprobe.models.effective import binomial_variance
 from priceprobe.models.time.levels import log_bayes_factor
+from priceprobe.models.time.timing import TIMING
 
-#: Prior chance, sd of the shift in log odds, and sd of the shift in their slope.
-_CALM = 1.0, 0.03, 0.1
-_PROMOTION = 0.1, 0.5, 0.12
-_CHANGE = 0.02, 1.2, 2.0
-#: A shift that has lasted longer than this, on both sides, is less and less likely to be a promotion.
-_PROMOTION_BLOCKS = 7
+#: Below this shift in log odds, the deviance and the Fisher information agree, and the latter is the steadier.
+_SMALL_SHIFT = 0.3
 
 
-def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor, shorter: Tensor) -> Tensor:
-    """``(runs, slots − 1)`` probability that demand changed right after each slot.
+def relevance(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> tuple[Tensor, Tensor]:
+    """``(runs, slots, prices)`` weights of the counts today, and those from the changes that are sure.
 
     Args:
         visitors: ``(runs, slots, prices)``, as is ``sales``.
         trend: ``(prices,)`` the coordinate along which the slope is measured.
         possible: ``(slots − 1,)`` mask of the boundaries that are points in time.
-        shorter: ``(slots − 1,)`` blocks on the shorter side of each boundary.
     """
+    kept = torch.ones_like(visitors[..., :1], dtype=torch.bool)
+    while True:
+        chance = _change_probability(visitors * kept, sales * kept, trend, possible)
+        later = pad(chance.flip(1).cumsum(1).flip(1), (0, 1))[..., None]
+        dropped = (later[:, :1] > TIMING.sure) & (later > 0.5) & kept
+        if not dropped.any():
+            break
+        kept = kept & ~dropped
+    noise = binomial_variance(*(each.sum((1, 2), keepdim=True) for each in (visitors, sales)))
+
+    def with_memory(weight: Tensor) -> Tensor:
+        old = ((1 - weight) * visitors).sum(1, keepdim=True)
+        return weight + (1 - weight) * TIMING.remembered / (TIMING.remembered + noise * old + 1e-300)
+
+    # Squared, because the data before a change usually outnumbers the data after it many times over.
+    return with_memory(kept * (1 - later).clamp(min=0).square()), with_memory(kept.to(visitors))
+
+
+def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> Tensor:
+    """``(runs, slots − 1)`` probability that demand changed right after each slot."""
     shown, sold = visitors.cumsum(1), sales.cumsum(1)
     total, bought = shown[:, -1:].clamp(min=1e-9), sold[:, -1:]
     old, old_sales = shown[:, :-1], sold[:, :-1]
@@ -46,7 +64,7 @@ def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible:
     deviance = 2 * (table * (fitted / pooled).log_()).sum((0, -1)).clamp(min=0)
     variance = fitted.reciprocal().sum(0).reciprocal()
     shift = ratio[..., 0].log()
-    level = torch.where(shift.abs() > 0.3, deviance / shift.square(), variance.sum(-1))
+    level = torch.where(shift.abs() > _SMALL_SHIFT, deviance / shift.square(), variance.sum(-1))
     centred = trend - (variance @ trend / variance.sum(-1))[..., None]
     tilt, slope = ((new_sales - fit) * centred).sum(-1), (variance * centred.square()).sum(-1)
 
@@ -54,9 +72,12 @@ def change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible:
         math.log(chance / level.shape[-1])
         + log_bayes_factor((deviance * level).sqrt(), level, level_sd)
         + log_bayes_factor(tilt, slope, slope_sd)
-        for chance, level_sd, slope_sd in (_CALM, _PROMOTION, _CHANGE)
+        for chance, level_sd, slope_sd in (
+            (1, TIMING.calm_sd, TIMING.calm_sd),
+            (TIMING.event_odds, TIMING.promotion_sd, TIMING.calm_sd),
+            (TIMING.event_odds, TIMING.change_sd, TIMING.change_sd),
+        )
     )
-    promotion = promotion - 3 * (shorter / _PROMOTION_BLOCKS).clamp(min=1).log()
     # A boundary with no data on one side, as after an earlier change, cannot be a new one.
     change = change.masked_fill((level < 1e-6) | ~possible, -math.inf)
     return torch.cat([change, promotion, calm], -1).softmax(-1)[:, : level.shape[-1]]

@@ -56,9 +56,9 @@ class History:
         return after
 
     def forget(self, keep: Tensor) -> None:
-        """Empty the slots where the ``(runs, slots)`` mask is false."""
-        pairs = zip(self.slots, keep.T, strict=True)
-        self.slots = [replace(slot, counts=slot.counts * kept[:, None]) for slot, kept in pairs]
+        """Multiply the counts by ``(runs, slots, prices or 1)`` weights."""
+        pairs = zip(self.slots, keep.unbind(1), strict=True)
+        self.slots = [replace(slot, counts=slot.counts * kept) for slot, kept in pairs]
 
     def mergeable(self, waiting: int = 0) -> int:
         """How many of the oldest slots may merge, if blocks younger than ``waiting`` must stay apart."""

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from priceprobe.models.time.history import MAX_LAG
+from priceprobe.models.time.timing import TIMING
 from priceprobe.outcomes import Outcomes
-
-_BENEFIT_OF_DOUBT = 3.0  # log likelihood by which the learned lag may fit worse than a weaker one
 
 
 class Lag:
@@ -42,7 +41,7 @@ class Lag:
             return
         # A recount moves the visitors a little. Where they moved a lot, new sales say nothing about the lag.
         growth = later.visitors.sum(-1, keepdim=True) / earlier.visitors.sum(-1, keepdim=True).clamp(min=1e-12)
-        same = (growth - 1).abs() < 0.1
+        same = (growth - 1).abs() < TIMING.recount
         first, last = same * growth * earlier.sales.sum(-1, keepdim=True), same * later.sales.sum(-1, keepdim=True)
         # Over a gap of several ages, the sales are taken to have come evenly.
         path = first.lerp(last, torch.linspace(0, 1, stop - start + 1).to(first))
@@ -61,7 +60,7 @@ class Lag:
         weights = self.reported()[:, ages, None] ** powers
         exposure = (visitors * weights).sum(2).clamp(min=1e-300)
         fit = (sales * weights.log()).sum((2, 3)) - (sales.sum(1) * exposure.log()).sum(-1)
-        fit[0] += _BENEFIT_OF_DOUBT
+        fit[0] += TIMING.lag_doubt
         return weights[fit.argmax(0), torch.arange(len(visitors), device=fit.device)]
 
     def reported(self) -> Tensor:

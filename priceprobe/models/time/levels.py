@@ -4,16 +4,17 @@ In a logistic model the levels can be estimated from comparisons between blocks 
 demand curve. What is left for the curve is each price's total, with a known offset of known uncertainty.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from priceprobe.core.errors import NumericalError
+from priceprobe.models.time.timing import TIMING
 
-#: Candidate sds of the levels, and their prior. At 0 the blocks are pooled.
+#: Candidate sds of the levels. At 0 the blocks are pooled.
 _SDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
-_PRIOR = (0.7, 0.05, 0.07, 0.07, 0.06, 0.04, 0.01)
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,6 @@ class Levels:
     rates: Tensor  # (runs, blocks, prices) fitted purchase rates
     sd: Tensor  # (runs,) sd of the levels
 
-    def least_visitors(self, visitors: Tensor) -> Tensor:
-        """``(runs, prices)`` visitors, counted for less where they may have come in blocks that sold badly."""
-        return visitors * (self.offset - 2 * self.error.norm(dim=-1)).exp().clamp(max=1)
-
 
 def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
     """Levels from ``(runs, blocks, prices)`` counts, relative to the average block."""
@@ -38,7 +35,8 @@ def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
     information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
     sds = visitors.new_tensor(_SDS)
     evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
-    sd = sds[(evidence + visitors.new_tensor(_PRIOR).log()[:, None]).argmax(0)]
+    evidence[0] += math.log(TIMING.pooling_odds)
+    sd = sds[evidence.argmax(0)]
 
     offset, error, rates = 0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors)
     apart = sd.nonzero()[:, 0]

@@ -1,0 +1,34 @@
+"""The tuned numbers behind block levels, changes in demand and late sales."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    """None of these depends on how long a block is. Sds are in log odds.
+
+    Attributes:
+        pooling_odds: That blocks share one level, against any one sd of levels. Pooling learns faster where it holds.
+        calm_sd: Level and slope wander this much with no event. Without it, ample data would always find a change.
+        event_odds: Of a promotion against calm, and likewise of a change.
+        promotion_sd: Of a promotion's shift in level, which the blocks' levels absorb.
+        change_sd: Of a change's shift in both level and slope, which makes older data misleading.
+        sure: A change this probable is taken as given, and the search goes on for a later one.
+        remembered: After a change, each price's older visitors count up to this many sales' worth. They still show
+            which prices are hopeless, so these are not all tried afresh.
+        lag_doubt: The log likelihood by which the learned lag may fit worse than a weaker one, and still be used.
+        recount: A revision that moves the visitors by more than this share says nothing about late sales.
+    """
+
+    pooling_odds: float = 12.0
+    calm_sd: float = 0.06
+    event_odds: float = 0.1
+    promotion_sd: float = 0.5
+    change_sd: float = 1.5
+    sure: float = 0.98
+    remembered: float = 1.0
+    lag_doubt: float = 3.0
+    recount: float = 0.1
+
+
+TIMING = Timing()
