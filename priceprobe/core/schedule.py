@@ -19,5 +19,8 @@ class Schedule:
         """Whether a fit to ``seen_at_fit`` customers, if there is one, is out of date. So is one to more than now."""
         if seen_at_fit is None or seen < seen_at_fit:
             return True
-        wait = min(self.growth * seen_at_fit, max(self.most, _LEAST_GROWTH * seen_at_fit))
-        return seen >= seen_at_fit + max(self.fewest, wait)
+        return seen >= seen_at_fit + self.wait(seen_at_fit)
+
+    def wait(self, seen: float) -> float:
+        """The customers between a fit to ``seen`` and the next."""
+        return max(self.fewest, min(self.growth * seen, max(self.most, _LEAST_GROWTH * seen)))

@@ -2,7 +2,7 @@
 
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Acquisition, Progress, Thompson, UpperConfidenceBound
-from priceprobe.policies.auto import Auto, HorizonBound, TemperedThompson
+from priceprobe.policies.auto import Auto
 from priceprobe.policies.base import BasePolicy, Setting, winners
 from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
 from priceprobe.policies.baselines.index import (
@@ -18,8 +18,11 @@ from priceprobe.policies.baselines.index import (
 )
 from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.botorch import BoTorchAcquisition
-from priceprobe.policies.fixed import Fixed, Uniform
+from priceprobe.policies.bounds import HorizonBound, TemperedThompson
+from priceprobe.policies.caution import Reach
+from priceprobe.policies.fixed import ABTest, Fixed, Uniform
 from priceprobe.policies.guarded import Guarded
+from priceprobe.policies.lookahead import LookAhead
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.registry import can_split, make, names
 from priceprobe.policies.reset import Reset
@@ -34,6 +37,7 @@ __all__ = [
     "UCB1",
     "UCB2",
     "UCBV",
+    "ABTest",
     "Acquisition",
     "Auto",
     "BasePolicy",
@@ -46,11 +50,13 @@ __all__ = [
     "Guarded",
     "HorizonBound",
     "IndexPolicy",
+    "LookAhead",
     "NonStationarySPAR",
     "Outcomes",
     "Policy",
     "PostedUCB",
     "Progress",
+    "Reach",
     "Reset",
     "Setting",
     "ShiftBand",

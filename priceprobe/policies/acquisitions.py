@@ -12,6 +12,24 @@ from priceprobe.models.effective import EffectiveCounts
 from priceprobe.policies.base import SPLIT_DRAWS, winners
 
 
+@dataclass(frozen=True)
+class Outlook:
+    """How far ahead a policy plans, and how noisy it takes an auction to be.
+
+    Attributes:
+        times: It counts on at most this many times the customers so far, as a test may end and demand may change.
+        batches: But on at least this many batches, or the first few would teach nothing worth their cost.
+        least_noise: An auction's variance is at least this share of its mean revenue squared. A sure sale still varies.
+    """
+
+    times: float = 10
+    batches: float = 200
+    least_noise: float = 0.1
+
+
+OUTLOOK = Outlook()
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
     """Where a run stands.
@@ -30,9 +48,38 @@ class Progress:
     offered: Tensor | slice = field(default_factory=lambda: slice(None))
     mechanism: Mechanism = POSTED
 
+    @property
+    def left(self) -> float:
+        """The customers to plan for, with this batch."""
+        furthest = max(OUTLOOK.times * self.seen, OUTLOOK.batches * self.batch)
+        return furthest if self.horizon is None else max(min(self.horizon - self.seen, furthest), self.batch)
+
+    @property
+    def after(self) -> float:
+        """Customers who can gain from what this batch teaches."""
+        return self.left - self.batch
+
+    @property
+    def sale_counts(self) -> EffectiveCounts | None:
+        """The counts, if the belief is about the rate of sales that they show."""
+        return None if self.mechanism.sees_revenue else self.counts
+
+    def at_offered(self, values: Tensor) -> Tensor:
+        """Values that are laid out like `counts`, at the market's prices."""
+        return values[..., slice(None) if self.counts is None else self.counts.order][..., self.offered]
+
+    def signal(self, draws: Tensor) -> Tensor:
+        """``(runs, draws, prices)`` draws of a belief, on a scale where one customer's noise has variance 1."""
+        if self.mechanism.sees_revenue:
+            return draws * self.noise(draws.mean(1, keepdim=True)).rsqrt()
+        return draws.clamp(0, 1).sqrt_().asin_().mul_(2)
+
     def noise(self, mean: Tensor) -> Tensor:
-        """The variance of one customer's outcome, given its mean. That of revenue is taken to be the mean squared."""
-        return (mean.square() if self.mechanism.sees_revenue else mean * (1 - mean)).clamp(min=1e-12)
+        """The variance of one customer's outcome, given its mean, as if a sale paid 1 or else the reserve."""
+        if not self.mechanism.sees_revenue:
+            return (mean * (1 - mean)).clamp(min=1e-12)
+        paid = 1.0 if self.counts is None else self.at_offered(self.counts.prices)
+        return (mean * (paid - mean).maximum(OUTLOOK.least_noise * mean)).clamp(min=1e-12)
 
 
 class Acquisition(Protocol):

@@ -10,7 +10,7 @@ from priceprobe.core.checks import Array
 from priceprobe.core.limits import Limits
 from priceprobe.models.registry import ModelSource
 from priceprobe.outcomes import Ledger, Outcomes
-from priceprobe.policies.auto import DEFAULTS
+from priceprobe.policies.auto import REFITS
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.modelled import Modelled
 
@@ -46,7 +46,6 @@ class Guarded(BasePolicy):
         self._judge = None
         if self.stop or self.limits.loss_budget is not None:
             self._judge = Modelled(self.judge(), setting)
-        _, self._schedule = DEFAULTS[setting.mechanism]
         self._checked_at: int | None = None
         # The test's own counts, without those of a prior.
         self._visitors, self._sales, self._ledger = setting.zeros(), setting.zeros(), Ledger()
@@ -54,7 +53,7 @@ class Guarded(BasePolicy):
         self._stopped, self._overspent = np.full((2, setting.runs), np.nan)
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if seen and (self._choice < 0).any() and self._schedule.due(seen, self._checked_at):
+        if seen and (self._choice < 0).any() and REFITS.due(seen, self._checked_at):
             self._checked_at = seen
             self._check(seen)
         ended = self._choice >= 0

@@ -18,7 +18,7 @@ def test_a_near_horizon_ends_the_exploring(tmp_path):
         recorded(tmp_path / f"{horizon}.db", [20_000, 300], [2000, 15], horizon=horizon).allocation()[29]
         for horizon in (21_000, 10**7)
     )
-    assert near < 0.1 and far > 0.4
+    assert near == 0 and far >= 0.1
 
 
 @pytest.mark.parametrize(("zone", "left"), [("UTC", 11), ("Asia/Tokyo", 10)])

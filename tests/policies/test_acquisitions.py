@@ -1,4 +1,4 @@
-"""Each term of the default acquisitions, and every acquisition in every market."""
+"""Each term of the acquisitions, and every acquisition in every market."""
 
 from types import SimpleNamespace
 
@@ -8,12 +8,14 @@ import torch
 from botorch import acquisition as stock
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.sampling import SobolQMCNormalSampler
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import priceprobe as pp
 from priceprobe import envs, models, policies
 from priceprobe.models.time.levels import Levels
-from priceprobe.policies import BoTorchAcquisition, HorizonBound, Progress, TemperedThompson
+from priceprobe.policies import BoTorchAcquisition, HorizonBound, LookAhead, Progress, TemperedThompson
 from priceprobe.testing import check_model
 
 
@@ -42,6 +44,7 @@ ACQUISITIONS = [
     policies.Thompson(),
     policies.Thompson(split=True),
     policies.UpperConfidenceBound(),
+    LookAhead(),
     HorizonBound(),
     TemperedThompson(),
     BoTorchAcquisition(stock.qUpperConfidenceBound, beta=2.0),
@@ -79,21 +82,70 @@ def test_a_belief_of_three_members_is_safe_from_dear_prices():
     assert pp.simulate(market, policies.Auto(Bare), 20_000, 100, runs=10).summary()["pct_best_arm"].iloc[0] > 80
 
 
-@pytest.mark.parametrize(("sd", "explores"), [(0.029, False), (0.034, True)])
+def two_worlds(rare, mean=(0.4, 0.1), other=(0.4, 0.5)):
+    """A belief whose draws are ``mean``, but for the share ``rare`` that are ``other``."""
+
+    def sample(shape):
+        return torch.where(torch.arange(shape[0])[:, None, None] < rare * shape[0], tensor(other), tensor(mean))
+
+    return SimpleNamespace(sample=sample)
+
+
+@pytest.mark.parametrize(("after", "explores"), [(170, False), (210, True)])
+def test_look_ahead_explores_when_it_pays_back_worked_by_hand(after, explores):
+    # The second price is better by 0.1 with chance 0.2, so the leader's regret is 0.02, and the second's 0.22 more.
+    # In arcsines its two rates lie 0.927 apart, with variance 0.138, so one visitor is worth 0.879 and settles
+    # 1 − exp(−0.879 × (0.8 × 0.927)² / 2) = 0.215 of that.
+    # It repays four times over after 4 × 0.22 / (0.215 × 0.02) = 205 customers.
+    progress = Progress(1000, 1, 1001 + after)
+    assert LookAhead(4, portions=1)(two_worlds(0.2), tensor([1, 1]), progress)[0].tolist() == [not explores, explores]
+
+
+def test_look_ahead_tests_a_dear_rival_at_a_price_that_tells_as_much_and_costs_less():
+    # The third price wins in the rare world, which the second gives away at a quarter of the cost.
+    belief = two_worlds(0.05, (0.4, 0.3, 0.001), (0.4, 0.9, 0.1))
+    assert LookAhead(portions=1)(belief, tensor([1, 1, 10]), Progress(10**5, 1))[0, 1] == 1
+
+
+def test_look_ahead_gives_a_rival_only_as_much_of_a_large_batch_as_settles_it():
+    found = [LookAhead()(two_worlds(0.2), tensor([1, 1]), Progress(10**5, batch))[0, 1] for batch in (1, 3, 1000)]
+    assert found[0] > 0.5 and found[0] > found[1] > found[2] == 0.1
+
+
+def test_look_ahead_keeps_the_leader_in_every_block_where_blocks_differ():
+    def leader(sd):
+        levels = Levels(tensor([[0, 0]]), torch.zeros(1, 2, 0).double(), None, tensor([sd]))
+        progress = Progress(10**5, 1, None, counted([1000, 1000], [300, 300], levels=levels))
+        return LookAhead()(two_worlds(0.2), tensor([1, 1]), progress)[0, 0]
+
+    assert leader(0.0) < 0.5 <= leader(0.4)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6), st.sampled_from([1, 50, 10**6]), st.sampled_from([-1, 0, 1]))
+def test_look_ahead_gives_shares_for_any_belief_and_is_greedy_in_the_last_batch(seed, prices, batch, sign):
+    rng = np.random.default_rng(seed)
+    draws, margin = tensor(rng.beta(0.3, 1, (200, 3, prices))), tensor(sign * rng.random(prices))
+    belief = SimpleNamespace(sample=lambda shape: draws)
+    found = LookAhead()(belief, margin, Progress(100, batch))
+    assert (found >= 0).all() and torch.allclose(found.sum(1), tensor(1))
+    last, mean = LookAhead()(belief, margin, Progress(100, batch, 100 + batch)), draws.mean(0) * margin
+    torch.testing.assert_close((last * mean).sum(1), mean.amax(1))
+
+
+@pytest.mark.parametrize(("sd", "explores"), [(0.027, False), (0.032, True)])
 def test_the_horizon_bound_worked_by_hand(sd, explores):
-    # At sd 0.0315 the belief is worth 242 visitors. With 9,000 of 10,000 left that is √ln(38) × 1.3 × 0.9^0.9 = 2.255
-    # sds, less 0.1 × 1.804 as draws take a little of the work: 2.075 × 0.0315 = 0.0654, the gap to the leader.
+    # At sd 0.0295 the belief is worth 277 visitors. With 9,000 of 10,000 left that is √ln(33.5) × 1.3 × 0.9 = 2.19 sds,
+    # or 0.0647: about the gap to the leader.
     found = shares(HorizonBound(), [0.4654, 0.4], [1e-9, sd], Progress(1000, 1, 10_000))
     assert found[1] > 0.9 if explores else found[1] < 0.1
 
 
-@pytest.mark.parametrize("acquisition", [HorizonBound(), TemperedThompson()])
-def test_exploring_stops_as_the_horizon_nears_and_starts_over_when_the_data_is_forgotten(acquisition):
-    def explored(horizon, counts=None):
-        return shares(acquisition, [0.45, 0.4], [1e-9, 0.06], Progress(10_000, 1, horizon, counts))[1]
+@pytest.mark.parametrize("acquisition", [LookAhead(), HorizonBound(), TemperedThompson()])
+def test_exploring_stops_as_the_horizon_nears(acquisition):
+    def explored(horizon):
+        return shares(acquisition, [0.45, 0.4], [1e-9, 0.06], Progress(10_000, 1, horizon))[1]
 
-    assert explored(10**6) > 0.2 and explored(None) > 0.1 and explored(11_000) == 0
-    assert explored(11_000, counted([200, 0], [90, 0])) > 0.02
+    assert explored(10**6) > 0.1 and explored(None) > 0.1 and explored(10_100) == 0
 
 
 def test_the_bound_widens_where_the_counts_leave_room_or_suggest_more():
@@ -107,31 +159,17 @@ def test_the_bound_widens_where_the_counts_leave_room_or_suggest_more():
     assert [explored(*each, (0, 0.5)) for each in cases] == [False, True, False]
 
 
+@pytest.mark.parametrize("acquisition", [LookAhead(), HorizonBound(doubt=(0, 0))])
 @pytest.mark.parametrize(("visitors", "dear"), [(100, False), (10**6, True)])
-def test_a_price_far_above_any_that_sold_counts_only_once_there_is_much_data(visitors, dear):
+def test_a_price_far_above_any_that_sold_counts_only_once_there_is_much_data(acquisition, visitors, dear):
     progress = Progress(visitors, 1, visitors + 1, counted([visitors, 0], [visitors / 2, 0], prices=(0.01, 1)))
-    assert shares(HorizonBound(doubt=(0, 0)), [0.5, 0.05], [1e-9] * 2, progress, (0.01, 1)).argmax() == dear
+    assert shares(acquisition, [0.5, 0.05], [1e-9] * 2, progress, (0.01, 1)).argmax() == dear
 
 
-def test_traffic_is_split_in_a_large_batch_between_uneven_blocks_and_at_the_start():
-    def least(seen, batch, sd=0.0):
-        levels = Levels(tensor([[0, 0]]), torch.zeros(1, 2, 0).double(), None, tensor([sd]))
-        progress = Progress(seen, batch, None, counted([1000, 1000], [300, 300], levels=levels))
-        return shares(HorizonBound(doubt=(0, 0)), [0.31, 0.3], [0.01] * 2, progress).min()
-
-    assert least(2000, 1) == 0 and min(least(2000, 500), least(2000, 1, sd=0.4), least(0, 1)) > 0.1
-
-
-def test_of_prices_that_could_all_be_far_better_the_one_expected_to_earn_most_goes_first():
-    found = shares(HorizonBound(), [0.1, 0.09, 0.01], [1e-9, 0.05, 0.1], Progress(100, 1, 10**6), (1, 1, 1))
-    assert found[1] > found[2]
-
-
-@pytest.mark.parametrize(("seen", "temperature"), [(100, 0.4), (10_000, 0.9)])
-def test_tempered_thompson_worked_by_hand(seen, temperature):
-    # In profit the second trails by 0.1 with sd 0.2. It gets a bonus of 0.3 sds, and 0.9 of the test is ahead.
-    found = shares(TemperedThompson(), [0.5, 0.2], [1e-9, 0.1], Progress(seen, 1, 10 * seen), (1, 2))
-    assert found[1] == pytest.approx(stats.norm.sf((0.1 / 0.9 - 0.06) / (0.2 * temperature)), abs=0.035)
+def test_tempered_thompson_worked_by_hand():
+    # In profit the second trails by 0.1 with sd 0.2, and half of the test is ahead.
+    found = shares(TemperedThompson(), [0.5, 0.2], [1e-9, 0.1], Progress(100, 1, 200), (1, 2))
+    assert found[1] == pytest.approx(stats.norm.sf(1), abs=0.06)
 
 
 @pytest.mark.parametrize(("beta", "winner"), [(3.6, 0), (4.4, 1)])

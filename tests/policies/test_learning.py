@@ -14,6 +14,12 @@ def scores(*args, **options):
     return pp.simulate(*args, **options).summary()["pct_best_arm"]
 
 
+def policy_at_start(market, batch):
+    policy = policies.Auto()
+    policy.start(policies.Setting("posted", torch.tensor(market.prices), torch.tensor(market.margin), runs=3))
+    return policy.shares(0, batch)
+
+
 def test_the_papers_ranking_holds_and_auto_is_ahead():
     market = envs.PostedPrice(np.arange(10, 0, -1) * 7, stats.beta(2, 9, scale=70))
     found = scores(market, ["ts", "gp-ts-m", "auto"], 1000, 10, runs=20)
@@ -29,7 +35,7 @@ def test_monotone_thompson_beats_thompson_on_real_valuations(shared):
 def test_auto_splits_a_days_traffic_and_follows_a_change():
     demand = [0.06 * special.expit((middle - SHELF) / 15) for middle in (69, 29)]
     market = envs.PostedPrice(SHELF, demand=demand, period=30_000, cost=8)
-    assert ((pp.simulate(market, "auto", 1000, 1000, runs=3).plays("auto") > 0).sum(1) > 2).all()
+    assert ((policy_at_start(market, 1000) > 0).sum(1) > 2).all()
     assert scores(market, "auto", 60_000, 1000, runs=10)["auto"] > 89
 
 
@@ -54,6 +60,18 @@ def test_auto_follows_a_change_of_bidders():
 def test_a_valuable_house_ad_raises_the_reserve(name):
     market = envs.SecondPriceAuction([1, 8], [[9, 2], *[[2, 2]] * 9], unsold=4)
     assert pp.simulate(market, name, 600, 5, runs=3).plays(name).sum(0).argmax() == 1
+
+
+def test_an_ab_test_splits_evenly_and_then_keeps_the_winner():
+    market = envs.PostedPrice([1, 3, 2], demand=[1, 0, 0.9])
+    plays = pp.simulate(market, policies.ABTest(0.3), 3000, 100, runs=5).plays("ABTest")
+    np.testing.assert_allclose(plays.mean(0), [300, 300, 2400], atol=25)
+
+
+def test_auto_finds_a_second_segment_beyond_a_dip():
+    prices = np.arange(1, 21) / 20
+    market = envs.PostedPrice(prices, demand=0.6 * (prices < 0.27) + 0.4 * (prices < 0.77))
+    assert (pp.simulate(market, "auto", 1500, 30, runs=10).plays("auto").argmax(1) > 10).sum() >= 8
 
 
 def test_reset_forgets():

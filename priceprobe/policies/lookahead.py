@@ -1,0 +1,100 @@
+"""The default acquisition: information-directed sampling that knows how many customers are left."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from priceprobe.core.checks import as_count, as_positive
+from priceprobe.models.beliefs import Belief
+from priceprobe.policies.acquisitions import Progress
+from priceprobe.policies.caution import Reach, blocks_differ
+
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class LookAhead:
+    """Gives each portion of a batch to the price that settles the most regret for the regret that it costs.
+
+    The leader is the price with the highest expected profit. Its regret is owed to rivals: the prices that beat it
+    in some draws. A visitor at any price helps to settle a rival as far as the draws in which that rival wins differ
+    from the rest at that price. This is Russo and Van Roy's information ratio, with information weighted by profit.
+
+    Attributes:
+        payback: A price is explored only if what it settles is expected to repay its cost this many times over
+            before the customers run out. It is above 1 because settling a rival in part saves less than that part.
+        draws: From the posterior, for each decision.
+        portions: Shares are multiples of one over this.
+        reach: How prices far above the dearest that sold are discounted.
+    """
+
+    payback: float = 5.0
+    draws: int = 200
+    portions: int = 10
+    reach: Reach = field(default_factory=Reach)
+
+    def __post_init__(self) -> None:
+        as_positive(self.payback, "payback")
+        as_count(self.draws, "draws", low=2)
+        as_count(self.portions, "portions")
+
+    def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
+        values = posterior.sample((self.draws,)).transpose(0, 1)
+        profit = values * (margin * self.reach(progress))[..., None, :]
+        top, winner = profit.max(-1, keepdim=True)
+        regret = top.mean(1) - profit.mean(1)
+        least, leader = regret.min(1, keepdim=True)
+        stake = top - profit.gather(2, leader[:, None].expand_as(top))
+        rivals = _Rivals(progress.signal(values), winner, stake, progress.batch / self.portions)
+
+        # The plan starts with the whole batch at the leader, and each portion may then move to a better use.
+        settled = rivals.try_out(leader, self.portions) + self.payback * progress.batch / max(progress.after, 1e-9)
+        cost, extra = least.clamp(min=_TINY) * self.portions, regret - least
+        shares = torch.zeros_like(regret)
+        for portion in range(self.portions):
+            gain = rivals.gains().scatter_(1, leader, 0.0)
+            chosen = ((settled + gain) / (cost + extra)).argmax(1, keepdim=True)
+            if portion % 2:
+                chosen = leader.where(blocks_differ(progress, leader), chosen)
+            if torch.equal(chosen, leader) and not portion % 2:
+                return shares.scatter_add_(1, leader, torch.full_like(cost, self.portions - portion)) / self.portions
+            settled, cost = settled + rivals.try_out(chosen, chosen != leader), cost + extra.gather(1, chosen)
+            shares.scatter_add_(1, chosen, torch.ones_like(cost))
+        return shares / self.portions
+
+
+class _Rivals:
+    """The share of the leader's regret that is owed to each rival, as portions of a batch settle it.
+
+    Args:
+        signal: ``(runs, draws, prices)`` on a scale where one customer's noise is 1.
+        winner: ``(runs, draws, 1)`` each draw's best price, which beats the leader by ``stake``.
+        size: The customers in a portion.
+    """
+
+    def __init__(self, signal: Tensor, winner: Tensor, stake: Tensor, size: float) -> None:
+        signal = signal - signal.mean(1, keepdim=True)
+        stakes = torch.zeros_like(signal).scatter_(2, winner, stake).mT
+        owed = stakes.sum(2, keepdim=True)
+        #: ``(runs, rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
+        self._divergence = (stakes @ signal / (owed + _TINY)).square_() / 2
+        self._owed = owed / (owed.sum(1, keepdim=True) + _TINY)
+        self._variance, self._size = signal.square().mean(1), size
+        self._planned = torch.zeros_like(self._variance)
+
+    def _worth(self, more: Tensor | float) -> Tensor:
+        """``(runs, prices)`` what ``more`` customers add. A price tells no more once its own demand is known."""
+        before, after = self._planned, self._planned + more
+        return after / (1 + self._variance * after) - before / (1 + self._variance * before)
+
+    def gains(self) -> Tensor:
+        """``(runs, prices)`` the share that one more portion would settle."""
+        return -(self._owed.mT @ (self._divergence * -self._worth(self._size)[:, None]).expm1_())[:, 0]
+
+    def try_out(self, price: Tensor, portions: Tensor | int) -> Tensor:
+        """Plan some portions at each run's ``(runs, 1)`` price, and give the share that they settle."""
+        more = torch.zeros_like(self._planned).scatter_(1, price, self._size) * portions
+        settled = self._owed * -(self._divergence @ -self._worth(more)[..., None]).expm1_()
+        self._owed, self._planned = self._owed - settled, self._planned + more
+        return settled.sum(1)
