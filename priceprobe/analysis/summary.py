@@ -11,6 +11,8 @@ from priceprobe.core.checks import Array
 
 #: Stop when the best price is within this fraction of the highest profit, with this probability, after these sales.
 TOLERANCE, CONFIDENCE, LEAST_SALES = 0.02, 0.95, 100
+#: The price with the highest expected profit can give way to one that is this many times as likely to be best.
+_LIKELIER = 4
 
 
 def band(draws: Array) -> Array:
@@ -75,20 +77,42 @@ class Summary:
         return np.where(self.offered, self.profit, -np.inf)
 
     @cached_property
-    def best(self) -> Any:
-        """The position of the highest expected profit, short of any price that only the prior speaks for.
+    def candidates(self) -> Any:
+        """``(..., prices)`` true short of any price that only the prior speaks for.
 
         That is any price above the dearest that sold, except the cheapest that makes a profit.
         """
         cheapest = np.where((self.margin > 0) & self.offered, self.prices, np.inf).min(-1)
-        within = self.prices <= np.maximum(self.dearest, cheapest)[..., None]
-        return np.where(within, self._choices.mean(0), -np.inf).argmax(-1)
+        return (self.prices <= np.maximum(self.dearest, cheapest)[..., None]) & self.offered
+
+    @cached_property
+    def _expected(self) -> Array:
+        return np.where(self.candidates, self.profit.mean(0), -np.inf)
+
+    @property
+    def safest(self) -> Any:
+        """The position of the candidate with the highest expected profit."""
+        return self._expected.argmax(-1)
+
+    @cached_property
+    def best(self) -> Any:
+        """`safest`, unless a candidate that earns about as much, or usually more, is far likelier to be the best."""
+        top = self._expected.max(-1, keepdims=True)
+        usually_more = (self.profit > np.take_along_axis(self.profit, self.safest[None, ..., None], -1)).mean(0) > 0.5
+        chance = self.p_best * (usually_more | (self._expected >= top - TOLERANCE * np.abs(top)))
+        return np.where(_LIKELIER * chance >= chance.max(-1, keepdims=True), self._expected, -np.inf).argmax(-1)
 
     @cached_property
     def p_best(self) -> Array:
-        """The share of draws in which each price earns most. Ties are shared."""
-        top = self._choices == self._choices.max(-1, keepdims=True)
+        """The share of draws in which each candidate earns most. Ties are shared."""
+        profit = np.where(self.candidates, self.profit, -np.inf)
+        top = profit == profit.max(-1, keepdims=True)
         return (top / top.sum(-1, keepdims=True)).mean(0)
+
+    @property
+    def passed_over(self) -> Any:
+        """``(..., prices)`` true for a price that is no candidate, though the posterior expects more of it."""
+        return self._choices.mean(0) > self._expected.max(-1, keepdims=True)
 
     @property
     def expected_loss(self) -> Array:

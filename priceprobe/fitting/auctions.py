@@ -51,6 +51,7 @@ class AuctionFit(Fit):
         low, high = self.prices[[0, -1]]
         below = f"below {amount(low)}, where it never saw the bids, or " if low else ""
         found = [*self.contradictions, *diagnostics.at_edge(self.prices, self.best, "reserve")]
+        found += diagnostics.passed_over(self.summary)
         found.append(f"The log cannot speak for reserves {below}above {amount(high)}, where no top bid was tested.")
         thin = self.prices[self.counts.visitors.sum(0) < _FEW]
         if thin.size:

@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from priceprobe.analysis.text import amount
+from priceprobe.analysis.summary import CONFIDENCE, Summary
+from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Counts
 
 
 def listed(prices: Array) -> str:
     return ", ".join(map(amount, prices[:8])) + (f" and {prices.size - 8} more" if prices.size > 8 else "")
+
+
+_CLEAR = 3  # standard errors
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:
@@ -29,13 +33,45 @@ def about_counts(counts: Counts, margin: Array, best: int, sold_before: bool) ->
     found = at_edge(counts.prices, best)
     if margin.max() <= 0:
         found.append("No tested price is above the cost, so every one of them makes a loss or nothing.")
+    return found
+
+
+def rising(counts: Counts, draws: Array) -> list[str]:
+    """Where the posterior is sure that demand rises, or else whether sales clearly do, as a model may be unable to."""
+    mean = draws.mean(0)
+    dearer = int((mean - np.minimum.accumulate(mean)).argmax())
+    cheaper = int(mean[: dearer + 1].argmin())
     # A score test for a trend within blocks.
     shown = counts.visitors.sum(1, keepdims=True).clip(min=1e-300)
     rate = counts.sales.sum(1, keepdims=True) / shown
     centred = counts.prices - counts.visitors @ counts.prices[:, None] / shown
-    if (counts.sales * centred).sum() > 3 * np.sqrt((counts.visitors * centred**2 * rate * (1 - rate)).sum()) + 1e-9:
+    trend, noise = (counts.sales * centred).sum(), np.sqrt((counts.visitors * centred**2 * rate * (1 - rate)).sum())
+    # The pair was picked from many, so it takes more to be sure of.
+    if (draws[:, dearer] <= draws[:, cheaper]).mean() < (1 - CONFIDENCE) / len(mean):
+        where = f"from {amount(counts.prices[cheaper])} to {amount(counts.prices[dearer])}"
+    elif trend > _CLEAR * noise + 1e-9:
+        where = "in this data"
+    else:
+        return []
+    return [
+        f"Sales clearly rise with price {where}. A charm price or a signal of quality can do that, but so can prices "
+        "that were not randomised; check before you trust the best price."
+    ]
+
+
+def passed_over(summary: Summary) -> list[str]:
+    """Why a price with a higher expected profit than the best was not chosen."""
+    found, best, safest = [], int(summary.best), int(summary.safest)
+    if summary.sales and summary.passed_over.any():
         found.append(
-            "Sales clearly rise with price in this data, which demand should not do. Check that prices were "
-            "randomised, and do not trust the best price until then."
+            f"Nothing sold above {amount(float(summary.dearest))}, so dearer prices were not considered. The model "
+            f"expects more of {listed(summary.prices[summary.passed_over])}, but only visitors there can confirm that."
+        )
+    if best != safest:
+        mean, chance = summary.profit.mean(0), summary.p_best
+        found.append(
+            f"{amount(summary.prices[safest])} is the safer choice, and earns {figure(mean[safest])} on average "
+            f"against {figure(mean[best])}. But it is the best with probability {chance[safest]:.0%}, and "
+            f"{amount(summary.prices[best])} with {chance[best]:.0%}. More data is needed to choose between them."
         )
     return found

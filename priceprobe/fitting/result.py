@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import Gain, Summary, band, dearest_sold
+from priceprobe.analysis.summary import TOLERANCE, Gain, Summary, band, chance_near_best, dearest_sold
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook
 from priceprobe.core.checks import TIE, Array, as_amounts, as_number
 from priceprobe.core.errors import InputError
@@ -94,7 +94,8 @@ class Fit:
     @cached_property
     def warnings(self) -> list[str]:
         found = diagnostics.about_counts(self.counts, self.margin, self.best, bool(self._sold_before))
-        return [*self.contradictions, *found, *self.notes]
+        found += diagnostics.rising(self.counts, self.draws)
+        return [*self.contradictions, *found, *diagnostics.passed_over(self.summary), *self.notes]
 
     @cached_property
     def contradictions(self) -> list[str]:
@@ -136,13 +137,21 @@ class Fit:
             np.interp(prices, self.prices, self.margin),
         )
 
+    def _draws_at(self, prices: Any) -> tuple[Array, Array, Array]:
+        """As `_at`, but tested prices get the very draws behind `curve`."""
+        prices = np.atleast_1d(as_amounts(prices, "prices"))
+        at = np.searchsorted(self.prices, prices * (1 - TIE)).clip(max=len(self.prices) - 1)
+        if np.allclose(self.prices[at], prices, rtol=TIE, atol=0):
+            return self.prices[at], self.draws[:, at], self.margin[at]
+        return self._at(prices)
+
     def predict(self, prices: Any) -> pd.DataFrame:
         """Demand with its band, and profit, at any prices in the tested range. Given margins are interpolated."""
-        return pd.DataFrame(self._columns(*self._at(prices)))
+        return pd.DataFrame(self._columns(*self._draws_at(prices)))
 
     def versus(self, price: float) -> Gain:
         """The gain from moving to the best price from ``price``, such as today's."""
-        _, draws, margin = self._at([self.best_price, as_number(price, "price")])
+        _, draws, margin = self._draws_at([self.best_price, as_number(price, "price")])
         return Gain.between(self.best_price, price, (draws * margin) @ [1, -1])
 
     def market(self, **options: Any) -> Market:
@@ -162,10 +171,13 @@ class Fit:
         """The answer in a sentence."""
         profit = self.profit[:, self.best]
         (low, high), words = band(profit), self.mechanism
+        chance = self.summary.p_best[self.best]
+        near = chance_near_best(np.where(self.summary.candidates, self.profit, -np.inf), self.best)
         return (
             f"Best {words.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
-            f"per {words.customer} (90% interval {figure(low)} to {figure(high)}) and is the best of the "
-            f"{len(self.prices)} listed with probability {self.curve['p_best'][self.best]:.0%}."
+            f"per {words.customer} (90% interval {figure(low)} to {figure(high)}). It is the best of the "
+            f"{np.count_nonzero(self.summary.candidates)} considered with probability {chance:.0%}, "
+            f"and within {TOLERANCE:.0%} of the best with probability {near:.0%}."
         )
 
     def to_dict(self) -> dict[str, Any]:

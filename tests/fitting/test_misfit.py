@@ -35,8 +35,10 @@ def test_the_monotone_gp_passes_through_any_ample_falling_data(steps):
     assert (np.diff(found.draws) <= 1e-12).all()
 
 
-def test_a_charm_price_is_named():
-    assert "29.99 (15.0% seen" in contradictions(fit([20, 25, 29.99, 35], 2000, [0.1, 0.02, 0.15, 0.01]))
+def test_a_charm_price_is_named_by_a_model_that_cannot_follow_it():
+    charm = [20, 25, 29.99, 35], 2000, [0.1, 0.02, 0.15, 0.01]
+    assert "29.99 (15.0% seen" in contradictions(fit(*charm, model="monotone-gp"))
+    assert not contradictions(fit(*charm))
 
 
 def test_a_stretch_of_thin_prices_is_contradicted_as_one():
