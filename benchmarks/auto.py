@@ -1,16 +1,16 @@
-"""The default policy against the papers' policies, with standard errors."""
+"""The default policy against the papers' policies and A/B tests, and its model's calibration."""
 
 import markets
 import numpy as np
 import pandas as pd
+from calibration import calibration
 from common import main, scores, show, studies, with_errors
 
 from priceprobe import envs, policies
 
 DRIFT = ["rpzb", "bmab-spar", "bmab-spar-ns", "exp3-s", "exp3-p", "exp3-bgz", "shiftband", "m-ucb"]
 
-#: `auto` was tuned on seed 0 of the generator.
-REPORTING_SEED = 1
+RIVALS = {"uniform": "uniform", "a/b": policies.ABTest(0.2), "ts": "ts", "gp-ts-m": "gp-ts-m"}
 
 
 def against_the_papers(mean: pd.DataFrame) -> pd.DataFrame:
@@ -19,8 +19,14 @@ def against_the_papers(mean: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"regret ratio": regret["auto"] / regret["gp-ts-m"], "lead": lead})
 
 
+def overall(mean: pd.DataFrame) -> pd.DataFrame:
+    spread = {"median": mean.median(), "5th percentile": mean.quantile(0.05), "worst": mean.min()}
+    return pd.DataFrame({"mean": mean.mean(), "± se": mean.sem(), **spread})
+
+
 def posted(options):
-    mean, error = scores(studies(options, markets.posted(), ["gp-ts-m", "gp-ts-m-h", "gp-ucb-m", "ts", "auto"], 100))
+    entrants = RIVALS | {name: name for name in ("gp-ts-m-h", "gp-ucb-m", "auto")}
+    mean, error = scores(studies(options, markets.posted(), entrants, 100))
     versus = against_the_papers(mean)
     show(with_errors(mean, error).join(versus.round(2)))
     relative = (error / (100 - mean))[["auto", "gp-ts-m"]].to_numpy()
@@ -29,24 +35,24 @@ def posted(options):
 
 
 def generated(options):
-    cases = {f"generated {index}": envs.random_market(REPORTING_SEED, index) for index in range(200)}
-    mean, error = scores(studies(options, cases, ["gp-ts-m", "ts", "auto"], 8))
+    cases = {f"generated {index}": envs.random_market(markets.REPORTING_SEED, index) for index in range(200)}
+    mean, error = scores(studies(options, cases, RIVALS | {"auto": "auto"}, 8))
     versus = against_the_papers(mean)
     noise = np.hypot(error["auto"], error["ts"].where(mean["ts"] > mean["gp-ts-m"], error["gp-ts-m"]))
-    show(pd.DataFrame({"mean": mean.mean(), "± se": mean.sem(), "median": mean.median(), "worst": mean.min()}).round(1))
+    show(overall(mean).round(1))
     logs = np.log(versus["regret ratio"])
     print(f"Regret ratio: geometric mean {np.exp(logs.mean()):.3f} ± {np.exp(logs.mean()) * logs.sem():.3f}", end="")
     print(f", median {np.exp(logs.median()):.3f}. Median lead {versus['lead'].median():.1f}.")
     print(f"Behind by more than 0.3 + 2 standard errors on {(versus['lead'] < -0.3 - 2 * noise).sum()}. The worst:\n")
     about = pd.DataFrame({name: {"shape": c.shape, "prices": len(c.market.prices)} for name, c in cases.items()}).T
-    show(about.join(with_errors(mean, error)).loc[versus["lead"].nsmallest(5).index])
+    show(about.join(with_errors(mean, error)).loc[mean["auto"].nsmallest(5).index])
 
 
 def shops(options):
     entrants = {"ts": policies.make("ts", split=True), "auto": "auto"}
     show(with_errors(*scores(studies(options, markets.shops(), entrants, 100))))
     entrants = {"gp-ts-m": "gp-ts-m", "gp-ts-m, reset": policies.Reset("gp-ts-m", 500), "auto": "auto"}
-    show(with_errors(*scores(studies(options, {"seasons": markets.seasons()}, entrants, 250))))
+    show(with_errors(*scores(studies(options, markets.seasons(), entrants, 250))))
 
 
 def auctions(options):
@@ -55,6 +61,18 @@ def auctions(options):
     print(f"Mean after 40,000: {scores(found)[0]['auto'].mean():.2f}\n")
     found = studies(options, {"regimes": markets.regimes()}, [*DRIFT, "auto"], 50)
     show(with_errors(*scores(found, "mean_revenue"), digits=4).T)
+
+
+def generated_auctions(options):
+    """Rounds come ten at a time."""
+    found = [envs.random_auction(markets.REPORTING_SEED, index) for index in range(40)]
+    cases = {f"{each.shape} {index}": markets.Case(each.market, 40_000, 10) for index, each in enumerate(found)}
+    runs = studies(options, cases, ["uniform", "bmab-spar", "auto"], 16, horizons=[1000])
+    for at in (1000, 40_000):
+        mean, error = scores(runs, at=at)
+        worst = mean["auto"].idxmin()
+        print(f"After {at:,} rounds; the worst for auto is {worst}, ± {error['auto'][worst]:.2f}:\n")
+        show(overall(mean).map("{:.2f}".format))
 
 
 def stalling(options):
@@ -66,4 +84,5 @@ def stalling(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: each for each in (posted, generated, shops, auctions, stalling)})
+    tables = posted, generated, shops, auctions, generated_auctions, stalling, calibration
+    main(__doc__, {each.__name__: each for each in tables})

@@ -1,4 +1,4 @@
-"""`fit` on field data: calibration, held-out scores, transfer between products, and speed."""
+"""`fit` on field data: held-out scores, transfer between products, and speed."""
 
 import itertools
 import tempfile
@@ -21,26 +21,6 @@ from priceprobe import envs, policies
 from priceprobe.fitting.comparison import held_out, log_scores
 from priceprobe.fitting.counts import Counts, read_rows
 from priceprobe.fitting.posterior import draws_of, loaded
-
-
-def calibration(options):
-    """200 generated markets at each conversion rate, with an even split of 20,000 or 2,000 visitors."""
-    rng, coverage, claims = np.random.default_rng(0), {}, []
-    for conversion, visitors in [(0.01, 20_000), (0.4, 2000)]:
-        covered = []
-        for index in range(200):
-            market = envs.random_market(2, index, conversion).market
-            demand, each = market.demand[0], visitors // len(market.prices)
-            data = pd.DataFrame({"price": market.prices, "n": each, "bought": rng.binomial(each, demand)})
-            curve = pp.fit(data, visitors="n", cost=market.cost).curve
-            covered.append(((curve["low"] <= demand) & (demand <= curve["high"])).mean())
-            profit = demand * market.margin
-            claims.append(pd.DataFrame({"p_best": curve["p_best"], "was best": profit == profit.max()}))
-        coverage[f"{conversion:.0%} conversion"] = {"coverage": np.mean(covered), "± se": pd.Series(covered).sem()}
-    show(pd.DataFrame(coverage).T)
-    claims = pd.concat(claims)
-    bins = claims.groupby(pd.cut(claims["p_best"], [0, 0.05, 0.2, 0.4, 0.6, 0.8, 1], include_lowest=True))
-    show(bins.mean().assign(prices=bins.size()))
 
 
 def monotone(options):
@@ -78,7 +58,10 @@ def isotonic(x, visitors, sales):
 def scores(options):
     """Mean held-out log probability per visitor, over 10 folds."""
     loans = read_rows(markets.DATA / "loan_offers.csv", "rate", "applied", by="risk")
-    sets = {"bednets": read_rows(markets.DATA / "bednets.csv", "price", "bought").counts()[0]}
+    sets = {
+        name: read_rows(markets.DATA / f"{name}.csv", "price", "bought").counts()[0]
+        for name in ("bednets", "malaria_act")
+    }
     rows = {}
     for name, counts in (sets | dict(zip(loans.groups, loans.counts(), strict=True))).items():
         shown, sold = held_out(counts, 10, np.random.default_rng(0))
@@ -134,4 +117,4 @@ def speed(options):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(__doc__, {each.__name__: each for each in (calibration, monotone, scores, transfer, speed)})
+    main(__doc__, {each.__name__: each for each in (monotone, scores, transfer, speed)})

@@ -11,6 +11,8 @@ from scipy import special, stats
 from priceprobe import envs
 
 DATA = Path(os.environ.get("PRICEPROBE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+#: The default policy and model were tuned on seed 0 of the generators, and never on this one.
+TUNING_SEED, REPORTING_SEED = 0, 2027
 SHELF = np.arange(19.0, 100, 10)
 RESERVES = np.linspace(0, 1, 30)
 
@@ -64,8 +66,12 @@ def shops() -> dict[str, Case]:
     }
 
 
-def seasons() -> Case:
-    return Case(envs.PostedPrice(grid(10), stats.beta(2, 2), season=0.2, period=500))
+def seasons() -> dict[str, Case]:
+    shifts = [(2, 9, 0.1), (2, 2, 0.1), (9, 2, 0.1), (2, 2, 0.2)]
+    return {
+        f"b{a}{b}-10, ρ = {rho}": Case(envs.PostedPrice(grid(10), stats.beta(a, b), season=rho, period=500))
+        for a, b, rho in shifts
+    }
 
 
 def bids() -> dict[str, object]:
@@ -78,6 +84,8 @@ def bids() -> dict[str, object]:
     )
     top, second = cards.T
     gap = cards[(top >= 0.15) & (second <= 0.6 * top)]
+    ads = envs.Bidders(pd.read_csv(DATA / "ad_prices.csv")["market_price"] / 300, 2)
+    uniform |= {"ads2": ads}
     return {"cards": cards, "cards-high": cards[top >= 0.4], "cards-gap": gap, "timber": timber} | uniform
 
 

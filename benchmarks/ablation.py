@@ -1,0 +1,137 @@
+"""What each tuned number of the default policy earns: it is switched off, or moved far, one at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from unittest import mock
+
+import calibration
+import joblib
+import markets
+import numpy as np
+import pandas as pd
+from common import main, show
+
+import priceprobe as pp
+from priceprobe import envs, models, policies
+from priceprobe.models import censored
+from priceprobe.models.prior import DemandSettings
+from priceprobe.models.time import drift, lag, levels
+from priceprobe.models.time.timing import Timing
+from priceprobe.policies import acquisitions, auto
+
+OFF, NEVER = 1e-6, 1e9
+#: For each class of settings and each number in it: another value, and the markets on which it should matter.
+CHANGES = {
+    DemandSettings: {
+        "level": (2.0, "posted"),
+        "level_sd": (1.0, "posted"),
+        "slope": (0.3, "posted"),
+        "small_sd": (2.0, "posted"),
+        "large_sd": (0.2, "posted"),
+        "lengthscale": (0.1, "posted"),
+        "charm_sd": (OFF, "rising"),
+        "rising_weight": (1e-300, "rising"),
+        "steps_weight": (1e-300, "posted"),
+    },
+    models.Steps: {"length": (0.1, "posted"), "steepening": (1.0, "posted")},
+    policies.LookAhead: {"payback": (1.0, "posted")},
+    policies.Reach: {"least": (NEVER, "dear"), "visitors": (NEVER, "far")},
+    acquisitions.Outlook: {"times": (NEVER, "auctions"), "batches": (1, "posted"), "least_noise": (1.0, "auctions")},
+    auto.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "changing")},
+    Timing: {
+        "pooling_odds": (OFF, "posted"),
+        "calm_sd": (OFF, "promoted"),
+        "event_odds": (OFF, "changing"),
+        "promotion_sd": (OFF, "promoted"),
+        "change_sd": (0.2, "changing"),
+        "sure": (1.1, "changing"),
+        "remembered": (OFF, "changing"),
+        "lag_doubt": (-NEVER, "late"),
+        "recount": (0.0, "late"),
+    },
+    censored.BidSettings: {
+        "line_sd": (3.0, "auctions"),
+        "implied_sd": (3.0, "auctions"),
+        "rare_weight": (1e-300, "auctions"),
+        "low_reserve": (1.0, "auctions"),
+        "neighbour": (OFF, "auctions"),
+        "hazard_weight": (OFF, "auctions"),
+        "alarm": (NEVER, "regimes"),
+        "large_bid": (100.0, "regimes"),
+    },
+}
+
+
+def suites() -> dict[str, list[markets.Case]]:
+    posted, shops, dear = markets.posted(), markets.shops(), 10.0 ** np.arange(6)
+    generated = [envs.random_auction(markets.TUNING_SEED, index).market for index in (0, 6, 14)]
+    bidders = [envs.SecondPriceAuction(markets.RESERVES, each) for each in markets.bids().values()][:3]
+    regimes = [[[9, 1], [8, 1], [4, 2]], [[3, 1], [2, 0], [9, 2]]]
+    return {
+        "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
+        "dear": [markets.Case(envs.PostedPrice(dear, demand=[0.5, 0.2, 0.001, 0, 0, 0]), 20_000, 100)],
+        "far": [markets.Case(envs.PostedPrice(dear[:3], demand=[0.5, 0.0101, 0.01]), 5000, 20)],
+        "changing": [shops["drop"], shops["rise"], next(iter(markets.seasons().values()))],
+        "promoted": [shops["promo"]],
+        "late": [shops["late"]],
+        "auctions": [markets.Case(each, 4000, 20) for each in (*generated, *bidders)],
+        "regimes": [markets.Case(envs.SecondPriceAuction([0, 2, 3, 4, 8], regimes, period=3000), 12_000, 20)],
+    }
+
+
+@contextmanager
+def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[policies.Auto, object]]:
+    """The default policy and its model, but for a change to one class of settings."""
+
+    def changed(settings):
+        return replace(settings, **change) if type(settings) is kind else settings
+
+    demand = partial(models.LogitGP, prior=[changed(each) for each in changed(DemandSettings()).prior()])
+    bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
+    # The default model resists dear prices on its own, so the reach is tried on one that does not.
+    model = {"auctions": bids, "regimes": bids, "dear": "beta", "far": "beta"}.get(suite, demand)
+    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS")]
+    with ExitStack() as stack:
+        for module, name in shared + [(each, "TIMING") for each in (drift, lag, levels)]:
+            stack.enter_context(mock.patch.object(module, name, changed(getattr(module, name))))
+        yield policies.Auto(model, changed(policies.LookAhead(reach=changed(policies.Reach())))), model
+
+
+def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float, float]:
+    """Mean regret in %, or for ``rising`` the % of prices outside their bands, with its standard error."""
+    with policy_with(kind, change, suite) as (policy, model):
+        if suite == "rising":
+            found = (calibration.fitted(markets.TUNING_SEED, each, model, rising_share=1) for each in range(4 * runs))
+            missed = pd.Series([100 - 100 * each["covered"].mean() for each in found])
+            return missed.mean(), missed.sem()
+        cases, runs = suites()[suite], runs // 3 if suite == "auctions" else runs
+        options = {"runs": runs, "workers": 1, "progress": False}
+        rows = pd.concat(pp.simulate(c.market, policy, c.horizon, c.batch_size, **options).summary() for c in cases)
+    return 100 - rows["pct_best_arm"].mean(), np.linalg.norm(rows["pct_best_arm_se"]) / len(cases)
+
+
+def ablation(options):
+    for kind in (DemandSettings, policies.Reach, acquisitions.Outlook, Timing, censored.BidSettings):
+        assert set(CHANGES[kind]) == {field.name for field in fields(kind)}, f"{kind} has a number with no ablation"
+    trials = {
+        f"`{kind.__name__}.{name}`": (kind, {name: value}, suite)
+        for kind, changes in CHANGES.items()
+        for name, (value, suite) in changes.items()
+    }
+    work = {suite: (None, {}, suite) for _, _, suite in trials.values()} | trials
+    jobs = (joblib.delayed(loss)(*each, options.runs or 48) for each in work.values())
+    found = dict(zip(work, joblib.Parallel(options.workers)(jobs), strict=True))
+    rows = {}
+    for label, (kind, change, suite) in trials.items():
+        ((name, value),) = change.items()
+        usual = getattr(auto.REFITS if kind is auto.Schedule else kind(), name)
+        tried = "off" if value <= OFF or value >= NEVER else f"{value:g}"
+        rows[label] = f"{usual:g}", tried, suite, *("{:.2f} ± {:.2f}".format(*found[each]) for each in (suite, label))
+    show(pd.DataFrame(rows, ["value", "changed to", "markets", "loss", "loss when changed"]).T)
+    print(f"{len(rows)} tuned numbers")
+
+
+if __name__ == "__main__":
+    main(__doc__, {"ablation": ablation})
