@@ -72,7 +72,9 @@ class LatentGP:
         self._no_sites = torch.zeros_like(self._offset), torch.zeros_like(self._offset)
         empty = self._propagate(nothing, nothing, nothing[:, None], None, None, FINE.tolerance)
         self._no_sites = empty.precision.view_as(self._offset), empty.shift.view_as(self._offset)
-        self._log_prior = features.new_tensor([[each.weight for each in (*gps, *steps)]] * lists).log()
+        self._log_prior = features.new_tensor(
+            [[gp.weight for gp in gps] + [each.weight for each in steps]] * lists
+        ).log()
         self._log_prior[:, : len(gps)] -= empty.evidence.view(lists, -1)
 
     def fit(

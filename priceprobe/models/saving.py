@@ -19,7 +19,7 @@ from priceprobe.models.settings import is_built_in, on_scale
 FORMAT = 2
 #: The keys that mark what JSON has no type for.
 _CODE, _TENSOR, _ARRAY, _TUPLE, _ITEMS = "$registered", "$tensor", "$array", "$tuple", "$items"
-_PRIOR_PARTS = {"$component": Component, "$steps": Steps}
+_PRIOR_PARTS: dict[str, type[Component | Steps]] = {"$component": Component, "$steps": Steps}
 _PLAIN = bool | int | float | str | None
 _CHECKED_DRAWS = 4
 

@@ -71,7 +71,8 @@ class StepPosterior:
         # A drop too small for the exponents becomes a larger one that happens less often.
         size = torch.maximum(chain.drop, centred[..., -1:] / _LARGEST_EXPONENT)
         start = (width.log() - ((depth + chain.level) / chain.level_sd).square() / 2).softmax(-1)
-        state, self._steps, totals = (start[:, None] / kinds).expand(-1, kinds, -1), [], []
+        self._steps: list[_Step] = []
+        state, totals = (start[:, None] / kinds).expand(-1, kinds, -1), []
         for price in range(trials.shape[1]):
             if price:
                 lasts, drop, scale = (each[:, price - 1, :, None] for each in (chain.lasts, chain.drop, size))

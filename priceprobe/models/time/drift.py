@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from priceprobe.models.effective import binomial_variance
 from priceprobe.models.time.levels import log_bayes_factor
 from priceprobe.models.time.timing import TIMING
 
@@ -34,11 +33,11 @@ def relevance(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) 
         if not dropped.any():
             break
         kept = kept & ~dropped
-    noise = binomial_variance(*(each.sum((1, 2), keepdim=True) for each in (visitors, sales)))
+    rate = (sales.sum((1, 2), keepdim=True) + 1) / (visitors.sum((1, 2), keepdim=True) + 2)
 
     def with_memory(weight: Tensor) -> Tensor:
         old = ((1 - weight) * visitors).sum(1, keepdim=True)
-        return weight + (1 - weight) * TIMING.remembered / (TIMING.remembered + noise * old + 1e-300)
+        return weight + (1 - weight) * TIMING.remembered / (TIMING.remembered + rate * (1 - rate) * old)
 
     # Squared, because the data before a change usually outnumbers the data after it many times over.
     return with_memory(kept * (1 - later).clamp(min=0).square()), with_memory(kept.to(visitors))
