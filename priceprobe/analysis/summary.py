@@ -11,8 +11,8 @@ from priceprobe.core.checks import Array
 
 #: Stop when the best price is within this fraction of the highest profit, with this probability, after these sales.
 TOLERANCE, CONFIDENCE, LEAST_SALES = 0.02, 0.95, 100
-#: The price with the highest expected profit can give way to one that is this many times as likely to be best.
-_LIKELIER = 4
+#: The price with the highest expected profit can give way to one this many times as likely to be best, at this cost.
+_LIKELIER, _MOST_FORGONE = 4, 0.1
 
 
 def band(draws: Array) -> Array:
@@ -90,16 +90,17 @@ class Summary:
         return np.where(self.candidates, self.profit.mean(0), -np.inf)
 
     @property
-    def safest(self) -> Any:
+    def highest_mean(self) -> Any:
         """The position of the candidate with the highest expected profit."""
         return self._expected.argmax(-1)
 
     @cached_property
     def best(self) -> Any:
-        """`safest`, unless a candidate that earns about as much, or usually more, is far likelier to be the best."""
+        """`highest_mean`, unless a candidate that is expected to earn about as much is far likelier to be the best."""
         top = self._expected.max(-1, keepdims=True)
-        usually_more = (self.profit > np.take_along_axis(self.profit, self.safest[None, ..., None], -1)).mean(0) > 0.5
-        chance = self.p_best * (usually_more | (self._expected >= top - TOLERANCE * np.abs(top)))
+        leading = np.take_along_axis(self.profit, self.highest_mean[None, ..., None], -1)
+        forgone = np.where((self.profit > leading).mean(0) > 0.5, _MOST_FORGONE, TOLERANCE)
+        chance = self.p_best * (self._expected >= top - forgone * np.abs(top))
         return np.where(_LIKELIER * chance >= chance.max(-1, keepdims=True), self._expected, -np.inf).argmax(-1)
 
     @cached_property
@@ -110,9 +111,9 @@ class Summary:
         return (top / top.sum(-1, keepdims=True)).mean(0)
 
     @property
-    def passed_over(self) -> Any:
-        """``(..., prices)`` true for a price that is no candidate, though the posterior expects more of it."""
-        return self._choices.mean(0) > self._expected.max(-1, keepdims=True)
+    def chance_beyond(self) -> Any:
+        """The probability that a price which is no candidate earns more than all that are."""
+        return (self._choices.max(-1) > np.where(self.candidates, self.profit, -np.inf).max(-1)).mean(0)
 
     @property
     def expected_loss(self) -> Array:

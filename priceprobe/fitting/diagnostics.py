@@ -7,12 +7,11 @@ from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Counts
 
+_CLEAR = 3  # standard errors
+
 
 def listed(prices: Array) -> str:
     return ", ".join(map(amount, prices[:8])) + (f" and {prices.size - 8} more" if prices.size > 8 else "")
-
-
-_CLEAR = 3  # standard errors
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:
@@ -60,18 +59,20 @@ def rising(counts: Counts, draws: Array) -> list[str]:
 
 
 def passed_over(summary: Summary) -> list[str]:
-    """Why a price with a higher expected profit than the best was not chosen."""
-    found, best, safest = [], int(summary.best), int(summary.safest)
-    if summary.sales and summary.passed_over.any():
+    """Why a price that may earn more than the best was not chosen."""
+    found, best, other = [], int(summary.best), int(summary.highest_mean)
+    mean, chance = summary.profit.mean(0), summary.p_best
+    left_out = summary.offered & ~summary.candidates
+    if summary.sales and (summary.chance_beyond > 1 - CONFIDENCE or (mean[left_out] > mean[best]).any()):
         found.append(
-            f"Nothing sold above {amount(float(summary.dearest))}, so dearer prices were not considered. The model "
-            f"expects more of {listed(summary.prices[summary.passed_over])}, but only visitors there can confirm that."
+            f"Nothing sold above {amount(float(summary.dearest))}, so these prices were not considered: "
+            f"{listed(summary.prices[left_out])}. One of them earns more with probability {summary.chance_beyond:.0%}; "
+            "only more visitors there can settle that."
         )
-    if best != safest:
-        mean, chance = summary.profit.mean(0), summary.p_best
+    if best != other:
         found.append(
-            f"{amount(summary.prices[safest])} is the safer choice, and earns {figure(mean[safest])} on average "
-            f"against {figure(mean[best])}. But it is the best with probability {chance[safest]:.0%}, and "
+            f"{amount(summary.prices[other])} earns a little more on average, {figure(mean[other])} against "
+            f"{figure(mean[best])}. But it is the best with probability {chance[other]:.0%}, and "
             f"{amount(summary.prices[best])} with {chance[best]:.0%}. More data is needed to choose between them."
         )
     return found

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import TOLERANCE, Gain, Summary, band, chance_near_best, dearest_sold
+from priceprobe.analysis.summary import TOLERANCE, Gain, Summary, band, dearest_sold
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook
 from priceprobe.core.checks import TIE, Array, as_amounts, as_number
 from priceprobe.core.errors import InputError
@@ -172,12 +172,11 @@ class Fit:
         profit = self.profit[:, self.best]
         (low, high), words = band(profit), self.mechanism
         chance = self.summary.p_best[self.best]
-        near = chance_near_best(np.where(self.summary.candidates, self.profit, -np.inf), self.best)
         return (
             f"Best {words.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
             f"per {words.customer} (90% interval {figure(low)} to {figure(high)}). It is the best of the "
             f"{np.count_nonzero(self.summary.candidates)} considered with probability {chance:.0%}, "
-            f"and within {TOLERANCE:.0%} of the best with probability {near:.0%}."
+            f"and within {TOLERANCE:.0%} of the best listed with probability {self.summary.confidence:.0%}."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -6,11 +6,10 @@ at most r, and whether the top bid reached r. With G(r) = P(second ≤ r) and q(
     revenue(r) = E[second; second > r] + r·G(r)·q(r).
 
 The second bid is left-censored at a reserve chosen before the bids were drawn, so its reverse hazards between
-reserves have unbiased Beta posteriors. A mixture of GPs across reserves gives q. One of them is centred on what
+reserves have unbiased Beta posteriors. A mixture of GPs across reserves gives q. Some of them are centred on what
 G implies if bidders are independent, so that where they are, the second bids tell of the top bids too.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -27,10 +26,13 @@ from priceprobe.models.caching import WarmStart, until_data_changes, until_prior
 from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
-from priceprobe.models.prior import Component, DemandSettings, Prior, Steps
+from priceprobe.models.prior import Component, DemandSettings, Prior, Steps, smooth_parts
 from priceprobe.models.time.history import Slot
 from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
+
+#: The fewest that give a second bid, and enough that more would hardly differ. Some may bid nothing.
+_BIDDERS = 2, 10
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class BidSettings:
         line_sd: Of the level, slope and bend of the log odds of q. Reserves span the bids, so these vary little.
         implied_sd: Of q's log odds around those of independent bidders.
         rare_weight: Of `Steps`, for bids that heap, and of a GP that may rise, for a mix of cheap and dear items.
-        low_reserve: Reserves below this share of the top one count as alike. Above it, ratios matter.
+        low_reserve: Reserves below this share of the median count as alike. Above it, ratios matter.
         neighbour: A cell's hazard is centred on those of the cells nearby, each counting this much less than the last.
         hazard_weight: That prior is worth this many second bids in all.
         alarm: Standard errors between the rounds before and after a point in time that count as a change.
@@ -49,9 +51,9 @@ class BidSettings:
     """
 
     line_sd: float = 1.1
-    implied_sd: float = 0.3
+    implied_sd: float = 0.2
     rare_weight: float = 0.2
-    low_reserve: float = 0.05
+    low_reserve: float = 0.1
     neighbour: float = 0.5
     hazard_weight: float = 20.0
     alarm: float = 5.0
@@ -64,7 +66,7 @@ class BidSettings:
         implied = Component(near, usual.lengthscale, "matern12", level=0, level_sd=near, slope=0, slope_sd=near)
         rough = replace(falling, sd=usual.large_sd, lengthscale=usual.lengthscale / 2)
         rare = replace(rough, strict=False, weight=self.rare_weight), Steps(weight=self.rare_weight)
-        return replace(implied, strict=False, implied=True), falling, rough, *rare
+        return *(replace(implied, strict=False, bidders=n) for n in _BIDDERS), falling, rough, *rare
 
 
 BIDS = BidSettings()
@@ -88,7 +90,7 @@ class RevenueCurve:
 
     def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
         """Expected profit and the chance of a sale, in the order of the results."""
-        below = (1 - hazard).flip(-1).cumprod(-1)
+        below = _at_most(hazard).flip(-1)
         mass = -below.diff(prepend=torch.ones_like(below[..., :1]))
         above, below = (mass * cell.flip(-1)).cumsum(-1).flip(-1), below.flip(-1)
         profit = above + below * (wins * self.reserves + (1 - wins) * self.unsold)
@@ -110,9 +112,14 @@ class RevenueCurve:
         return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
 
 
+def _middle(reserves: Tensor) -> Tensor:
+    """A typical reserve, which neither a zero nor a very dear one can move far."""
+    return reserves[reserves > 0].median() if reserves.any() else reserves.new_tensor(1.0)
+
+
 def _features(reserves: Tensor) -> Tensor:
     """``(reserves, 2)`` position and trend. Bids are spread by ratios, so q changes fastest at low reserves."""
-    trend = (reserves + BIDS.low_reserve).log()
+    trend = (reserves + BIDS.low_reserve * _middle(reserves)).log()
     even = torch.linspace(0, 1, len(reserves)).to(reserves)
     position = (trend - trend[0]) / (trend[-1] - trend[0]).clamp(min=1e-300)
     return torch.stack([(position + even) / 2, trend - trend.quantile(0.5)], -1)
@@ -133,16 +140,23 @@ def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
     return weight * hazard / even + vague, weight * (1 - hazard) / even
 
 
-def _implied_log_odds(hazard: Tensor, at_next: Tensor) -> Tensor:
-    """``(runs, reserves)`` log odds of q if bidders came independently, given each cell's share of bids at its top.
+def _at_most(hazard: Tensor) -> Tensor:
+    """G, the chance that the second bid is at most each reserve."""
+    return (1 - hazard).flip(-1).cumprod(-1).flip(-1)
 
-    The number who bid r or more is then Poisson, with some mean λ. The second bid is below r with chance
-    (1 + λ)·exp(−λ), which gives λ, and the top bid with chance exp(−λ).
+
+def _implied_log_odds(hazard: Tensor, at_next: Tensor, bidders: int | None) -> Tensor:
+    """``(runs, reserves)`` log odds of q among independent ``bidders``, given each cell's share of bids at its top.
+
+    If each bids below r with chance F, the second bid is below r with the chance that Beta(n − 1, 2) is below F. That
+    gives F, and the top bid is below r with chance Fⁿ.
     """
-    at_most = (1 - hazard).flip(-1).cumprod(-1).flip(-1).clamp(min=_RARE)
+    if bidders is None:
+        return torch.zeros_like(hazard)
+    at_most = _at_most(hazard).clamp(min=_RARE)
     below = (at_most * (1 - pad(hazard * at_next, (1, 0))[..., :-1])).clamp(_RARE, 1 - _RARE)
-    bidders = hazard.new_tensor(-special.lambertw(-below.cpu().numpy() / math.e, -1).real - 1)
-    return -((-bidders).exp() / at_most).logit(_RARE)
+    each_below = hazard.new_tensor(special.betaincinv(bidders - 1, 2, below.cpu().numpy()))
+    return -(each_below**bidders / at_most).logit(_RARE)
 
 
 class CensoredBids(TimedModel, AuctionModel):
@@ -161,6 +175,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     def __init__(self, reserves: Any, unsold: float = 0.0, prior: Prior = WIN_PRIOR, drift: bool = True) -> None:
         super().__init__(reserves)
+        smooth_parts(prior)
         self.unsold, self.prior, self.drift = as_number(unsold, "unsold", low=0), tuple(prior), drift
 
     def reset(self, runs: int | None = None) -> Self:
@@ -203,8 +218,7 @@ class CensoredBids(TimedModel, AuctionModel):
         curve = replace(self.curve(), unsold=0.0)
         hazard, cell, wins = (each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins))
         revenue, fill = curve.profit(hazard, cell, wins)
-        below = (1 - hazard).flip(-1).cumprod(-1).flip(-1)
-        second_bids = (1 - below)[..., curve.order], cell[..., curve.order] * self.scale
+        second_bids = (1 - _at_most(hazard))[..., curve.order], cell[..., curve.order] * self.scale
         return AuctionDraws(revenue * self.scale, fill, second_bids)
 
     def effective_counts(self) -> EffectiveCounts:
@@ -236,9 +250,11 @@ class CensoredBids(TimedModel, AuctionModel):
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
         prior_inside, prior_lower = _hazard_prior(inside, lower + inside)
         hazard = dist.Beta(inside + prior_inside, lower + prior_lower, validate_args=False)
-        implied = _implied_log_odds(hazard.mean, total[_AT_NEXT] / hazard.concentration1)
-        wins = self._latent().fit(trials, successes, None, sites, accuracy, implied)
-        width = reserves.diff(append=reserves[-1:] + 1 / math.sqrt(len(reserves)))
+        at_next = total[_AT_NEXT] / hazard.concentration1
+        implied = [_implied_log_odds(hazard.mean, at_next, gp.bidders) for gp in smooth_parts(self.prior)]
+        wins = self._latent().fit(trials, successes, None, sites, accuracy, torch.stack(implied, 1))
+        # Bids in the last cell, or in one far wider than the rest, are expected near its lower end.
+        width = reserves.diff(append=reserves[-1:] + _middle(reserves)).clamp(max=_middle(reserves))
         middle, count = reserves + width / 2, inside + 1
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)

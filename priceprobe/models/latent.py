@@ -62,7 +62,6 @@ class LatentGP:
         if knots < prices:
             self.root = cross @ torch.linalg.pinv(self.root, rtol=_RANK_TOLERANCE).mT
         self._strict = torch.tensor([each.strict for each in gps], device=features.device)
-        self._implied = features.new_tensor([each.implied for each in gps])[:, None]
         self._design, self._offset = (
             torch.cat([each, -each[:, :, chosen].diff(dim=2)], 2) if self._strict.any() else each
             for each in (self.root, self.mean)
@@ -72,9 +71,8 @@ class LatentGP:
         self._no_sites = torch.zeros_like(self._offset), torch.zeros_like(self._offset)
         empty = self._propagate(nothing, nothing, nothing[:, None], None, None, FINE.tolerance)
         self._no_sites = empty.precision.view_as(self._offset), empty.shift.view_as(self._offset)
-        self._log_prior = features.new_tensor(
-            [[gp.weight for gp in gps] + [each.weight for each in steps]] * lists
-        ).log()
+        weights = [gp.weight for gp in gps] + [each.weight for each in steps]
+        self._log_prior = features.new_tensor([weights] * lists).log()
         self._log_prior[:, : len(gps)] -= empty.evidence.view(lists, -1)
 
     def fit(
@@ -84,13 +82,13 @@ class LatentGP:
         levels: Levels | None = None,
         sites: Sites | None = None,
         accuracy: Accuracy = FINE,
-        implied: Tensor | None = None,
+        added: Tensor | None = None,
     ) -> LogitMixture:
         """The posterior after ``(runs, prices)`` counts, starting from the ``sites`` of an earlier one.
 
-        ``implied`` log odds, shaped like the counts, are added to the GPs that ask for them.
+        ``(runs, GPs, prices)`` log odds may be ``added`` to the GPs' prior means.
         """
-        added = self._implied * (torch.zeros_like(trials) if implied is None else implied)[:, None]
+        added = torch.zeros_like(trials)[:, None] if added is None else added
         fit = self._propagate(trials, successes, added, levels, sites, accuracy.tolerance)
         shape, knots = (len(trials), len(self._strict)), self.root.shape[-1]
         center = self.mean + added + (self.root @ fit.center[:, :knots].view(*shape, knots, 1))[..., 0]

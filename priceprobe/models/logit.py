@@ -59,7 +59,8 @@ class LogitGP(TimedModel):
         knots: int | None = None,
     ) -> None:
         super().__init__(prices)
-        smooth_parts(prior)
+        if any(gp.bidders for gp in smooth_parts(prior)):
+            raise InputError("bidders= is for the prior of CensoredBids; drop it from this Component.")
         self.prior, self.drift, self.memory = tuple(prior), drift, as_count(memory, "memory")
         self.knots = None if knots is None else as_count(knots, "knots", low=2)
         self.register_buffer("features", price_features(self.x[None, self.order]))

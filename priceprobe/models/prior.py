@@ -10,7 +10,7 @@ from gpytorch.kernels import Kernel
 from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
-from priceprobe.core.checks import MAX_PRICES, as_number, as_positive
+from priceprobe.core.checks import MAX_PRICES, as_count, as_number, as_positive
 from priceprobe.core.errors import InputError
 from priceprobe.models.inference.hyperparameters import assign
 from priceprobe.models.inference.kernels import (
@@ -39,7 +39,7 @@ class Component:
         strict: Whether the GP is conditioned on falling. If not, it may rise, as at a charm price.
         weight: Prior weight in the mixture.
         trained: Values for the kernel's own parameters by name, as training leaves them.
-        implied: In `CensoredBids`, whether the GP is added to the log odds that the second bids imply.
+        bidders: In `CensoredBids`, centres the GP on what the second bids imply if this many bid independently.
     """
 
     sd: float = 0.7
@@ -52,13 +52,15 @@ class Component:
     strict: bool = True
     weight: float = 1.0
     trained: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    implied: bool = False
+    bidders: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("sd", "lengthscale", "level_sd", "slope_sd", "weight"):
             as_positive(getattr(self, name), name)
         for name in ("level", "slope"):
             as_number(getattr(self, name), name)
+        if self.bidders is not None:
+            as_count(self.bidders, "bidders", low=2)
 
     def at(self, features: Tensor) -> MultivariateNormal:
         """The prior at ``(..., n, 2)`` features."""
@@ -103,6 +105,8 @@ class Steps:
         steepening: Each slope is this many times the one before, and lasts the square root of this times less.
         level: Prior mean of the log odds at the lowest price, with sd ``level_sd``.
         weight: Prior weight in the mixture.
+        far_slope: Where the list jumps further than a stretch lasts, the log odds fall by this per unit beyond it.
+        outliers: How many prices on a list are expected to stand apart from the curve, as a charm price does.
     """
 
     length: float = 0.7
@@ -110,8 +114,12 @@ class Steps:
     level: float = 0.0
     level_sd: float = 3.5
     weight: float = 1.0
+    far_slope: float = 2.0
+    outliers: float = 0.0
 
     def __post_init__(self) -> None:
+        as_number(self.far_slope, "far_slope", low=0)
+        as_number(self.outliers, "outliers", low=0, high=0.5)
         for name in ("length", "steepening", "level_sd", "weight"):
             as_positive(getattr(self, name), name)
         as_number(self.level, "level")
@@ -119,11 +127,14 @@ class Steps:
     def chain(self, features: Tensor) -> StepChain:
         """The prior at ``(lists, prices, 2)`` features."""
         # Midway to an even grid that spans two median prices, so that demand may drop from 19.99 to 20.00.
-        gap = features[..., 1].diff()[..., None] / 2 + 1 / max(features.shape[1] - 1, 1)
+        jump = features[..., 1].diff() / 2
+        gap = jump[..., None] + 1 / max(features.shape[1] - 1, 1)
         slopes = features.new_tensor([0, 1, self.steepening, self.steepening**2])
         lengths = self.length / slopes.clamp(min=1).sqrt()
         lasts = (-gap / lengths).exp()
-        return StepChain(self.level, self.level_sd, lasts, slopes * lengths * (1 - lasts))
+        trend = -self.far_slope * torch.nn.functional.pad((jump - self.length).clamp(min=0).cumsum(1), (1, 0))
+        drop = slopes * lengths * (1 - lasts)
+        return StepChain(self.level, self.level_sd, lasts, drop, trend, self.outliers / features.shape[1])
 
 
 Prior = Sequence[Component | Steps]
@@ -188,7 +199,7 @@ class DemandSettings:
         large_sd: Of a curve that bends, as where everyone buys up to some price.
         lengthscale: About one bend over the list.
         charm_sd: Of each price's own departure from a logistic curve, up or down, as at a charm price.
-        rising_weight: Of each GP that may rise, against a falling one. Falling is a strong prior, not a law.
+        rising_weight: Of each GP that may rise, against a falling one, and the outliers on a list in `Steps`.
         steps_weight: Of `Steps`. It is large because missing a second segment costs more than looking for one.
     """
 
@@ -213,7 +224,10 @@ class DemandSettings:
         bending = replace(logistic, sd=self.large_sd, kernel="matern52")
         charm = replace(logistic, sd=self.charm_sd, lengthscale=1 / MAX_PRICES, kernel="matern12")
         rising = (replace(each, strict=False, weight=self.rising_weight) for each in (bending, charm))
-        return logistic, bending, *rising, Steps(level_sd=self.level_sd, weight=self.steps_weight)
+        steps = Steps(
+            level_sd=self.level_sd, weight=self.steps_weight, far_slope=self.slope, outliers=self.rising_weight
+        )
+        return logistic, bending, *rising, steps
 
 
 DEMAND_PRIOR = DemandSettings().prior()

@@ -45,7 +45,7 @@ class HorizonBound:
         worth = progress.noise(mean) / variance + progress.batch
         sds = (progress.left / worth).log1p().sqrt() * self.optimism * _ahead(progress, mean)
         nudge = (progress.batch / worth).sqrt() * (posterior.sample((SPLIT_DRAWS,)) - mean)
-        margin = margin * Reach()(progress)
+        margin = margin if counts is None else margin * Reach()(progress)
         return winners(margin * (mean + nudge) + margin.abs() * sds * variance.sqrt())
 
 

@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 from priceprobe.policies.acquisitions import Progress
+from priceprobe.policies.base import winners
+
+#: Smaller batches settle too little on their own to mislead.
+_LARGE_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,31 @@ class Reach:
     visitors: float = 25.0
 
     def __call__(self, progress: Progress) -> Tensor | float:
-        """``(runs, prices)`` factors for the margins, at most 1."""
-        counts = progress.sale_counts
+        """``(runs, prices)`` the share of each price's upside that counts."""
+        counts = progress.counts
         if counts is None:
             return 1.0
         x, sold, seen = counts.prices, counts.sales > 0, counts.visitors.sum(-1, keepdim=True) / self.visitors
         # Until something sells, the reach is measured from the middle of the list, and then from ever lower.
         guess = x[(len(x) / 2 / (1 + seen)).long()]
         dearest = torch.where(sold.any(-1, keepdim=True), (x * sold).amax(-1, keepdim=True), guess)
+        if progress.mechanism.sees_revenue:
+            # Low reserves are often the best, and their sales say nothing against the usual ones.
+            dearest = dearest.maximum(x.median())
         furthest = dearest.maximum(torch.where(x > 0, x, 1.0).min()) * seen.sqrt().clamp(min=self.least)
         return progress.at_offered((furthest / x).clamp(max=1))
+
+
+def linked(shares: Tensor, progress: Progress, portion: float) -> Tensor:
+    """``shares``, with a ``portion`` moved to the most tried price if a large batch would have only untried ones.
+
+    A day that shares no price with earlier ones cannot tell a better price from a better day, or from an outage's end.
+    """
+    if progress.counts is None or progress.batch < _LARGE_BATCH:
+        return shares
+    visitors = progress.at_offered(progress.counts.visitors)
+    apart = visitors.any(1, keepdim=True) & ~(shares * visitors).any(1, keepdim=True)
+    return torch.where(apart, shares.lerp(winners(visitors[None]), portion), shares)
 
 
 def blocks_differ(progress: Progress, like: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from priceprobe.core.checks import as_count, as_positive
 from priceprobe.models.beliefs import Belief
 from priceprobe.policies.acquisitions import Progress
-from priceprobe.policies.caution import Reach, blocks_differ
+from priceprobe.policies.caution import Reach, blocks_differ, linked
 
 _TINY = 1e-300
 
@@ -41,7 +41,11 @@ class LookAhead:
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         values = posterior.sample((self.draws,)).transpose(0, 1)
-        profit = values * (margin * self.reach(progress))[..., None, :]
+        profit, reach = values * margin, torch.as_tensor(self.reach(progress)).to(values)
+        if (reach < 1).any():
+            # What a reserve earns when nothing sells is not in doubt.
+            sure = profit.amin(1, keepdim=True) * progress.mechanism.sees_revenue
+            profit = sure.lerp(profit, reach[:, None])
         top, winner = profit.max(-1, keepdim=True)
         regret = top.mean(1) - profit.mean(1)
         least, leader = regret.min(1, keepdim=True)
@@ -58,10 +62,11 @@ class LookAhead:
             if portion % 2:
                 chosen = leader.where(blocks_differ(progress, leader), chosen)
             if torch.equal(chosen, leader) and not portion % 2:
-                return shares.scatter_add_(1, leader, torch.full_like(cost, self.portions - portion)) / self.portions
+                break
             settled, cost = settled + rivals.try_out(chosen, chosen != leader), cost + extra.gather(1, chosen)
             shares.scatter_add_(1, chosen, torch.ones_like(cost))
-        return shares / self.portions
+        shares.scatter_add_(1, leader, self.portions - shares.sum(1, keepdim=True))
+        return linked(shares / self.portions, progress, 1 / self.portions)
 
 
 class _Rivals:

@@ -31,6 +31,28 @@ def test_a_clear_rise_is_inside_its_band_and_is_named(visitors, sales, rise, tra
     assert rise in " ".join(each for each in found.warnings if "clearly rise" in each)
 
 
+@pytest.mark.parametrize(("count", "visitors", "sales"), [(200, 2000, 600), (100, 40, 24)])
+def test_a_charm_price_stands_out_anywhere_on_a_long_list(count, visitors, sales):
+    sold = np.random.default_rng(0).binomial(visitors, np.linspace(0.06, 0.02, count))
+    sold[52] = sales
+    found = fit(np.arange(count) + 50, visitors, sold)
+    assert found.best_price == 102 and found.curve["low"][52] < sales / visitors < found.curve["high"][52]
+
+
+def test_a_dead_price_far_above_the_rest_does_not_hold_up_a_decision():
+    assert fit([10, 20, 30, 10_000], [2000, 2000, 2000, 25], [600, 200, 60, 0]).summary.stop
+
+
+def test_with_blocks_the_curve_is_that_of_all_the_traffic():
+    rows = [
+        (day, price, 10**5, 10**5 * rate * lift)
+        for day, lift in enumerate([1, 1, 4])
+        for price, rate in [(1, 0.2), (2, 0.1)]
+    ]
+    curve = pp.fit(pd.DataFrame(rows, columns=["day", "price", "n", "bought"]), visitors="n", block="day").curve
+    np.testing.assert_allclose(curve["demand"], [0.4, 0.2], atol=0.002)
+
+
 def test_a_rise_within_noise_is_not_believed():
     found = fit([10, 20, 30, 40], 300, [30, 20, 24, 10])
     assert found.curve["demand"].is_monotonic_decreasing and not found.warnings
@@ -55,10 +77,12 @@ def test_the_best_price_its_chance_the_gain_and_the_warnings_agree(seed):
     for price in prices:
         gain = found.versus(price).gain
         assert gain == pytest.approx(curve["profit"][found.best_price] - curve["profit"][price])
-        assert gain >= 0 or "safer choice" in words or "not considered" in words or not found.sales
+        assert gain >= 0 or "more on average" in words or "not considered" in words or not found.sales
 
 
-@pytest.mark.parametrize(("chance", "loss", "best"), [(0.7, 0.5, 20), (0.3, 0.5, 0), (0.3, 0.02, 20), (0.1, 0.02, 0)])
+@pytest.mark.parametrize(
+    ("chance", "loss", "best"), [(0.7, 0.2, 20), (0.7, 0.5, 0), (0.3, 0.1, 0), (0.3, 0.02, 20), (0.1, 0.02, 0)]
+)
 def test_a_far_likelier_price_is_chosen_only_if_it_usually_earns_more_or_about_as_much(chance, loss, best):
     # Twenty prices tie but for a hair. The last beats them by 1% with some chance, and otherwise loses.
     profit = 1 + 1e-6 * np.random.default_rng(0).random((10_000, 21))
@@ -71,5 +95,6 @@ def test_a_far_likelier_price_is_chosen_only_if_it_usually_earns_more_or_about_a
 def test_a_price_that_never_sold_has_no_chance_and_the_reason_is_given():
     found = fit([10, 11, 12], [5000, 5000, 1], [500, 500, 0])
     assert found.best_price == 11 and found.curve["p_best"].tolist()[2] == 0
+    assert "not considered: 12" in " ".join(found.warnings) and found.summary.confidence < 0.7
     found = fit([10, 20, 3000], 50, [10, 8, 0], model="beta")
-    assert found.best_price == 20 and "expects more of 3,000" in " ".join(found.warnings)
+    assert found.best_price == 20 and "not considered: 3,000" in " ".join(found.warnings)

@@ -49,7 +49,7 @@ def stepped_prior(steps, features, n):
     for lasts, drop in zip(chain.lasts[0].numpy(), chain.drop[0].numpy(), strict=True):
         kind = np.where(rng.random(n) < lasts[kind], kind, rng.integers(4, size=n))
         rates.append(rates[-1] * np.exp(-drop[kind] * rng.exponential(size=n)))
-    return np.transpose(rates)
+    return special.expit(special.logit(np.transpose(rates)) + chain.trend.numpy())
 
 
 @pytest.mark.parametrize("sales", [[27, 0, 14, 7, 0], [4, 0, 1, 1, 0]])
@@ -75,6 +75,13 @@ def test_the_steps_share_the_doubt_about_the_levels_of_blocks():
         return model.update([40, 10**4], [16, 1000], timed=False).sample(4000, seed=0)[:, 1].logit().std().item()
 
     assert sd(models.Steps(weight=1e9)) == pytest.approx(sd(), rel=0.2)
+
+
+def test_a_falling_prior_falls_between_uneven_blocks_too():
+    model = models.LogitGP([1, 2, 3, 4], [models.Component(), models.Steps()])
+    for visitors, rate in [([900, 900, 30, 0], 0.2), ([0, 30, 900, 900], 0.4), ([900, 30, 0, 30], 0.6)]:
+        model.update(visitors, rate * np.array(visitors), timed=False)
+    assert (model.sample(500, seed=0).diff() <= 1e-12).all()
 
 
 def test_demand_between_listed_prices_is_less_sure_than_at_them():

@@ -74,6 +74,10 @@ def test_a_model_saved_by_the_first_release_opens_whole(name, expected):
     model = models.load(HERE / "format-1" / f"{name}.json")
     assert type(model).__name__ == name and model.prices.tolist() == PRICES
     assert (model.visitors.tolist(), model.sales.tolist()) == (expected["visitors"], expected["sales"])
+    saved, held = json.loads((HERE / "format-1" / f"{name}.json").read_text())["data"], model.get_extra_state()
+    assert held.get("lag") == saved.get("lag")
+    for ours, theirs in zip(held.get("history", []), saved.get("history", []), strict=True):
+        assert ours | {"counts": ours["counts"][: len(theirs["counts"])]} == theirs
     # The default priors have changed since, which moves an estimate only where the data says little.
     draws = model.sample(4000, seed=0).numpy()
     assert (np.abs(draws.mean(0) - expected["mean"]) <= np.maximum(0.03 * draws.mean(0), 1.5 * draws.std(0))).all()

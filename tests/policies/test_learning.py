@@ -74,6 +74,18 @@ def test_auto_finds_a_second_segment_beyond_a_dip():
     assert (pp.simulate(market, "auto", 1500, 30, runs=10).plays("auto").argmax(1) > 10).sum() >= 8
 
 
+def test_auto_is_not_drawn_to_a_reserve_far_above_every_bid():
+    market = envs.SecondPriceAuction([0, 0.25, 0.5, 0.75, 1000], envs.Bidders(stats.uniform(), 2))
+    assert scores(market, "auto", 3000, 100, runs=5)["auto"] > 92
+
+
+def test_the_day_after_an_outage_shares_a_price_with_it():
+    model = models.LogitGP([19, 29, 39, 49]).update([0, 200, 1400, 400], [0] * 4)
+    policy = policies.Auto(model)
+    policy.start(policies.Setting("posted", model.prices, model.prices - 8, runs=5))
+    assert (policy.shares(2000, 2000)[:, 1:].sum(1) > 0.09).all()
+
+
 def test_reset_forgets():
     market = envs.PostedPrice([1, 2], demand=[[1, 1], [1, 0]], period=1000)
     found = scores(market, {"kept": "ts", "reset": policies.Reset("ts", 1000)}, 2000, 10, runs=10)

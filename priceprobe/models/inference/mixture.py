@@ -62,17 +62,19 @@ class LogitMixture:
         noise = one_hot(gp, gps)[..., None] * self.root.new_empty(runs, n, 1, rank).normal_()
         rows = gp[..., None].expand(-1, -1, prices)
         draws = torch.baddbmm(self.center.gather(1, rows), noise.flatten(2), self.root.mT.flatten(1, 2))
-        # A Gaussian fitted to a falling curve still rises here and there.
-        variance = (self.log_weights[:, None, :gps].softmax(-1) @ self.root.square().sum(-1)).expand_as(draws)
-        falling = self.strict[gp] & ~stepped
         draws.clamp_(max=self.ceiling[:, None])
-        draws[falling] = make_falling(draws[falling], variance[falling])
+        falling = self.strict[gp]
         if self.steps is not None and stepped.any():
             wanted = stepped.sum(1, keepdim=True)
             steps = self.steps.logits(int(wanted.max()))
+            used = torch.arange(steps.shape[1], device=steps.device) < wanted
+            falling[stepped] = self.step_error is not None and (steps.diff() <= 0).all(-1)[used]
             if self.step_error is not None:
                 steps += steps.new_empty(*steps.shape[:2], self.step_error.shape[-1]).normal_() @ self.step_error.mT
-            draws[stepped] = steps[torch.arange(steps.shape[1], device=steps.device) < wanted]
+            draws[stepped] = steps[used]
+        # A Gaussian fitted to a falling curve still rises here and there.
+        variance = (self.log_weights[:, None, :gps].softmax(-1) @ self.root.square().sum(-1)).expand_as(draws)
+        draws[falling] = make_falling(draws[falling], variance[falling])
         return draws.transpose(0, 1)
 
 

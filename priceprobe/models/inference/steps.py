@@ -34,12 +34,16 @@ class StepChain:
         lasts: ``(runs or 1, prices − 1, kinds)`` chance that a stretch goes on to the next price. If it does
             not, the next is of any kind with equal chance.
         drop: Likewise, the mean fall in the log rate on the way there.
+        trend: ``(runs or 1, prices)`` log odds that are added to the chain's.
+        outlier: The chance that a price which sold has a rate of its own, with the prior of the lowest price.
     """
 
     level: float
     level_sd: float
     lasts: Tensor
     drop: Tensor
+    trend: Tensor
+    outlier: float
 
 
 class _Step(NamedTuple):
@@ -57,7 +61,7 @@ class StepPosterior:
     """The chain after ``(runs, prices)`` counts whose log odds are the curve's plus ``offset``."""
 
     def __init__(self, chain: StepChain, trials: Tensor, successes: Tensor, offset: Tensor, fineness: float) -> None:
-        failures = (trials - successes).clamp(min=0)
+        failures, offset, self._trend = (trials - successes).clamp(min=0), offset + chain.trend, chain.trend
         self._edges, kinds = _edges(successes, failures, offset, fineness), chain.lasts.shape[-1]
         width = self._edges.diff()
         depth = self._edges[:, :-1] + width / 2
@@ -71,6 +75,12 @@ class StepPosterior:
         # A drop too small for the exponents becomes a larger one that happens less often.
         size = torch.maximum(chain.drop, centred[..., -1:] / _LARGEST_EXPONENT)
         start = (width.log() - ((depth + chain.level) / chain.level_sd).square() / 2).softmax(-1)
+        # An untried price is no outlier, or every dear one would be worth a try.
+        chance = chain.outlier * (successes > 0)[..., None].to(start)
+        self._own = likelihood * start[:, None]
+        apart = chance * self._own.sum(-1, keepdim=True)
+        likelihood = (1 - chance) * likelihood + apart
+        self._apart = apart / (likelihood + _TINY)
         self._steps: list[_Step] = []
         state, totals = (start[:, None] / kinds).expand(-1, kinds, -1), []
         for price in range(trials.shape[1]):
@@ -114,9 +124,14 @@ class StepPosterior:
             continued = kinds * step.continued.flatten(1).gather(1, first + path[-1])
             earlier = (ended <= (uniform[1] * (ended[:, -1] + continued))[:, None]).sum(1)
             kind = torch.where(earlier == kinds, kind, earlier)
-        chosen = torch.stack(path[::-1], 2).flatten(1)
+        cell = torch.stack(path[::-1], 1)
+        apart = self._apart.gather(2, cell)
+        run, price, draw = (apart > torch.rand_like(apart)).nonzero(as_tuple=True)
+        if len(run):
+            cell[run, price, draw] = torch.multinomial(self._own[run, price], 1)[:, 0]
+        chosen = cell.mT.flatten(1)
         low, width = (each.gather(1, chosen).view(runs, n, -1) for each in (self._edges, self._edges.diff()))
-        return -torch.addcmul(low, width, low.new_empty(runs, n, 1).uniform_())
+        return self._trend[:, None] - torch.addcmul(low, width, low.new_empty(runs, n, 1).uniform_())
 
 
 def _edges(successes: Tensor, failures: Tensor, offset: Tensor, fineness: float) -> Tensor:

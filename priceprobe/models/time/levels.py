@@ -28,7 +28,7 @@ class Levels:
 
 
 def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
-    """Levels from ``(runs, blocks, prices)`` counts, relative to the average block."""
+    """Levels from ``(runs, blocks, prices)`` counts, relative to each price's rate over all the traffic."""
     shown = visitors.sum(1, keepdim=True).clamp(min=1e-12)
     rate = sales.sum(1, keepdim=True) / shown
     surprise = (sales - visitors * rate).sum(-1)
@@ -77,7 +77,7 @@ def _fit(visitors: Tensor, sales: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, T
     rates = (odds + level).sigmoid()
     traffic = visitors.sum(-1, keepdim=True) / shown.sum(-1, keepdim=True)
     pooled = ((visitors * rates).sum(1) / shown[:, 0]).logit(1e-12)
-    offset = torch.where(shown[:, 0] > 0, pooled - (odds + traffic.mT @ level)[:, 0], 0)
+    offset = torch.where(shown[:, 0] > 0, pooled - (traffic.mT @ rates)[:, 0].logit(1e-12), 0)
     share = weight / weight.sum(1, keepdim=True).clamp(min=1e-300)
     error = torch.linalg.solve_triangular(factor, share - traffic, upper=False).mT
     # Keep the directions in which uncertainty about the levels adds a tenth or more to the binomial variance.
