@@ -1,4 +1,4 @@
-"""Columns as dates, however they are stored or spelled. A time of day is dropped, on the clock that wrote it."""
+"""Columns as dates, however they are stored or spelled. A time of day is read on the clock that wrote it."""
 
 import re
 import warnings
@@ -19,6 +19,8 @@ _DATE = re.compile(
     re.I,
 )
 _TIME = r"(T|,? +(at )?)\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?( ?[A-Z]{1,4})?( ?[-+]\d\d(:?\d\d)?)?"
+#: The hour of a timestamp, and its am or pm.
+_HOUR = r"^.*?[T ](\d\d?):\d\d[:.,\d]* ?([AaPp][Mm])?.*$"
 _ISO = r"\d{4}-\d\d-\d\d"
 _ABOUT_TIME = re.compile(r"\b(date|day|time|datetime|timestamp|ts|created|epoch)\b| at$")
 #: A number is a date only within these years.
@@ -26,25 +28,53 @@ _FIRST, _LAST = pd.Timestamp("1990"), pd.Timestamp("2100")
 #: Days since 1970 are ``number / per day - shift``: for Excel's serial numbers, and Unix time from s to ns.
 _CLOCKS = (1, 25_569), *((86_400 * 1000**power, 0) for power in range(4))
 _PERIODS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
+HOURS = 24
+#: Hours by which a time on the hour may fall short, as a fraction of a day in floating point.
+_ROUNDING = 1e-5
+#: The share of cells that must be dates.
+_MOST = 0.5
 
 
 def read_days(column: pd.Series) -> Array | None:
     """Days since 1970, with NaN for a cell that is no date; or ``None`` if the column is not one of dates."""
+    times = read_times(column)
+    return None if times is None else np.floor(times)
+
+
+def read_times(column: pd.Series) -> Array | None:
+    """`read_days`, with the time of day as a fraction that is right to the hour."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
     if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype):
-        return _days(pd.DatetimeIndex(column).tz_localize(None))
+        times = pd.DatetimeIndex(column).tz_localize(None)
+        return _days(times) + times.hour.to_numpy(float) / HOURS
     if column.dtype.kind in "iuf":
         return _from_numbers(column)
     sample = sample_of(column).astype(str).str.strip()
     if sample.str.fullmatch(r"\d+(\.\d+)?").all():
         return _from_numbers(pd.to_numeric(column.astype(object), errors="coerce")) if len(sample) else None
-    if _parsed(pd.Index(sample.str.replace(_TIME, "", regex=True))).notna().mean() <= 0.5:
+    if _parsed(pd.Index(sample.str.replace(_TIME, "", regex=True))).notna().mean() <= _MOST:
         return None
     text = column.astype("string[pyarrow]").str.strip()
+    hours = _written_hours(text) if sample.str.contains(":").any() else 0
     text = text.str.slice(0, 10) if sample.str.match(_ISO).all() else text.str.replace(_TIME, "", regex=True)
     codes, cells = distinct_cells(text)
-    return np.append(_days(_parsed(cells)), np.nan)[codes]
+    return np.append(_days(_parsed(cells)), np.nan)[codes] + hours / HOURS
+
+
+def hours_of(times: Array) -> np.ndarray:
+    """The hour of the day, from 0, and 0 where there is no date."""
+    return np.nan_to_num(times % 1 * HOURS + _ROUNDING).astype(np.intp) % HOURS
+
+
+def _written_hours(text: pd.Series) -> Array:
+    """The hour of each cell, and 0 where none is written."""
+    codes, cells = distinct_cells(text.str.replace(_HOUR, r"@\1\2", regex=True))
+    hours, half = np.zeros(len(cells) + 1), HOURS // 2
+    for at, cell in enumerate(cells):
+        if found := re.fullmatch(r"@(\d+)([ap]m)?", cell.lower()):
+            hours[at] = int(found[1]) % half + half * (found[2] == "pm") if found[2] else int(found[1]) % HOURS
+    return hours[codes]
 
 
 def periods(days: Array) -> Iterator[tuple[str, np.ndarray]]:
@@ -85,5 +115,5 @@ def _from_numbers(column: pd.Series) -> Array | None:
         first, last = _days(pd.DatetimeIndex([_FIRST, _LAST]))
         for per_day, shift in _CLOCKS:
             if first <= low / per_day - shift and high / per_day - shift < last:
-                return values // per_day - shift
+                return values / per_day - shift
     return None

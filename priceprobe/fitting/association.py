@@ -14,6 +14,10 @@ from priceprobe.fitting.counts import Codes, Rows, crossed
 _SIGNIFICANT = 1e-4
 #: A label that explains less than this share of which price was offered is not worth a warning.
 _MATERIAL = 0.01
+#: How often dates that say nothing of the price are taken to. A needless block costs less than a refusal.
+_SUGGESTIVE = 1e-3
+#: Fewer visitors who did not buy than this could not show that a label predicts their price.
+_LEAST_UNSOLD = 100
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,28 @@ class Association:
     Attributes:
         price: The p-value against the price being unrelated to the label.
         outcome: That against the outcome at each price being so.
+        unsold: That against the price being so among those who did not buy, or 0 where they cannot tell.
         explained: The share of the variance in the price offered that the label explains.
     """
 
     price: Array
     outcome: Array
+    unsold: Array
     explained: Array
 
     @property
     def chance(self) -> Array:
         """The p-value against the label being harmless, allowing for how many groups were tried."""
-        tried = np.append(np.full(len(self.price) - 1, len(self.price) - 1), 1)
-        return np.maximum(self.price, self.outcome) * tried
+        return np.maximum.reduce([self.price, self.unsold, self.outcome]) * self._tried
+
+    @property
+    def _tried(self) -> Array:
+        return np.append(np.full(len(self.price) - 1, len(self.price) - 1), 1)
+
+    @property
+    def predicts_price(self) -> bool:
+        """In any group, and in a way that buying does not account for."""
+        return bool((np.maximum(self.price, self.unsold) * self._tried < _SUGGESTIVE).any())
 
     @property
     def confounded(self) -> Mask:
@@ -73,12 +87,23 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
         return np.stack([scores(level, stratum, group, size, size * each, size * each**2) for each in offers])
 
     # What follows from buying, such as time on the site, says nothing of the price once the outcome is known.
-    price, given_outcome = of_price(size), of_price(sales) + of_price(size - sales)
+    price, of_unsold = of_price(size), of_price(size - sales)
+    given_outcome = of_price(sales) + of_unsold
     # A difference at all prices, or one that changes with the price.
     within, keys = crossed(stratum, rows.price[row]), [(level, group), (crossed(level, band), crossed(group, band))]
     outcome = np.stack([scores(key, within, margin, size, total, squares) for key, margin in keys])
     visitors = np.append(np.bincount(group, size, len(rows.groups)), size.sum()).clip(min=1)
-    return Association(np.maximum(chance(price), chance(given_outcome)), chance(outcome), price[:, 0].max(0) / visitors)
+    # A basket holds the price, but only a buyer's. Those who did not buy owe their share of the evidence.
+    others = np.append(np.bincount(group, size - sales, len(rows.groups)), (size - sales).sum())
+    telling = (others >= _LEAST_UNSOLD) & (rows.paid is None)
+    unsold = np.where(telling, chance(of_unsold).clip(max=1) ** (visitors / others.clip(min=1)), 0)
+    explained = price[:, 0].max(0) / visitors
+    return Association(np.maximum(chance(price), chance(given_outcome)), chance(outcome), unsold, explained)
+
+
+def price_bands(rows: Rows) -> Codes:
+    """Which of `BANDS` bands of its group's prices each row was offered."""
+    return (_place(0 * rows.price if rows.group is None else rows.group, rows.price) * BANDS).astype(np.intp)
 
 
 def _place(group: Codes, price: Codes) -> Array:

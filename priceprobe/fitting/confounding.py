@@ -9,8 +9,8 @@ from priceprobe.analysis.summary import CONFIDENCE, TOLERANCE
 from priceprobe.analysis.text import amount
 from priceprobe.core.errors import ConfoundingError
 from priceprobe.fitting.association import associate
-from priceprobe.fitting.blocks import Blocks, in_words, with_dates
-from priceprobe.fitting.counts import MAX_BLOCKS, Rows, crossed
+from priceprobe.fitting.blocks import Blocks, spans_of, with_dates
+from priceprobe.fitting.counts import MAX_BLOCKS, Codes, Rows, as_typed, crossed
 from priceprobe.fitting.covariates import Covariate
 from priceprobe.fitting.result import Fit
 
@@ -38,9 +38,9 @@ class Check:
         for column in columns:
             if column is blocks.dates or column.name in overturning:
                 continue
-            test = associate(self.rows, column.codes, blocks.held, self.design_effect)
+            test = associate(self.rows, self._levels(column, blocks), blocks.held, self.design_effect)
             groups = np.flatnonzero(test.confounded).tolist()
-            if groups and not column.step and (found := self._overturned(fits, groups, blocks, column)):
+            if groups and not column.sign and (found := self._overturned(fits, groups, blocks, column)):
                 overturning[column.name] = (*found, column)
             elif test.material:
                 warned.setdefault(column.name, column)
@@ -57,6 +57,13 @@ class Check:
             f"sales, so the pooled curve may be too steep or too flat. {self._mends(column)}"
             for name, column in warned.items()
         ]
+
+    def _levels(self, column: Covariate, blocks: Blocks) -> Codes:
+        """Timestamps are checked by the time of day too."""
+        if column.times is None:
+            return column.codes
+        spans = spans_of(replace(self.rows, block=blocks.held), column, self.design_effect)
+        return column.codes if spans is None else spans.codes
 
     def _overturned(
         self, fits: list[Fit], groups: list[int], blocks: Blocks, column: Covariate
@@ -78,7 +85,7 @@ class Check:
 
     def _with(self, column: Covariate, blocks: Blocks) -> Rows:
         """The rows in the blocks that they would have if the column were named too."""
-        if column.days is not None:
+        if column.times is not None:
             return with_dates(replace(self.rows, block=blocks.held), [column], self.design_effect).rows
         block = crossed(self.rows.block, column.codes)
         rows = replace(self.rows, block=block if block.max() < MAX_BLOCKS else column.codes)
@@ -89,15 +96,21 @@ class Check:
 
     def _mends(self, column: Covariate) -> str:
         name, model = repr(column.name), "" if self.own_model else " and the default model"
-        if column.step:
+        if column.sign == "step":
             return (
-                f"Every buyer has the same value in it. If it is a step towards buying, pass ignore={name}; if it was "
-                "fixed before the price was shown, drop the rows with other values."
+                f"Some rows have a value in it with which hardly anyone bought. If it is a step towards buying, pass "
+                f"ignore={name}; if it was fixed before the price was shown, drop those rows."
             )
-        by = "by= on bands of it" if column.measure else f"by={name}"
+        if column.sign == "late":
+            return (
+                "Only buyers have its last dates, so buying seems to change it and it was not made a block. Add the "
+                f"date on which the price was shown; if this is that date, pass block={name}{model}."
+            )
+        by = "by= on bands of it" if column.measure or column.times is not None else f"by={name}"
+        doubt = "It all but determines who bought, so it may well follow from buying. " * (column.sign == "decisive")
         return (
-            f"Fit with block={in_words([*self.named, column.name])}{model} for one curve, or {by} for a curve each. "
-            f"If it follows from the price or from buying, pass ignore={name}."
+            f"{doubt}Fit with block={as_typed([*self.named, column.name])}{model} for one curve, or {by} for a curve "
+            f"each. If it follows from the price or from buying, pass ignore={name}."
         )
 
 

@@ -21,6 +21,8 @@ from priceprobe.data.table import Columns, Table
 MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
 #: Visitors that an average block needs, if its level is to be told from chance.
 LEAST_BLOCK = 20
+#: Rows that decide what kind a left-out column is. More would only cost time.
+SAMPLED_ROWS = 20_000
 Codes = NDArray[np.intp]
 #: A column's name, or several.
 Names = Hashable | Iterable[Hashable] | None
@@ -137,6 +139,18 @@ def as_names(names: Names) -> list[Hashable]:
     if names is None:
         return []
     return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def as_typed(names: list[Hashable]) -> str:
+    """Names as an argument would be typed."""
+    return repr(names[0] if len(names) == 1 else names)
+
+
+def sampled(positions: Codes) -> Codes:
+    """At most `SAMPLED_ROWS` of them, and the same ones on every call."""
+    if len(positions) <= SAMPLED_ROWS:
+        return positions
+    return np.random.default_rng(0).choice(positions, SAMPLED_ROWS, replace=False)
 
 
 def read_rows(

@@ -9,10 +9,10 @@ from priceprobe.core.checks import Array
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.data.bands import BANDS
 from priceprobe.fitting.association import associate
-from priceprobe.fitting.blocks import pooled_by_mix
 from priceprobe.fitting.costs import Margins
 from priceprobe.fitting.counts import Counts, Rows
 from priceprobe.fitting.people import SurveyFit, answers_of
+from priceprobe.fitting.pooling import pooled_by_mix
 from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.models.base import PriceModel

@@ -7,12 +7,13 @@ from priceprobe.core.checks import as_count, require_second_price
 from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
 from priceprobe.fitting import costs
-from priceprobe.fitting.blocks import in_words, unlinked, with_dates
+from priceprobe.fitting.blocks import with_dates
 from priceprobe.fitting.confounding import Check
-from priceprobe.fitting.counts import Names, as_names, read_rows
-from priceprobe.fitting.covariates import covariates
+from priceprobe.fitting.counts import Names, as_names, as_typed, read_rows
+from priceprobe.fitting.covariates import covariates, named_times
 from priceprobe.fitting.demand import Demand
 from priceprobe.fitting.groups import Fits
+from priceprobe.fitting.linkage import unlinked
 from priceprobe.fitting.logs import read_log
 from priceprobe.fitting.people import design_effect
 from priceprobe.fitting.reserves import Reserves
@@ -95,13 +96,13 @@ def fit(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use the default model."
         )
     columns, repeats = covariates(rows), design_effect(rows)
-    blocks = with_dates(rows, columns if separates else [], repeats)
+    blocks = with_dates(rows, [*columns, *named_times(rows, named)] if separates else [], repeats, named)
     with seeded(seed):
         fits = fitter(blocks.rows, list(range(len(rows.groups))))
         check = Check(rows, named, fitter.untrained(model if separates else None), separates, repeats)
         found = check.settle(fits, blocks, columns)
     training = fits[0].training
-    notes = [*rows.table.notes, *unlinked(rows, f"block of {in_words(named)}"), *blocks.notes, *found]
+    notes = [*rows.table.notes, *unlinked(rows, f"block of {as_typed(named)}"), *blocks.notes, *found]
     notes += training.warnings() if training else []
     if by is not None:
         return Fits(by, dict(zip(rows.groups, fits, strict=True)), notes)

@@ -11,7 +11,7 @@ from priceprobe.core.errors import RepeatedAnswers
 from priceprobe.data.bands import named_as_people
 from priceprobe.data.dates import read_days
 from priceprobe.data.table import name_key
-from priceprobe.fitting.counts import Codes, Rows, crossed
+from priceprobe.fitting.counts import SAMPLED_ROWS, Codes, Rows, crossed, sampled
 from priceprobe.fitting.covariates import EXCEPTIONS, holds_labels
 
 #: Fewer labels than this, each with a row or two per price, could be anything.
@@ -20,8 +20,12 @@ _LEAST_PEOPLE = 10
 _REPEATS = 3
 #: How often independent rows are taken for people's, or prices asked at random for a ladder.
 _FALSE_ALARM = 1e-3
-#: Rows that are enough to show that a column's labels do not repeat.
-_ROWS = 20_000
+#: Other rows that share a row's label, on average, below which the labels are ids of single rows.
+_LEAST_SHARED = 0.25
+#: How many times too high a sample may put that number.
+_SAMPLING_SLACK = 2
+#: The share of rows that must have a label, and the share whose label must meet several prices.
+_MOST = 0.5
 
 
 def require_people(rows: Rows, blocks: list[Hashable]) -> None:
@@ -44,21 +48,21 @@ def require_people(rows: Rows, blocks: list[Hashable]) -> None:
 def _holds_people(column: pd.Series, rows: Rows) -> bool:
     if not holds_labels(column):
         return False
-    if len(column) > _ROWS:
+    if len(column) > SAMPLED_ROWS:
         # A sample shows how many others share a row's label: next to none for an id, and a great many for a store.
-        some = column.iloc[np.random.default_rng(0).choice(len(column), _ROWS, replace=False)]
-        seen = some.value_counts().to_numpy()
-        if not 0.25 < seen @ (seen - 1) * len(column) / _ROWS**2 < 2 * _REPEATS * sum(map(len, rows.listed)):
+        seen = column.iloc[sampled(np.arange(len(column)))].value_counts().to_numpy()
+        shared = seen @ (seen - 1) * len(column) / SAMPLED_ROWS**2
+        if not _LEAST_SHARED < shared < _SAMPLING_SLACK * _REPEATS * sum(map(len, rows.listed)):
             return False
     labels = pd.factorize(column)[0]
     at = np.flatnonzero(labels >= 0)
-    if labels.max() + 1 < _LEAST_PEOPLE or len(at) < len(labels) / 2:
+    if labels.max() + 1 < _LEAST_PEOPLE or len(at) < _MOST * len(labels):
         return False
     group = None if rows.group is None else rows.group[at]
     person, price = crossed(group, labels[at]), crossed(group, rows.price[at])
     cell = crossed(person, price)
     repeats, answers = np.bincount(cell), np.bincount(person)
-    if (repeats[cell] < answers[person]).mean() < 0.5 or repeats.mean() > _REPEATS:
+    if (repeats[cell] < answers[person]).mean() < _MOST or repeats.mean() > _REPEATS:
         return False
     if named_as_people(column.name):
         return True

@@ -95,6 +95,56 @@ def test_ids_labels_of_the_price_and_consequences_are_no_confounders(sale):
     assert "step towards buying" in about_columns(pp.fit(table.assign(clicked=clicked)))[0]
 
 
+def offers(rng, busy):
+    """49 earns the most. But where ``busy``, demand is four times as high and most visitors see 19."""
+    price = np.where(busy & (rng.random(len(busy)) < 0.85), 19, rng.choice([19, 29, 39, 49], len(busy)))
+    return pd.DataFrame({"price": price, "bought": rng.random(len(busy)) < (0.25 - price / 400) * np.where(busy, 4, 1)})
+
+
+@pytest.fixture(scope="module")
+def randomised():
+    rng = np.random.default_rng(0)
+    price, reluctance = rng.choice([19, 29, 39, 49], 8000), rng.random(8000)
+    table = pd.DataFrame({"price": price, "bought": reluctance < 0.45 - price / 130})
+    return table, reluctance, pp.fit(table).curve
+
+
+def test_a_date_that_buying_changes_is_no_block(randomised):
+    rng, (table, _, curve) = np.random.default_rng(1), randomised
+    day, lag = rng.integers(7, size=8000), rng.integers(30, size=8000)
+    dated = table.assign(last_seen=stamps(day + lag * table["bought"].to_numpy()))
+    for source in (dated, dated.assign(visit=stamps(day))):
+        found = pp.fit(source)
+        assert found.curve.equals(curve) and not about_columns(found)
+    sale = offers(rng, day > 4)
+    sale["last_seen"] = stamps(day + lag * sale["bought"].to_numpy())
+    assert "Only buyers have its last dates" in about_columns(pp.fit(sale))[0]
+    # Here some who did not buy come back too, so only the order of the dates tells them apart.
+    sale["last_seen"] = stamps(day + lag * (sale["bought"].to_numpy() | (rng.random(8000) < 0.1)))
+    (note,) = about_columns(pp.fit(sale.assign(visit=stamps(day))))
+    assert "'visit', so each day" in note
+
+
+@pytest.mark.parametrize(("days", "sale_days", "block"), [(1, 0, None), (30, 0, "ts"), (60, 10, None)])
+def test_the_time_of_day_is_allowed_for(days, sale_days, block):
+    rng = np.random.default_rng(0)
+    time = rng.random(8000) * days
+    table = offers(rng, (time % 1 < 0.25) | (time < sale_days))
+    found = pp.fit(table.assign(ts=stamps(time).strftime("%m/%d/%Y %I:%M %p")), block=block)
+    assert found.best_price > 29 and (block or "time of day" in about_columns(found)[0])
+
+
+def test_noisy_consequences_of_buying_are_not_refused(randomised):
+    rng, (table, reluctance, curve) = np.random.default_rng(1), randomised
+    price, bought = table["price"], table["bought"]
+    baskets = {f"basket {noise}": bought * price + rng.exponential(noise, 8000) for noise in (3, 20)}
+    found = pp.fit(table.assign(**baskets))
+    assert found.curve.equals(curve) and not about_columns(found)
+    cart = (reluctance < 2.5 * (0.45 - price / 130)) & (rng.random(8000) > 0.03)
+    notes = about_columns(pp.fit(table.assign(cart=cart, cart_value=cart * price)))
+    assert ["step towards buying" in each for each in notes] == [True, True]
+
+
 @settings(max_examples=10)
 @given(st.integers(0, 1000), st.integers(50, 3000), st.integers(2, 12))
 def test_randomised_tests_pass(seed, size, prices):
