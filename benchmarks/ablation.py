@@ -37,29 +37,35 @@ CHANGES = {
     },
     models.Steps: {"length": (0.1, "posted"), "steepening": (1.0, "posted")},
     policies.LookAhead: {"payback": (1.0, "posted")},
-    policies.Reach: {"least": (NEVER, "dear"), "visitors": (NEVER, "far")},
-    acquisitions.Outlook: {"times": (NEVER, "auctions"), "batches": (1, "posted"), "least_noise": (1.0, "auctions")},
-    auto.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "changing")},
+    policies.Reach: {"least": (NEVER, "dear"), "visitors": (1e9, "far")},
+    acquisitions.Outlook: {
+        "times": (NEVER, "auctions"),
+        "batches": (1, "posted"),
+        "least_noise": (1.0, "auctions"),
+        "early_share": (0.0, "auctions"),
+        "early_auctions": (NEVER, "generated auctions"),
+    },
+    auto.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "regimes")},
     Timing: {
-        "pooling_odds": (OFF, "posted"),
+        "pooling_odds": (OFF, "late"),
         "calm_sd": (OFF, "promoted"),
-        "event_odds": (OFF, "changing"),
+        "event_odds": (1e-300, "changing"),
         "promotion_sd": (OFF, "promoted"),
         "change_sd": (0.2, "changing"),
         "sure": (1.1, "changing"),
-        "remembered": (OFF, "changing"),
+        "remembered": (OFF, "seasons"),
         "lag_doubt": (-NEVER, "late"),
         "recount": (0.0, "late"),
     },
     censored.BidSettings: {
         "line_sd": (3.0, "auctions"),
-        "implied_sd": (3.0, "auctions"),
+        "implied_sd": (3.0, "generated auctions"),
         "rare_weight": (1e-300, "auctions"),
         "low_reserve": (1.0, "auctions"),
         "neighbour": (OFF, "auctions"),
         "hazard_weight": (OFF, "auctions"),
         "alarm": (NEVER, "regimes"),
-        "large_bid": (100.0, "regimes"),
+        "large_bid": (100.0, "auctions"),
     },
 }
 
@@ -68,16 +74,18 @@ def suites() -> dict[str, list[markets.Case]]:
     posted, shops, dear = markets.posted(), markets.shops(), 10.0 ** np.arange(6)
     generated = [envs.random_auction(markets.TUNING_SEED, index).market for index in (0, 6, 14)]
     bidders = [envs.SecondPriceAuction(markets.RESERVES, each) for each in markets.bids().values()][:3]
-    regimes = [[[9, 1], [8, 1], [4, 2]], [[3, 1], [2, 0], [9, 2]]]
+    regimes = [[[9, 1], [8, 1]], [[3, 1], [2, 0]]]
     return {
         "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
         "dear": [markets.Case(envs.PostedPrice(dear, demand=[0.5, 0.2, 0.001, 0, 0, 0]), 20_000, 100)],
-        "far": [markets.Case(envs.PostedPrice(dear[:3], demand=[0.5, 0.0101, 0.01]), 5000, 20)],
-        "changing": [shops["drop"], shops["rise"], next(iter(markets.seasons().values()))],
+        "far": [markets.Case(envs.PostedPrice([1, 30], demand=[0.2, 0.02]), 40_000, 100)],
+        "changing": [shops["drop"], shops["rise"]],
+        "seasons": [next(iter(markets.seasons().values()))],
         "promoted": [shops["promo"]],
         "late": [shops["late"]],
-        "auctions": [markets.Case(each, 4000, 20) for each in (*generated, *bidders)],
-        "regimes": [markets.Case(envs.SecondPriceAuction([0, 2, 3, 4, 8], regimes, period=3000), 12_000, 20)],
+        "auctions": [markets.Case(each, 10_000, 25) for each in bidders],
+        "generated auctions": [markets.Case(each, 10_000, 25) for each in generated],
+        "regimes": [markets.Case(envs.SecondPriceAuction([0, 2, 8], regimes, period=40_000), 80_000, 100)],
     }
 
 
@@ -91,7 +99,7 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     demand = partial(models.LogitGP, prior=[changed(each) for each in changed(DemandSettings()).prior()])
     bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
-    model = {"auctions": bids, "regimes": bids, "dear": "beta", "far": "beta"}.get(suite, demand)
+    model = {"auctions": bids, "generated auctions": bids, "regimes": bids, "dear": "beta"}.get(suite, demand)
     shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS")]
     with ExitStack() as stack:
         for module, name in shared + [(each, "TIMING") for each in (drift, lag, levels)]:
@@ -100,16 +108,18 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
 
 
 def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float, float]:
-    """Mean regret in %, or for ``rising`` the % of prices outside their bands, with its standard error."""
+    """Geometric mean regret in %, or for ``rising`` the % of prices outside their bands, with its standard error."""
     with policy_with(kind, change, suite) as (policy, model):
         if suite == "rising":
             found = (calibration.fitted(markets.TUNING_SEED, each, model, rising_share=1) for each in range(4 * runs))
             missed = pd.Series([100 - 100 * each["covered"].mean() for each in found])
             return missed.mean(), missed.sem()
-        cases, runs = suites()[suite], runs // 3 if suite == "auctions" else runs
+        cases, runs = suites()[suite], runs // 4 if "auctions" in suite else runs
         options = {"runs": runs, "workers": 1, "progress": False}
         rows = pd.concat(pp.simulate(c.market, policy, c.horizon, c.batch_size, **options).summary() for c in cases)
-    return 100 - rows["pct_best_arm"].mean(), np.linalg.norm(rows["pct_best_arm_se"]) / len(cases)
+    regret = 100 - rows["pct_best_arm"]
+    typical = np.exp(np.log(regret).mean())
+    return typical, typical * np.linalg.norm(rows["pct_best_arm_se"] / regret) / len(cases)
 
 
 def ablation(options):

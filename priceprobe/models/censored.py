@@ -52,7 +52,7 @@ class BidSettings:
 
     line_sd: float = 1.1
     implied_sd: float = 0.2
-    rare_weight: float = 0.2
+    rare_weight: float = 0.05
     low_reserve: float = 0.1
     neighbour: float = 0.5
     hazard_weight: float = 20.0

@@ -211,7 +211,7 @@ class DemandSettings:
     lengthscale: float = 0.6
     charm_sd: float = 0.35
     rising_weight: float = 0.2
-    steps_weight: float = 2.0
+    steps_weight: float = 2.5
 
     def prior(self) -> tuple[Component | Steps, ...]:
         line: dict[str, Any] = {

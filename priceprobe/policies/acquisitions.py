@@ -14,17 +14,21 @@ from priceprobe.policies.base import SPLIT_DRAWS, winners
 
 @dataclass(frozen=True)
 class Outlook:
-    """How far ahead a policy plans, and how noisy it takes an auction to be.
+    """How far ahead a policy plans, and what it expects to learn from an auction.
 
     Attributes:
         times: It counts on at most this many times the customers so far, as a test may end and demand may change.
         batches: But on at least this many batches, or the first few would teach nothing worth their cost.
         least_noise: An auction's variance is at least this share of its mean revenue squared. A sure sale still varies.
+        early_share: At first, the second bids that a round shows teach this much of what higher reserves earn.
+        early_auctions: That share is halved after this many, as the top bids become the main doubt.
     """
 
-    times: float = 10
-    batches: float = 200
+    times: float = 5
+    batches: float = 120
     least_noise: float = 0.1
+    early_share: float = 0.5
+    early_auctions: float = 400
 
 
 OUTLOOK = Outlook()
@@ -71,15 +75,21 @@ class Progress:
     def signal(self, draws: Tensor) -> Tensor:
         """``(runs, draws, prices)`` draws of a belief, on a scale where one customer's noise has variance 1."""
         if self.mechanism.sees_revenue:
-            return draws * self.noise(draws.mean(1, keepdim=True)).rsqrt()
+            # Early on, a round also tells how its reserve compares with the higher ones.
+            above = (self._reserves(draws)[:, None] >= self._reserves(draws)).to(draws)
+            early = OUTLOOK.early_share / (1 + self.seen / OUTLOOK.early_auctions)
+            return (draws - early * draws @ (above / above.sum(0))) * self.noise(draws.mean(1, keepdim=True)).rsqrt()
         return draws.clamp(0, 1).sqrt_().asin_().mul_(2)
 
     def noise(self, mean: Tensor) -> Tensor:
         """The variance of one customer's outcome, given its mean, as if a sale paid 1 or else the reserve."""
         if not self.mechanism.sees_revenue:
             return (mean * (1 - mean)).clamp(min=1e-12)
-        paid = 1.0 if self.counts is None else self.at_offered(self.counts.prices)
-        return (mean * (paid - mean).maximum(OUTLOOK.least_noise * mean)).clamp(min=1e-12)
+        return (mean * (self._reserves(mean) - mean).maximum(OUTLOOK.least_noise * mean)).clamp(min=1e-12)
+
+    def _reserves(self, like: Tensor) -> Tensor:
+        """``(prices,)`` scaled, in the market's order. With no counts to say, each is taken to be the top one."""
+        return like.new_ones(like.shape[-1]) if self.counts is None else self.at_offered(self.counts.prices)
 
 
 class Acquisition(Protocol):
