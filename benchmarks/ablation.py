@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 import calibration
@@ -25,17 +25,18 @@ OFF, NEVER = 1e-6, 1e9
 #: For each class of settings and each number in it: another value, and the markets on which it should matter.
 CHANGES = {
     DemandSettings: {
-        "level": (2.0, "posted"),
-        "level_sd": (1.0, "posted"),
-        "slope": (0.3, "posted"),
-        "small_sd": (2.0, "posted"),
-        "large_sd": (0.2, "posted"),
-        "lengthscale": (0.1, "posted"),
-        "charm_sd": (OFF, "rising"),
-        "rising_weight": (1e-300, "rising"),
-        "steps_weight": (1e-300, "posted"),
+        "level": (2.0, "bands"),
+        "level_sd": (1.0, "bands"),
+        "slope": (0.3, "bands"),
+        "small_sd": (2.0, "bands"),
+        "large_sd": (0.2, "bands"),
+        "lengthscale": (0.1, "bands"),
+        "flat_slope": (3.0, "flat"),
+        "flat_weight": (1e-300, "flat"),
+        "rising_weight": (1e-300, "bands"),
+        "steps_weight": (1e-300, "bands"),
     },
-    models.Steps: {"length": (0.1, "posted"), "steepening": (1.0, "posted")},
+    models.Steps: {"length": (0.1, "bands"), "steepening": (1.0, "bands")},
     policies.LookAhead: {"payback": (1.0, "posted")},
     policies.Reach: {"least": (NEVER, "dear"), "visitors": (1e9, "far")},
     acquisitions.Outlook: {
@@ -77,6 +78,7 @@ def suites() -> dict[str, list[markets.Case]]:
     regimes = [[[9, 1], [8, 1]], [[3, 1], [2, 0]]]
     return {
         "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
+        "flat": [posted["low1-9"]],
         "dear": [markets.Case(envs.PostedPrice(dear, demand=[0.5, 0.2, 0.001, 0, 0, 0]), 20_000, 100)],
         "far": [markets.Case(envs.PostedPrice([1, 30], demand=[0.2, 0.02]), 40_000, 100)],
         "changing": [shops["drop"], shops["rise"]],
@@ -107,13 +109,20 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
         yield policies.Auto(model, changed(policies.LookAhead(reach=changed(policies.Reach())))), model
 
 
+@cache
+def interval_scores(model, count: int) -> np.ndarray:
+    """For each generated market, the log of its bands' width plus 20 times their misses, a proper score at 90%."""
+    found = (calibration.fitted(markets.TUNING_SEED, index, model) for index in range(count))
+    misses = ((each.high - each.low + 20 * (each.truth - each.truth.clip(each.low, each.high)).abs()) for each in found)
+    return np.log([each.sum() for each in misses])
+
+
 def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float, float]:
-    """Geometric mean regret in %, or for ``rising`` the % of prices outside their bands, with its standard error."""
+    """Geometric mean regret in %, or for ``bands`` their interval score in % of the default's, and its error."""
     with policy_with(kind, change, suite) as (policy, model):
-        if suite == "rising":
-            found = (calibration.fitted(markets.TUNING_SEED, each, model, rising_share=1) for each in range(4 * runs))
-            missed = pd.Series([100 - 100 * each["covered"].mean() for each in found])
-            return missed.mean(), missed.sem()
+        if suite == "bands":
+            ratio = pd.Series(interval_scores(model, 3 * runs) - interval_scores(None, 3 * runs))
+            return 100 * np.exp(ratio.mean()), 100 * np.exp(ratio.mean()) * ratio.sem()
         cases, runs = suites()[suite], runs // 4 if "auctions" in suite else runs
         options = {"runs": runs, "workers": 1, "progress": False}
         rows = pd.concat(pp.simulate(c.market, policy, c.horizon, c.batch_size, **options).summary() for c in cases)

@@ -24,19 +24,18 @@ def rising(family: str, demand: np.ndarray, rng: np.random.Generator) -> np.ndar
     return demand.clip(max=0.98)
 
 
-def fitted(seed: int, index: int, model=None, rising_share: float = 0.2) -> pd.DataFrame:
+def fitted(seed: int, index: int, model=None) -> pd.DataFrame:
     """An even split of 20,000 visitors at 1% conversion or of 2,000 at 40%, or of ten times as many."""
     rng = np.random.default_rng([seed, index, 1])
     conversion, visitors = [(0.01, 20_000), (0.4, 2000)][index % 2]
     found = envs.random_market(seed, index, conversion)
-    chances = [1 - rising_share, rising_share / 2, rising_share / 2]
-    market, family = found.market, rng.choice([found.shape, "charm price", "quality signal"], p=chances)
+    market, family = found.market, rng.choice([found.shape, "charm price", "quality signal"], p=[0.8, 0.1, 0.1])
     demand = market.demand[0] if family == found.shape else rising(family, market.demand[0], rng)
     each = rng.choice([1, 10]) * visitors // len(market.prices)
     data = pd.DataFrame({"price": market.prices, "n": each, "bought": rng.binomial(each, demand)})
     fit, profit = pp.fit(data, visitors="n", cost=market.cost, model=model), demand * market.margin
     covered = (fit.curve["low"] <= demand) & (demand <= fit.curve["high"])
-    return fit.curve.assign(market=index, family=family, covered=covered, best=profit == profit.max())
+    return fit.curve.assign(market=index, family=family, truth=demand, covered=covered, best=profit == profit.max())
 
 
 def fits(options, seed: int = markets.REPORTING_SEED, model=None) -> pd.DataFrame:

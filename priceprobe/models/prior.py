@@ -10,7 +10,7 @@ from gpytorch.kernels import Kernel
 from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
-from priceprobe.core.checks import MAX_PRICES, as_count, as_number, as_positive
+from priceprobe.core.checks import as_count, as_number, as_positive
 from priceprobe.core.errors import InputError
 from priceprobe.models.inference.hyperparameters import assign
 from priceprobe.models.inference.kernels import (
@@ -198,8 +198,9 @@ class DemandSettings:
         small_sd: Of a curve that is nearly logistic, which lets smooth demand be learned from few sales.
         large_sd: Of a curve that bends, as where everyone buys up to some price.
         lengthscale: About one bend over the list.
-        charm_sd: Of each price's own departure from a logistic curve, up or down, as at a charm price.
-        rising_weight: Of each GP that may rise, against a falling one, and the outliers on a list in `Steps`.
+        flat_slope: The sd of the slope of demand that hardly answers to price, as on a narrow list or for a necessity.
+        flat_weight: Of that curve. Without it, noise in flat demand is taken for steps.
+        rising_weight: Of the GP that may rise, against a falling one, and the outliers on a list in `Steps`.
         steps_weight: Of `Steps`. It is large because missing a second segment costs more than looking for one.
     """
 
@@ -209,8 +210,9 @@ class DemandSettings:
     small_sd: float = 0.2
     large_sd: float = 2.0
     lengthscale: float = 0.6
-    charm_sd: float = 0.35
-    rising_weight: float = 0.2
+    flat_slope: float = 0.7
+    flat_weight: float = 2.0
+    rising_weight: float = 0.3
     steps_weight: float = 2.5
 
     def prior(self) -> tuple[Component | Steps, ...]:
@@ -222,12 +224,12 @@ class DemandSettings:
         }
         logistic = replace(Component(self.small_sd, self.lengthscale), **line)
         bending = replace(logistic, sd=self.large_sd, kernel="matern52")
-        charm = replace(logistic, sd=self.charm_sd, lengthscale=1 / MAX_PRICES, kernel="matern12")
-        rising = (replace(each, strict=False, weight=self.rising_weight) for each in (bending, charm))
+        flat = replace(logistic, slope=0.0, slope_sd=self.flat_slope, weight=self.flat_weight)
+        rising = replace(bending, kernel="matern32", strict=False, weight=self.rising_weight)
         steps = Steps(
             level_sd=self.level_sd, weight=self.steps_weight, far_slope=self.slope, outliers=self.rising_weight
         )
-        return logistic, bending, *rising, steps
+        return logistic, bending, flat, rising, steps
 
 
 DEMAND_PRIOR = DemandSettings().prior()
