@@ -15,7 +15,7 @@ from common import main, show
 
 import priceprobe as pp
 from priceprobe import envs, models, policies
-from priceprobe.models import censored
+from priceprobe.models import bid_prior, censored
 from priceprobe.models.prior import DemandSettings
 from priceprobe.models.time import drift, lag, levels
 from priceprobe.models.time.timing import Timing
@@ -58,7 +58,7 @@ CHANGES = {
         "lag_doubt": (-NEVER, "late"),
         "recount": (0.0, "late"),
     },
-    censored.BidSettings: {
+    bid_prior.BidSettings: {
         "line_sd": (3.0, "auctions"),
         "implied_sd": (3.0, "generated auctions"),
         "rare_weight": (1e-300, "auctions"),
@@ -102,7 +102,7 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
     model = {"auctions": bids, "generated auctions": bids, "regimes": bids, "dear": "beta"}.get(suite, demand)
-    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS")]
+    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS"), (bid_prior, "BIDS")]
     with ExitStack() as stack:
         for module, name in shared + [(each, "TIMING") for each in (drift, lag, levels)]:
             stack.enter_context(mock.patch.object(module, name, changed(getattr(module, name))))
@@ -132,7 +132,7 @@ def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float,
 
 
 def ablation(options):
-    for kind in (DemandSettings, policies.Reach, acquisitions.Outlook, Timing, censored.BidSettings):
+    for kind in (DemandSettings, policies.Reach, acquisitions.Outlook, Timing, bid_prior.BidSettings):
         assert set(CHANGES[kind]) == {field.name for field in fields(kind)}, f"{kind} has a number with no ablation"
     trials = {
         f"`{kind.__name__}.{name}`": (kind, {name: value}, suite)

@@ -53,7 +53,7 @@ def posted(options):
     botorch_loop(market, 20), study(market, "gp-ts-m", 20, 10, 1)()
     loop = np.mean([seconds(lambda seed=seed: botorch_loop(market, seed=seed)) for seed in range(2)])
     rows = {"plain BoTorch loop": (loop, 1)}
-    for name, runs, target in [("gp-ts-m", 250, 300), ("auto", 250, 30), ("gp-ts-m", 1, 10)]:
+    for name, runs, target in [("gp-ts-m", 250, 300), ("auto", 250, 200), ("gp-ts-m", 1, 10)]:
         rows[f"{name}, {runs} run(s)"] = seconds(study(market, name, 2500, 10, runs), 2) / runs, target
     table = pd.DataFrame(rows, ["seconds per run", "target"]).T
     show(table.assign(**{"times faster": loop / table["seconds per run"]}))

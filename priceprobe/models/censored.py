@@ -16,62 +16,29 @@ from typing import Any, Self
 
 import pyro.distributions as dist
 import torch
-from scipy import special
 from torch import Tensor
-from torch.nn.functional import pad
 
 from priceprobe.core.checks import TIE, as_number, positions
 from priceprobe.models.auction import AuctionDraws, AuctionModel
+from priceprobe.models.bid_prior import (
+    BIDS,
+    WIN_PRIOR,
+    hazard_prior,
+    implied_log_odds,
+    reserve_features,
+    second_at_most,
+    typical_reserve,
+)
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
-from priceprobe.models.prior import Component, DemandSettings, Prior, Steps, smooth_parts
+from priceprobe.models.prior import Prior, smooth_parts
 from priceprobe.models.time.history import Slot
 from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
 
-#: The fewest that give a second bid, and enough that more would hardly differ. Some may bid nothing.
-_BIDDERS = 2, 10
-
-
-@dataclass(frozen=True)
-class BidSettings:
-    """The numbers behind the auction model. The rest of its prior on q is that of `DemandSettings`.
-
-    Attributes:
-        line_sd: Of the level, slope and bend of the log odds of q. Reserves span the bids, so these vary little.
-        implied_sd: Of q's log odds around those of independent bidders.
-        rare_weight: Of `Steps`, for bids that heap, and of a GP that may rise, for a mix of cheap and dear items.
-        low_reserve: Reserves below this share of the median count as alike. Above it, ratios matter.
-        neighbour: A cell's hazard is centred on those of the cells nearby, each counting this much less than the last.
-        hazard_weight: That prior is worth this many second bids in all.
-        alarm: Standard errors between the rounds before and after a point in time that count as a change.
-        large_bid: In top reserves. The alarm caps revenue here, so that a few rare bids do not pass for a change.
-    """
-
-    line_sd: float = 1.1
-    implied_sd: float = 0.2
-    rare_weight: float = 0.05
-    low_reserve: float = 0.1
-    neighbour: float = 0.5
-    hazard_weight: float = 20.0
-    alarm: float = 5.0
-    large_bid: float = 2.0
-
-    def prior(self) -> tuple[Component | Steps, ...]:
-        """The log odds of q are near those of independent bidders, or else they most likely fall."""
-        near, wide, usual = self.implied_sd, self.line_sd, DemandSettings()
-        falling = Component(wide, usual.lengthscale, level=usual.level, level_sd=wide, slope=usual.slope, slope_sd=wide)
-        implied = Component(near, usual.lengthscale, "matern12", level=0, level_sd=near, slope=0, slope_sd=near)
-        rough = replace(falling, sd=usual.large_sd, lengthscale=usual.lengthscale / 2)
-        rare = replace(rough, strict=False, weight=self.rare_weight), Steps(weight=self.rare_weight)
-        return *(replace(implied, strict=False, bidders=n) for n in _BIDDERS), falling, rough, *rare
-
-
-BIDS = BidSettings()
-WIN_PRIOR = BIDS.prior()
-_KNOTS, _MEMORY, _RARE = 40, 16, 1e-12
+_KNOTS, _MEMORY = 40, 16
 
 # The statistics kept per reserve. Cell j holds second bids above reserve j, up to and at the next reserve.
 (_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES, _AT_NEXT) = range(10)
@@ -90,7 +57,7 @@ class RevenueCurve:
 
     def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
         """Expected profit and the chance of a sale, in the order of the results."""
-        below = _at_most(hazard).flip(-1)
+        below = second_at_most(hazard).flip(-1)
         mass = -below.diff(prepend=torch.ones_like(below[..., :1]))
         above, below = (mass * cell.flip(-1)).cumsum(-1).flip(-1), below.flip(-1)
         profit = above + below * (wins * self.reserves + (1 - wins) * self.unsold)
@@ -110,53 +77,6 @@ class RevenueCurve:
     def draws(self, sample_shape: Any) -> tuple[Tensor, Tensor]:
         """Joint draws of expected profit and of the chance of a sale."""
         return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
-
-
-def _middle(reserves: Tensor) -> Tensor:
-    """A typical reserve, which neither a zero nor a very dear one can move far."""
-    return reserves[reserves > 0].median() if reserves.any() else reserves.new_tensor(1.0)
-
-
-def _features(reserves: Tensor) -> Tensor:
-    """``(reserves, 2)`` position and trend. Bids are spread by ratios, so q changes fastest at low reserves."""
-    trend = (reserves + BIDS.low_reserve * _middle(reserves)).log()
-    even = torch.linspace(0, 1, len(reserves)).to(reserves)
-    position = (trend - trend[0]) / (trend[-1] - trend[0]).clamp(min=1e-300)
-    return torch.stack([(position + even) / 2, trend - trend.quantile(0.5)], -1)
-
-
-def _hazard_prior(inside: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
-    """Beta parameters centred on what the cells nearby show.
-
-    Cells under the usual reserve are rarely seen. With a vague prior, a few rounds without a bid in one would rule
-    out the reserves below it for good.
-    """
-    cells = inside.shape[-1]
-    place = torch.arange(cells).to(inside)
-    near = BIDS.neighbour ** (place[:, None] - place).abs().clamp(max=200)
-    # If bids were spread evenly over the cells, the hazard of cell j would be 1 / (j + 2).
-    even, vague, weight = 1 / (place + 2), 1 / (cells + 1), min(1, BIDS.hazard_weight / cells)
-    hazard = (even * (inside @ near + vague) / (at_risk * even @ near + vague)).clamp(max=1 - vague)
-    return weight * hazard / even + vague, weight * (1 - hazard) / even
-
-
-def _at_most(hazard: Tensor) -> Tensor:
-    """G, the chance that the second bid is at most each reserve."""
-    return (1 - hazard).flip(-1).cumprod(-1).flip(-1)
-
-
-def _implied_log_odds(hazard: Tensor, at_next: Tensor, bidders: int | None) -> Tensor:
-    """``(runs, reserves)`` log odds of q among independent ``bidders``, given each cell's share of bids at its top.
-
-    If each bids below r with chance F, the second bid is below r with the chance that Beta(n − 1, 2) is below F. That
-    gives F, and the top bid is below r with chance Fⁿ.
-    """
-    if bidders is None:
-        return torch.zeros_like(hazard)
-    at_most = _at_most(hazard).clamp(min=_RARE)
-    below = (at_most * (1 - pad(hazard * at_next, (1, 0))[..., :-1])).clamp(_RARE, 1 - _RARE)
-    each_below = hazard.new_tensor(special.betaincinv(bidders - 1, 2, below.cpu().numpy()))
-    return -(each_below**bidders / at_most).logit(_RARE)
 
 
 class CensoredBids(TimedModel, AuctionModel):
@@ -218,7 +138,7 @@ class CensoredBids(TimedModel, AuctionModel):
         curve = replace(self.curve(), unsold=0.0)
         hazard, cell, wins = (each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins))
         revenue, fill = curve.profit(hazard, cell, wins)
-        second_bids = (1 - _at_most(hazard))[..., curve.order], cell[..., curve.order] * self.scale
+        second_bids = (1 - second_at_most(hazard))[..., curve.order], cell[..., curve.order] * self.scale
         return AuctionDraws(revenue * self.scale, fill, second_bids)
 
     def effective_counts(self) -> EffectiveCounts:
@@ -239,7 +159,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     @until_prior_changes
     def _latent(self) -> LatentGP:
-        return LatentGP(_features(self.x[self.order])[None], self.prior, _KNOTS)
+        return LatentGP(reserve_features(self.x[self.order])[None], self.prior, _KNOTS)
 
     def _fit(self, sites: Sites | None, accuracy: Accuracy) -> RevenueCurve:
         reserves, total = self.x[self.order], self._statistics()
@@ -248,13 +168,13 @@ class CensoredBids(TimedModel, AuctionModel):
         # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
         inside = total[_IN_CELL]
         lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
-        prior_inside, prior_lower = _hazard_prior(inside, lower + inside)
+        prior_inside, prior_lower = hazard_prior(inside, lower + inside)
         hazard = dist.Beta(inside + prior_inside, lower + prior_lower, validate_args=False)
         at_next = total[_AT_NEXT] / hazard.concentration1
-        implied = [_implied_log_odds(hazard.mean, at_next, gp.bidders) for gp in smooth_parts(self.prior)]
+        implied = [implied_log_odds(hazard.mean, at_next, gp.bidders) for gp in smooth_parts(self.prior)]
         wins = self._latent().fit(trials, successes, None, sites, accuracy, torch.stack(implied, 1))
         # Bids in the last cell, or in one far wider than the rest, are expected near its lower end.
-        width = reserves.diff(append=reserves[-1:] + _middle(reserves)).clamp(max=_middle(reserves))
+        width = reserves.diff(append=reserves[-1:] + typical_reserve(reserves)).clamp(max=typical_reserve(reserves))
         middle, count = reserves + width / 2, inside + 1
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
