@@ -12,6 +12,7 @@ import markets
 import numpy as np
 import pandas as pd
 from common import main, show
+from scipy import stats
 
 import priceprobe as pp
 from priceprobe import envs, models, policies
@@ -22,6 +23,7 @@ from priceprobe.models.time.timing import Timing
 from priceprobe.policies import acquisitions, auto
 
 OFF, NEVER = 1e-6, 1e9
+AUCTIONS = ("auctions", "generated auctions", "many reserves", "rare bids", "regimes")
 #: For each class of settings and each number in it: another value, and the markets on which it should matter.
 CHANGES = {
     DemandSettings: {
@@ -36,20 +38,19 @@ CHANGES = {
         "rising_weight": (1e-300, "bands"),
         "steps_weight": (1e-300, "bands"),
     },
-    models.Steps: {"length": (0.1, "bands"), "steepening": (1.0, "bands")},
-    policies.LookAhead: {"payback": (1.0, "posted")},
+    models.Steps: {"length": (0.1, "bands"), "slope": (0.3, "bands"), "steepening": (1.0, "bands")},
+    policies.LookAhead: {"payback": (0.5, "posted"), "urgency": (0.05, "posted")},
     policies.Reach: {"least": (NEVER, "dear"), "visitors": (1e9, "far")},
     acquisitions.Outlook: {
         "times": (NEVER, "auctions"),
-        "batches": (1, "posted"),
+        "batches": (1, "changing"),
         "least_noise": (1.0, "auctions"),
         "early_share": (0.0, "auctions"),
         "early_auctions": (NEVER, "generated auctions"),
     },
     auto.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "regimes")},
     Timing: {
-        "pooling_odds": (OFF, "late"),
-        "calm_sd": (OFF, "promoted"),
+        "calm_sd": (OFF, "busy"),
         "event_odds": (1e-300, "changing"),
         "promotion_sd": (OFF, "promoted"),
         "change_sd": (0.2, "changing"),
@@ -60,13 +61,12 @@ CHANGES = {
     },
     bid_prior.BidSettings: {
         "line_sd": (3.0, "auctions"),
-        "implied_sd": (3.0, "generated auctions"),
         "rare_weight": (1e-300, "auctions"),
         "low_reserve": (1.0, "auctions"),
-        "neighbour": (OFF, "auctions"),
-        "hazard_weight": (OFF, "auctions"),
+        "neighbour": (OFF, "many reserves"),
+        "hazard_weight": (NEVER, "many reserves"),
         "alarm": (NEVER, "regimes"),
-        "large_bid": (100.0, "auctions"),
+        "large_bid": (NEVER, "rare bids"),
     },
 }
 
@@ -76,6 +76,8 @@ def suites() -> dict[str, list[markets.Case]]:
     generated = [envs.random_auction(markets.TUNING_SEED, index).market for index in (0, 6, 14)]
     bidders = [envs.SecondPriceAuction(markets.RESERVES, each) for each in markets.bids().values()][:3]
     regimes = [[[9, 1], [8, 1]], [[3, 1], [2, 0]]]
+    wobbly = markets.shop_demand(49) * np.random.default_rng(0).lognormal(0, 0.03, (40, len(markets.SHELF)))
+    two, heavy = envs.Bidders(stats.uniform(), 2), envs.Bidders(stats.lognorm(1.8), 2)
     return {
         "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
         "flat": [posted["low1-9"]],
@@ -85,8 +87,11 @@ def suites() -> dict[str, list[markets.Case]]:
         "seasons": [next(iter(markets.seasons().values()))],
         "promoted": [shops["promo"]],
         "late": [shops["late"]],
+        "busy": [markets.Case(envs.PostedPrice(markets.SHELF, demand=wobbly, cost=8, period=10**5), 4 * 10**6, 10**5)],
         "auctions": [markets.Case(each, 10_000, 25) for each in bidders],
         "generated auctions": [markets.Case(each, 10_000, 25) for each in generated],
+        "many reserves": [markets.Case(envs.SecondPriceAuction(markets.grid(200), two), 2000, 25)],
+        "rare bids": [markets.Case(envs.SecondPriceAuction(4 * markets.RESERVES, heavy), 20_000, 25)],
         "regimes": [markets.Case(envs.SecondPriceAuction([0, 2, 8], regimes, period=40_000), 80_000, 100)],
     }
 
@@ -101,7 +106,7 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     demand = partial(models.LogitGP, prior=[changed(each) for each in changed(DemandSettings()).prior()])
     bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
-    model = {"auctions": bids, "generated auctions": bids, "regimes": bids, "dear": "beta"}.get(suite, demand)
+    model = "beta" if suite == "dear" else bids if suite in AUCTIONS else demand
     shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS"), (bid_prior, "BIDS")]
     with ExitStack() as stack:
         for module, name in shared + [(each, "TIMING") for each in (drift, lag, levels)]:
@@ -123,7 +128,7 @@ def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float,
         if suite == "bands":
             ratio = pd.Series(interval_scores(model, 3 * runs) - interval_scores(None, 3 * runs))
             return 100 * np.exp(ratio.mean()), 100 * np.exp(ratio.mean()) * ratio.sem()
-        cases, runs = suites()[suite], runs // 4 if "auctions" in suite else runs
+        cases, runs = suites()[suite], runs // 4 if suite in AUCTIONS else runs
         options = {"runs": runs, "workers": 1, "progress": False}
         rows = pd.concat(pp.simulate(c.market, policy, c.horizon, c.batch_size, **options).summary() for c in cases)
     regret = 100 - rows["pct_best_arm"]

@@ -12,7 +12,7 @@ from priceprobe import envs
 
 DATA = Path(os.environ.get("PRICEPROBE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 #: The default policy and model were tuned on seed 0 of the generators, and never on this one.
-TUNING_SEED, REPORTING_SEED = 0, 2027
+TUNING_SEED, REPORTING_SEED = 0, 2028
 SHELF = np.arange(19.0, 100, 10)
 RESERVES = np.linspace(0, 1, 30)
 

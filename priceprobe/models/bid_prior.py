@@ -20,7 +20,6 @@ class BidSettings:
 
     Attributes:
         line_sd: Of the level, slope and bend of the log odds of q. Reserves span the bids, so these vary little.
-        implied_sd: Of q's log odds around those of independent bidders.
         rare_weight: Of `Steps`, for bids that heap, and of a GP that may rise, for a mix of cheap and dear items.
         low_reserve: Reserves below this share of the median count as alike. Above it, ratios matter.
         neighbour: A cell's hazard is centred on those of the cells nearby, each counting this much less than the last.
@@ -30,7 +29,6 @@ class BidSettings:
     """
 
     line_sd: float = 1.1
-    implied_sd: float = 0.2
     rare_weight: float = 0.05
     low_reserve: float = 0.1
     neighbour: float = 0.5
@@ -40,10 +38,11 @@ class BidSettings:
 
     def prior(self) -> tuple[Component | Steps, ...]:
         """The log odds of q are near those of independent bidders, or else they most likely fall."""
-        near, wide, usual = self.implied_sd, self.line_sd, DemandSettings()
-        falling = Component(wide, usual.lengthscale, level=usual.level, level_sd=wide, slope=usual.slope, slope_sd=wide)
-        implied = Component(near, usual.lengthscale, "matern12", level=0, level_sd=near, slope=0, slope_sd=near)
-        rough = replace(falling, sd=usual.large_sd, lengthscale=usual.lengthscale / 2)
+        usual = DemandSettings()
+        near, wide, bend = usual.small_sd, self.line_sd, usual.lengthscale
+        falling = Component(wide, bend, level=usual.level, level_sd=wide, slope=usual.slope, slope_sd=wide)
+        implied = Component(near, bend, "matern12", level=0, level_sd=near, slope=0, slope_sd=near)
+        rough = replace(falling, sd=usual.large_sd, lengthscale=bend / 2)
         rare = replace(rough, strict=False, weight=self.rare_weight), Steps(weight=self.rare_weight)
         return *(replace(implied, strict=False, bidders=n) for n in _BIDDERS), falling, rough, *rare
 

@@ -1,5 +1,6 @@
 """Priors on the log odds of buying: GPs around any GPyTorch kernel, and curves that fall in steps."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -24,6 +25,9 @@ from priceprobe.models.inference.kernels import (
 )
 from priceprobe.models.inference.steps import StepChain
 from priceprobe.models.training import TrainablePrior
+
+#: Log odds are expected to be linear in price up to about this many times the median price.
+_LINEAR = 4.0
 
 
 @dataclass(frozen=True)
@@ -97,42 +101,41 @@ def _moments(features: Tensor, others: Tensor, kernel: Kernel, values: Mapping[s
 class Steps:
     """The part of a mixture whose curves fall in stretches: plateaus, slopes and cliffs, as customer segments make.
 
-    A stretch is equally likely to be flat, or to have one of three slopes. The gentlest slope takes the log of demand
-    down by about 1 per median price, and each of the others is steeper and shorter.
+    A stretch is equally likely to be flat, gentle, sloping or steep. The steeper it is, the shorter it lasts.
 
     Attributes:
         length: The mean length of a flat or a gentle stretch, in median prices.
+        slope: The fall in the log of demand per median price on a sloping stretch, and across a wide gap in the list.
         steepening: Each slope is this many times the one before, and lasts the square root of this times less.
         level: Prior mean of the log odds at the lowest price, with sd ``level_sd``.
         weight: Prior weight in the mixture.
-        far_slope: Where the list jumps further than a stretch lasts, the log odds fall by this per unit beyond it.
         outliers: How many prices on a list are expected to stand apart from the curve, as a charm price does.
     """
 
-    length: float = 0.7
-    steepening: float = 6.0
+    length: float = 0.65
+    slope: float = 3.0
+    steepening: float = 5.0
     level: float = 0.0
     level_sd: float = 3.5
     weight: float = 1.0
-    far_slope: float = 2.0
     outliers: float = 0.0
 
     def __post_init__(self) -> None:
-        as_number(self.far_slope, "far_slope", low=0)
         as_number(self.outliers, "outliers", low=0, high=0.5)
-        for name in ("length", "steepening", "level_sd", "weight"):
+        for name in ("length", "slope", "steepening", "level_sd", "weight"):
             as_positive(getattr(self, name), name)
         as_number(self.level, "level")
 
     def chain(self, features: Tensor) -> StepChain:
         """The prior at ``(lists, prices, 2)`` features."""
+        # Stretches are longer among prices far above the median, where a few buyers may pay almost anything.
+        jump = (features[..., 1] / 2).asinh().diff()
         # Midway to an even grid that spans two median prices, so that demand may drop from 19.99 to 20.00.
-        jump = features[..., 1].diff() / 2
         gap = jump[..., None] + 1 / max(features.shape[1] - 1, 1)
-        slopes = features.new_tensor([0, 1, self.steepening, self.steepening**2])
-        lengths = self.length / slopes.clamp(min=1).sqrt()
+        steepness = features.new_tensor([0, 1, self.steepening, self.steepening**2])
+        slopes, lengths = steepness * self.slope / self.steepening, self.length / steepness.clamp(min=1).sqrt()
         lasts = (-gap / lengths).exp()
-        trend = -self.far_slope * torch.nn.functional.pad((jump - self.length).clamp(min=0).cumsum(1), (1, 0))
+        trend = -self.slope * torch.nn.functional.pad((jump - self.length).clamp(min=0).cumsum(1), (1, 0))
         drop = slopes * lengths * (1 - lasts)
         return StepChain(self.level, self.level_sd, lasts, drop, trend, self.outliers / features.shape[1])
 
@@ -177,14 +180,15 @@ def price_features(x: Tensor) -> Tensor:
     """``(..., prices, 2)`` position and trend of ascending scaled prices.
 
     Position is midway between price and rank, so that neither 19.99 beside 20.00 nor 10 beside 10,000 is extreme.
-    Trend is linear up to about twice the median price and logarithmic beyond, and 0 at the median. Demand is thus
+    Trend is 0 at the median price, where its slope is 1, and turns from linear to logarithmic. Demand is thus
     expected to fall much faster than price rises once a price is far above the rest.
     """
     span = (x[..., -1:] - x[..., :1]).clamp(min=1e-300)
     position = ((x - x[..., :1]) / span + torch.linspace(0, 1, x.shape[-1], dtype=x.dtype, device=x.device)) / 2
     median = x.quantile(0.5, -1, keepdim=True)
     median = torch.where(median > 0, median, 1.0)
-    return torch.stack([position, 2.25 * ((x / median / 2).asinh() - x.new_tensor(0.5).asinh())], -1)
+    trend = math.hypot(_LINEAR, 1) * ((x / median / _LINEAR).asinh() - math.asinh(1 / _LINEAR))
+    return torch.stack([position, trend], -1)
 
 
 @dataclass(frozen=True)
@@ -195,25 +199,26 @@ class DemandSettings:
         level: At the median price. Most shops sell to a minority of their visitors.
         level_sd: Wide enough for any rate from one in a thousand to nearly all.
         slope: Per median price, with as large an sd. It puts the best price near the middle of a sensible list.
-        small_sd: Of a curve that is nearly logistic, which lets smooth demand be learned from few sales.
+        small_sd: Of a curve that is nearly logistic, which lets smooth demand be learned from few sales. Auctions
+            use it too, around what independent bidders imply.
         large_sd: Of a curve that bends, as where everyone buys up to some price.
-        lengthscale: About one bend over the list.
+        lengthscale: About one bend over the list. Large bends, and those of flat demand, are twice as long.
         flat_slope: The sd of the slope of demand that hardly answers to price, as on a narrow list or for a necessity.
         flat_weight: Of that curve. Without it, noise in flat demand is taken for steps.
-        rising_weight: Of the GP that may rise, against a falling one, and the outliers on a list in `Steps`.
+        rising_weight: Of the GP that may rise, against a falling one. `Steps` expects half as many outliers.
         steps_weight: Of `Steps`. It is large because missing a second segment costs more than looking for one.
     """
 
-    level: float = -1.5
-    level_sd: float = 3.5
+    level: float = -2.0
+    level_sd: float = 3.0
     slope: float = 2.0
     small_sd: float = 0.2
-    large_sd: float = 2.0
+    large_sd: float = 1.8
     lengthscale: float = 0.6
-    flat_slope: float = 0.7
-    flat_weight: float = 2.0
-    rising_weight: float = 0.3
-    steps_weight: float = 2.5
+    flat_slope: float = 0.4
+    flat_weight: float = 4.0
+    rising_weight: float = 1.0
+    steps_weight: float = 7.0
 
     def prior(self) -> tuple[Component | Steps, ...]:
         line: dict[str, Any] = {
@@ -223,12 +228,11 @@ class DemandSettings:
             "slope_sd": self.slope,
         }
         logistic = replace(Component(self.small_sd, self.lengthscale), **line)
-        bending = replace(logistic, sd=self.large_sd, kernel="matern52")
-        flat = replace(logistic, slope=0.0, slope_sd=self.flat_slope, weight=self.flat_weight)
-        rising = replace(bending, kernel="matern32", strict=False, weight=self.rising_weight)
-        steps = Steps(
-            level_sd=self.level_sd, weight=self.steps_weight, far_slope=self.slope, outliers=self.rising_weight
-        )
+        bending = replace(logistic, sd=self.large_sd, kernel="matern52", lengthscale=2 * self.lengthscale)
+        level = replace(logistic, slope=0.0, slope_sd=self.flat_slope)
+        flat = replace(level, lengthscale=bending.lengthscale, weight=self.flat_weight)
+        rising = replace(level, sd=self.large_sd / 2, strict=False, weight=self.rising_weight)
+        steps = Steps(level_sd=self.level_sd, weight=self.steps_weight, outliers=self.rising_weight / 2)
         return logistic, bending, flat, rising, steps
 
 

@@ -25,7 +25,7 @@ class Outlook:
     """
 
     times: float = 5
-    batches: float = 120
+    batches: float = 250
     least_noise: float = 0.1
     early_share: float = 0.5
     early_auctions: float = 400

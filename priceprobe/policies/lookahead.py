@@ -10,32 +10,37 @@ from priceprobe.models.beliefs import Belief
 from priceprobe.policies.acquisitions import Progress
 from priceprobe.policies.caution import Reach, blocks_differ, linked
 
-_TINY = 1e-300
+_TINY = 1e-100
 
 
 @dataclass(frozen=True)
 class LookAhead:
     """Gives each portion of a batch to the price that settles the most regret for the regret that it costs.
 
-    The leader is the price with the highest expected profit. Its regret is owed to rivals: the prices that beat it
-    in some draws. A visitor at any price helps to settle a rival as far as the draws in which that rival wins differ
-    from the rest at that price. This is Russo and Van Roy's information ratio, with information weighted by profit.
+    The leader is the price with the highest expected profit, and its rivals are the prices that beat it in some
+    draws. A visitor at any price helps to settle a rival as far as the draws in which that rival wins differ from the
+    rest at that price. This is Russo and Van Roy's information ratio, with information weighted by what is at stake.
+    A stake is the geometric mean of the rival's lead and the best profit, so that a likely rival counts for more than
+    a long shot, which rests on the prior's tails.
 
     Attributes:
-        payback: A price is explored only if what it settles is expected to repay its cost this many times over
-            before the customers run out. It is above 1 because settling a rival in part saves less than that part.
+        payback: What a portion settles must repay its cost this many times over before the customers run out.
+        urgency: The share of the leader's regret that counts as a cost of staying with it. Below 1, exploring waits
+            while the leader's own visitors still teach much.
         draws: From the posterior, for each decision.
         portions: Shares are multiples of one over this.
         reach: How prices far above the dearest that sold are discounted.
     """
 
-    payback: float = 5.0
+    payback: float = 4.5
+    urgency: float = 0.5
     draws: int = 200
     portions: int = 10
     reach: Reach = field(default_factory=Reach)
 
     def __post_init__(self) -> None:
         as_positive(self.payback, "payback")
+        as_positive(self.urgency, "urgency")
         as_count(self.draws, "draws", low=2)
         as_count(self.portions, "portions")
 
@@ -49,12 +54,14 @@ class LookAhead:
         top, winner = profit.max(-1, keepdim=True)
         regret = top.mean(1) - profit.mean(1)
         least, leader = regret.min(1, keepdim=True)
-        stake = top - profit.gather(2, leader[:, None].expand_as(top))
+        lead = top - profit.gather(2, leader[:, None].expand_as(top))
+        stake = (lead * top.abs().mean(1, keepdim=True)).sqrt()
         rivals = _Rivals(progress.signal(values), winner, stake, progress.batch / self.portions)
 
         # The plan starts with the whole batch at the leader, and each portion may then move to a better use.
-        settled = rivals.try_out(leader, self.portions) + self.payback * progress.batch / max(progress.after, 1e-9)
-        cost, extra = least.clamp(min=_TINY) * self.portions, regret - least
+        doubt, extra = least.clamp(min=_TINY), regret - least
+        hurdle = self.payback * doubt * progress.batch / max(progress.after, 1e-9)
+        settled, cost = rivals.try_out(leader, self.portions) + hurdle, self.urgency * doubt * self.portions
         shares = torch.zeros_like(regret)
         for portion in range(self.portions):
             gain = rivals.gains().scatter_(1, leader, 0.0)
@@ -70,11 +77,11 @@ class LookAhead:
 
 
 class _Rivals:
-    """The share of the leader's regret that is owed to each rival, as portions of a batch settle it.
+    """What is at stake with each rival, per draw, as portions of a batch settle it.
 
     Args:
         signal: ``(runs, draws, prices)`` on a scale where one customer's noise is 1.
-        winner: ``(runs, draws, 1)`` each draw's best price, which beats the leader by ``stake``.
+        winner: ``(runs, draws, 1)`` each draw's best price, and ``stake`` is what hangs on it.
         size: The customers in a portion.
     """
 
@@ -82,10 +89,14 @@ class _Rivals:
         signal = signal - signal.mean(1, keepdim=True)
         stakes = torch.zeros_like(signal).scatter_(2, winner, stake).mT
         owed = stakes.sum(2, keepdim=True)
-        #: ``(runs, rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
-        self._divergence = (stakes @ signal / (owed + _TINY)).square_() / 2
-        self._owed = owed / (owed.sum(1, keepdim=True) + _TINY)
         self._variance, self._size = signal.square().mean(1), size
+        wins = (stakes > 0).to(signal)
+        count = wins.sum(2, keepdim=True).clamp(min=1)
+        # A rival's few draws differ from the rest by chance too, at prices that say nothing of it.
+        by_chance = self._variance[:, None] / count
+        #: ``(runs, rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
+        self._divergence = ((wins @ signal / count).square_() - by_chance).clamp_(min=0) / 2
+        self._owed = owed / signal.shape[1]
         self._planned = torch.zeros_like(self._variance)
 
     def _worth(self, more: Tensor | float) -> Tensor:
@@ -94,11 +105,11 @@ class _Rivals:
         return after / (1 + self._variance * after) - before / (1 + self._variance * before)
 
     def gains(self) -> Tensor:
-        """``(runs, prices)`` the share that one more portion would settle."""
+        """``(runs, prices)`` what one more portion would settle."""
         return -(self._owed.mT @ (self._divergence * -self._worth(self._size)[:, None]).expm1_())[:, 0]
 
     def try_out(self, price: Tensor, portions: Tensor | int) -> Tensor:
-        """Plan some portions at each run's ``(runs, 1)`` price, and give the share that they settle."""
+        """Plan some portions at each run's ``(runs, 1)`` price, and give what they settle."""
         more = torch.zeros_like(self._planned).scatter_(1, price, self._size) * portions
         settled = self._owed * -(self._divergence @ -self._worth(more)[..., None]).expm1_()
         self._owed, self._planned = self._owed - settled, self._planned + more

@@ -91,14 +91,24 @@ def two_worlds(rare, mean=(0.4, 0.1), other=(0.4, 0.5)):
     return SimpleNamespace(sample=sample)
 
 
-@pytest.mark.parametrize(("after", "explores"), [(170, False), (210, True)])
+@pytest.mark.parametrize(("after", "explores"), [(97, False), (107, True)])
 def test_look_ahead_explores_when_it_pays_back_worked_by_hand(after, explores):
     # The second price is better by 0.1 with chance 0.2, so the leader's regret is 0.02, and the second's 0.22 more.
     # In arcsines its two rates lie 0.927 apart, with variance 0.138, so one visitor is worth 0.879 and settles
-    # 1 − exp(−0.879 × (0.8 × 0.927)² / 2) = 0.215 of that.
-    # It repays four times over after 4 × 0.22 / (0.215 × 0.02) = 205 customers.
-    progress = Progress(1000, 1, 1001 + after)
-    assert LookAhead(4, portions=1)(two_worlds(0.2), tensor([1, 1]), progress)[0].tolist() == [not explores, explores]
+    # 1 − exp(−0.879 × ((0.8 × 0.927)² − 0.138 / 40) / 2) = 0.214 of the stake, which is 0.2 × √(0.1 × 0.42) = 0.041.
+    # It repays twice over, at an urgency of a half, after 2 / 0.5 × 0.22 / (0.214 × 0.041) = 100 customers.
+    found = LookAhead(2, 0.5, portions=1)(two_worlds(0.2), tensor([1, 1]), Progress(1000, 1, 1001 + after))
+    assert found[0].tolist() == [not explores, explores]
+
+
+def test_look_ahead_does_not_take_the_quirks_of_a_rare_rivals_draws_for_evidence():
+    # The third price wins in 2 draws of 200. The second is cheap to try and unsure, and says nothing of the third.
+    rng = np.random.default_rng(0)
+    draws = tensor([0.4, 0.39, 0.001]).repeat(200, 400, 1)
+    draws[..., 1] -= tensor(rng.uniform(0, 0.1, (200, 400)))
+    draws[:2, :, 2] = 0.5
+    found = LookAhead(portions=1)(SimpleNamespace(sample=lambda shape: draws), tensor([1, 1, 1]), Progress(10**6, 1))
+    assert found[:, 2].mean() > 0.9
 
 
 def test_look_ahead_tests_a_dear_rival_at_a_price_that_tells_as_much_and_costs_less():
@@ -108,7 +118,8 @@ def test_look_ahead_tests_a_dear_rival_at_a_price_that_tells_as_much_and_costs_l
 
 
 def test_look_ahead_gives_a_rival_only_as_much_of_a_large_batch_as_settles_it():
-    found = [LookAhead()(two_worlds(0.2), tensor([1, 1]), Progress(10**5, batch))[0, 1] for batch in (1, 3, 1000)]
+    belief = two_worlds(0.2, mean=(0.4, 0.3))
+    found = [LookAhead()(belief, tensor([1, 1]), Progress(10**5, batch))[0, 1] for batch in (1, 30, 1000)]
     assert found[0] > 0.5 and found[0] > found[1] > found[2] == 0.1
 
 
@@ -116,7 +127,7 @@ def test_look_ahead_keeps_the_leader_in_every_block_where_blocks_differ():
     def leader(sd):
         levels = Levels(tensor([[0, 0]]), torch.zeros(1, 2, 0).double(), None, tensor([sd]))
         progress = Progress(10**5, 1, None, counted([1000, 1000], [300, 300], levels=levels))
-        return LookAhead()(two_worlds(0.2), tensor([1, 1]), progress)[0, 0]
+        return LookAhead()(two_worlds(0.2, mean=(0.4, 0.3)), tensor([1, 1]), progress)[0, 0]
 
     assert leader(0.0) < 0.5 <= leader(0.4)
 
@@ -132,10 +143,10 @@ def test_look_ahead_gives_shares_for_any_belief_and_is_greedy_in_the_last_batch(
     torch.testing.assert_close((last * mean).sum(1), mean.amax(1))
 
 
-@pytest.mark.parametrize(("sd", "explores"), [(0.027, False), (0.032, True)])
+@pytest.mark.parametrize(("sd", "explores"), [(0.031, False), (0.037, True)])
 def test_the_horizon_bound_worked_by_hand(sd, explores):
-    # At sd 0.0295 the belief is worth 277 visitors. With 9,000 of 10,000 left that is √ln(33.5) × 1.3 × 0.9 = 2.19 sds,
-    # or 0.0647: about the gap to the leader.
+    # At sd 0.034 the belief is worth 208 visitors. Planning for 5,000 more, that is √ln(25) × 1.3 × 5/6 = 1.94 sds,
+    # or 0.066: about the gap to the leader.
     found = shares(HorizonBound(), [0.4654, 0.4], [1e-9, sd], Progress(1000, 1, 10_000))
     assert found[1] > 0.9 if explores else found[1] < 0.1
 
@@ -150,7 +161,7 @@ def test_exploring_stops_as_the_horizon_nears(acquisition):
 
 def test_the_bound_widens_where_the_counts_leave_room_or_suggest_more():
     def explored(visitors, sales, doubt):
-        progress = Progress(1000, 1, 10**9, counted([10**4, visitors], [4900, sales]))
+        progress = Progress(10**8, 1, None, counted([10**4, visitors], [4900, sales]))
         return bool(shares(HorizonBound(doubt=doubt), [0.5, 0.3], [1e-4] * 2, progress)[1] > 0.9)
 
     # Untried, the second price could sell as well as the first. Tried, it sold that well, or as badly as believed.

@@ -35,7 +35,7 @@ def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
     information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
     sds = visitors.new_tensor(_SDS)
     evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
-    evidence[0] += math.log(TIMING.pooling_odds)
+    evidence[0] -= math.log(TIMING.event_odds)
     sd = sds[evidence.argmax(0)]
 
     offset, error, rates = 0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors)

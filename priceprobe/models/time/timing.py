@@ -8,9 +8,8 @@ class Timing:
     """None of these depends on how long a block is. Sds are in log odds.
 
     Attributes:
-        pooling_odds: That blocks share one level, against any one sd of levels. Pooling learns faster where it holds.
         calm_sd: Level and slope wander this much with no event. Without it, ample data would always find a change.
-        event_odds: Of a promotion against calm, and likewise of a change.
+        event_odds: Against calm: of a promotion, of a change, and of each sd that the blocks' levels may have.
         promotion_sd: Of a promotion's shift in level, which the blocks' levels absorb.
         change_sd: Of a change's shift in both level and slope, which makes older data misleading.
         sure: A change this probable is taken as given, and the search goes on for a later one.
@@ -20,7 +19,6 @@ class Timing:
         recount: A revision that moves the visitors by more than this share says nothing about late sales.
     """
 
-    pooling_odds: float = 12.0
     calm_sd: float = 0.06
     event_odds: float = 0.1
     promotion_sd: float = 0.5
