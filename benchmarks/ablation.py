@@ -23,7 +23,7 @@ from priceprobe.models.time.timing import Timing
 from priceprobe.policies import acquisitions, auto
 
 OFF, NEVER = 1e-6, 1e9
-AUCTIONS = ("auctions", "generated auctions", "many reserves", "rare bids", "regimes")
+AUCTIONS = ("auctions", "generated auctions", "rare bids", "regimes")
 #: For each class of settings and each number in it: another value, and the markets on which it should matter.
 CHANGES = {
     DemandSettings: {
@@ -63,8 +63,8 @@ CHANGES = {
         "line_sd": (3.0, "auctions"),
         "rare_weight": (1e-300, "auctions"),
         "low_reserve": (1.0, "auctions"),
-        "neighbour": (OFF, "many reserves"),
-        "hazard_weight": (NEVER, "many reserves"),
+        "neighbour": (OFF, "generated auctions"),
+        "hazard_weight": (OFF, "generated auctions"),
         "alarm": (NEVER, "regimes"),
         "large_bid": (NEVER, "rare bids"),
     },
@@ -77,7 +77,7 @@ def suites() -> dict[str, list[markets.Case]]:
     bidders = [envs.SecondPriceAuction(markets.RESERVES, each) for each in markets.bids().values()][:3]
     regimes = [[[9, 1], [8, 1]], [[3, 1], [2, 0]]]
     wobbly = markets.shop_demand(49) * np.random.default_rng(0).lognormal(0, 0.03, (40, len(markets.SHELF)))
-    two, heavy = envs.Bidders(stats.uniform(), 2), envs.Bidders(stats.lognorm(1.8), 2)
+    heavy = envs.Bidders(stats.lognorm(1.8), 2)
     return {
         "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
         "flat": [posted["low1-9"]],
@@ -90,7 +90,6 @@ def suites() -> dict[str, list[markets.Case]]:
         "busy": [markets.Case(envs.PostedPrice(markets.SHELF, demand=wobbly, cost=8, period=10**5), 4 * 10**6, 10**5)],
         "auctions": [markets.Case(each, 10_000, 25) for each in bidders],
         "generated auctions": [markets.Case(each, 10_000, 25) for each in generated],
-        "many reserves": [markets.Case(envs.SecondPriceAuction(markets.grid(200), two), 2000, 25)],
         "rare bids": [markets.Case(envs.SecondPriceAuction(4 * markets.RESERVES, heavy), 20_000, 25)],
         "regimes": [markets.Case(envs.SecondPriceAuction([0, 2, 8], regimes, period=40_000), 80_000, 100)],
     }

@@ -17,11 +17,11 @@ _TINY = 1e-100
 class LookAhead:
     """Gives each portion of a batch to the price that settles the most regret for the regret that it costs.
 
-    The leader is the price with the highest expected profit, and its rivals are the prices that beat it in some
-    draws. A visitor at any price helps to settle a rival as far as the draws in which that rival wins differ from the
-    rest at that price. This is Russo and Van Roy's information ratio, with information weighted by what is at stake.
-    A stake is the geometric mean of the rival's lead and the best profit, so that a likely rival counts for more than
-    a long shot, which rests on the prior's tails.
+    Profit counts as a share of each draw's best, so that a few draws with huge sales do not decide. The leader is the
+    price with the highest expected share, and its rivals are the prices that beat it in some draws. A visitor at any
+    price helps to settle a rival as far as the draws in which that rival wins differ from the rest at that price. This
+    is Russo and Van Roy's information ratio, with information weighted by what is at stake. A stake is the square
+    root of a rival's lead, so that a likely rival counts for more than a long shot, which rests on the prior's tails.
 
     Attributes:
         payback: What a portion settles must repay its cost this many times over before the customers run out.
@@ -32,7 +32,7 @@ class LookAhead:
         reach: How prices far above the dearest that sold are discounted.
     """
 
-    payback: float = 4.5
+    payback: float = 4.0
     urgency: float = 0.5
     draws: int = 200
     portions: int = 10
@@ -51,11 +51,11 @@ class LookAhead:
             # What a reserve earns when nothing sells is not in doubt.
             sure = profit.amin(1, keepdim=True) * progress.mechanism.sees_revenue
             profit = sure.lerp(profit, reach[:, None])
+        profit = profit / profit.abs().amax(-1, keepdim=True).clamp(min=_TINY)
         top, winner = profit.max(-1, keepdim=True)
         regret = top.mean(1) - profit.mean(1)
         least, leader = regret.min(1, keepdim=True)
-        lead = top - profit.gather(2, leader[:, None].expand_as(top))
-        stake = (lead * top.abs().mean(1, keepdim=True)).sqrt()
+        stake = (top - profit.gather(2, leader[:, None].expand_as(top))).sqrt()
         rivals = _Rivals(progress.signal(values), winner, stake, progress.batch / self.portions)
 
         # The plan starts with the whole batch at the leader, and each portion may then move to a better use.

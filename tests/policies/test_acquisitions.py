@@ -91,12 +91,12 @@ def two_worlds(rare, mean=(0.4, 0.1), other=(0.4, 0.5)):
     return SimpleNamespace(sample=sample)
 
 
-@pytest.mark.parametrize(("after", "explores"), [(97, False), (107, True)])
+@pytest.mark.parametrize(("after", "explores"), [(112, False), (122, True)])
 def test_look_ahead_explores_when_it_pays_back_worked_by_hand(after, explores):
-    # The second price is better by 0.1 with chance 0.2, so the leader's regret is 0.02, and the second's 0.22 more.
+    # The leader gives up a fifth of the best profit with chance 0.2, or 0.04. The second price gives up 0.56 more.
     # In arcsines its two rates lie 0.927 apart, with variance 0.138, so one visitor is worth 0.879 and settles
-    # 1 − exp(−0.879 × ((0.8 × 0.927)² − 0.138 / 40) / 2) = 0.214 of the stake, which is 0.2 × √(0.1 × 0.42) = 0.041.
-    # It repays twice over, at an urgency of a half, after 2 / 0.5 × 0.22 / (0.214 × 0.041) = 100 customers.
+    # 1 − exp(−0.879 × ((0.8 × 0.927)² − 0.138 / 40) / 2) = 0.214 of the stake, which is 0.2 × √0.2 = 0.0894.
+    # It repays twice over, at an urgency of a half, after 2 / 0.5 × 0.56 / (0.214 × 0.0894) = 117 customers.
     found = LookAhead(2, 0.5, portions=1)(two_worlds(0.2), tensor([1, 1]), Progress(1000, 1, 1001 + after))
     assert found[0].tolist() == [not explores, explores]
 
@@ -109,6 +109,11 @@ def test_look_ahead_does_not_take_the_quirks_of_a_rare_rivals_draws_for_evidence
     draws[:2, :, 2] = 0.5
     found = LookAhead(portions=1)(SimpleNamespace(sample=lambda shape: draws), tensor([1, 1, 1]), Progress(10**6, 1))
     assert found[:, 2].mean() > 0.9
+
+
+def test_look_ahead_is_not_led_by_a_few_draws_with_huge_sales():
+    belief = two_worlds(0.1, (0.01, 0.002), (0.5, 0.9))
+    assert LookAhead()(belief, tensor([1, 1]), Progress(0, 1000))[0, 0] >= 0.8
 
 
 def test_look_ahead_tests_a_dear_rival_at_a_price_that_tells_as_much_and_costs_less():
@@ -139,7 +144,8 @@ def test_look_ahead_gives_shares_for_any_belief_and_is_greedy_in_the_last_batch(
     belief = SimpleNamespace(sample=lambda shape: draws)
     found = LookAhead()(belief, margin, Progress(100, batch))
     assert (found >= 0).all() and torch.allclose(found.sum(1), tensor(1))
-    last, mean = LookAhead()(belief, margin, Progress(100, batch, 100 + batch)), draws.mean(0) * margin
+    last = LookAhead()(belief, margin, Progress(100, batch, 100 + batch))
+    mean = torch.nn.functional.normalize(draws * margin, p=torch.inf, dim=-1, eps=1e-100).mean(0)
     torch.testing.assert_close((last * mean).sum(1), mean.amax(1))
 
 
