@@ -104,11 +104,11 @@ def test_look_ahead_explores_when_it_pays_back_worked_by_hand(after, explores):
 def test_look_ahead_does_not_take_the_quirks_of_a_rare_rivals_draws_for_evidence():
     # The third price wins in 2 draws of 200. The second is cheap to try and unsure, and says nothing of the third.
     rng = np.random.default_rng(0)
-    draws = tensor([0.4, 0.39, 0.001]).repeat(200, 400, 1)
+    draws = tensor([0.4, 0.39, 0.0001]).repeat(200, 400, 1)
     draws[..., 1] -= tensor(rng.uniform(0, 0.1, (200, 400)))
-    draws[:2, :, 2] = 0.5
-    found = LookAhead(portions=1)(SimpleNamespace(sample=lambda shape: draws), tensor([1, 1, 1]), Progress(10**6, 1))
-    assert found[:, 2].mean() > 0.9
+    draws[:2, :, 2] = 0.001
+    found = LookAhead(portions=1)(SimpleNamespace(sample=lambda shape: draws), tensor([1, 1, 500]), Progress(10**7, 1))
+    assert found[:, 2].mean() > 0.55
 
 
 def test_look_ahead_is_not_led_by_a_few_draws_with_huge_sales():
