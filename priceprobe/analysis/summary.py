@@ -85,6 +85,10 @@ class Summary:
         cheapest = np.where((self.margin > 0) & self.offered, self.prices, np.inf).min(-1)
         return (self.prices <= np.maximum(self.dearest, cheapest)[..., None]) & self.offered
 
+    @property
+    def _of_candidates(self) -> Array:
+        return np.where(self.candidates, self.profit, -np.inf)
+
     @cached_property
     def _expected(self) -> Array:
         return np.where(self.candidates, self.profit.mean(0), -np.inf)
@@ -106,14 +110,14 @@ class Summary:
     @cached_property
     def p_best(self) -> Array:
         """The share of draws in which each candidate earns most. Ties are shared."""
-        profit = np.where(self.candidates, self.profit, -np.inf)
+        profit = self._of_candidates
         top = profit == profit.max(-1, keepdims=True)
         return (top / top.sum(-1, keepdims=True)).mean(0)
 
     @property
     def chance_beyond(self) -> Any:
         """The probability that a price which is no candidate earns more than all that are."""
-        return (self._choices.max(-1) > np.where(self.candidates, self.profit, -np.inf).max(-1)).mean(0)
+        return (self._choices.max(-1) > self._of_candidates.max(-1)).mean(0)
 
     @property
     def expected_loss(self) -> Array:

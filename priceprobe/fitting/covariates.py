@@ -60,10 +60,16 @@ def named_times(rows: Rows, named: list[Hashable]) -> list[Covariate]:
     """The named blocks that are timestamps, whose days may hide a time of day."""
     read = [(name, read_times(rows.table.column(name))) for name in named]
     return [
-        Covariate(name, next(periods(np.floor(times)))[1], times)
+        _dated(name, times)
         for name, times in read
         if times is not None and len(times) == len(rows.price) and hours_of(times).any()
     ]
+
+
+def _dated(name: Hashable, times: Array, sign: Sign | None = None) -> Covariate:
+    """A column of dates, whose levels are its days."""
+    _, days = next(periods(np.floor(times)))
+    return Covariate(name, days, times, sign=sign)
 
 
 def holds_labels(column: pd.Series) -> bool:
@@ -89,8 +95,7 @@ def _readings(column: pd.Series, rows: Rows, some: Codes) -> Iterator[Covariate]
         return
     if times is not None:
         if len(pd.unique(times)) > 1:
-            late = _ends_with_buyers(times, rows)
-            yield Covariate(column.name, next(periods(np.floor(times)))[1], times, sign="late" if late else None)
+            yield _dated(column.name, times, "late" if _ends_with_buyers(times, rows) else None)
         return
     if distinct < 2 or (named_as_people(column.name) and rows.visitors[some].sum() < LEAST_BLOCK * distinct):
         return

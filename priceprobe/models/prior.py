@@ -221,17 +221,18 @@ class DemandSettings:
     steps_weight: float = 7.0
 
     def prior(self) -> tuple[Component | Steps, ...]:
-        line: dict[str, Any] = {
-            "level": self.level,
-            "level_sd": self.level_sd,
-            "slope": self.slope,
-            "slope_sd": self.slope,
-        }
-        logistic = replace(Component(self.small_sd, self.lengthscale), **line)
+        logistic = Component(
+            self.small_sd,
+            self.lengthscale,
+            level=self.level,
+            level_sd=self.level_sd,
+            slope=self.slope,
+            slope_sd=self.slope,
+        )
         bending = replace(logistic, sd=self.large_sd, kernel="matern52", lengthscale=2 * self.lengthscale)
-        level = replace(logistic, slope=0.0, slope_sd=self.flat_slope)
-        flat = replace(level, lengthscale=bending.lengthscale, weight=self.flat_weight)
-        rising = replace(level, sd=self.large_sd / 2, strict=False, weight=self.rising_weight)
+        unsloped = replace(logistic, slope=0.0, slope_sd=self.flat_slope)
+        flat = replace(unsloped, lengthscale=bending.lengthscale, weight=self.flat_weight)
+        rising = replace(unsloped, sd=self.large_sd / 2, strict=False, weight=self.rising_weight)
         steps = Steps(level_sd=self.level_sd, weight=self.steps_weight, outliers=self.rising_weight / 2)
         return logistic, bending, flat, rising, steps
 

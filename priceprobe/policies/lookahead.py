@@ -87,16 +87,14 @@ class _Rivals:
 
     def __init__(self, signal: Tensor, winner: Tensor, stake: Tensor, size: float) -> None:
         signal = signal - signal.mean(1, keepdim=True)
-        stakes = torch.zeros_like(signal).scatter_(2, winner, stake).mT
-        owed = stakes.sum(2, keepdim=True)
         self._variance, self._size = signal.square().mean(1), size
-        wins = (stakes > 0).to(signal)
+        wins = torch.zeros_like(signal).scatter_(2, winner, (stake > 0).to(signal)).mT
         count = wins.sum(2, keepdim=True).clamp(min=1)
         # A rival's few draws differ from the rest by chance too, at prices that say nothing of it.
         by_chance = self._variance[:, None] / count
         #: ``(runs, rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
         self._divergence = ((wins @ signal / count).square_() - by_chance).clamp_(min=0) / 2
-        self._owed = owed / signal.shape[1]
+        self._owed = wins @ stake / signal.shape[1]
         self._planned = torch.zeros_like(self._variance)
 
     def _worth(self, more: Tensor | float) -> Tensor:
