@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         UnknownVisitor,
     )
     from priceprobe.core.limits import Limits
+    from priceprobe.core.stopping import Stopping
     from priceprobe.fitting.comparison import compare
     from priceprobe.fitting.driver import fit
     from priceprobe.fitting.groups import Fits
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from priceprobe.models.inference.nuts import NUTS
     from priceprobe.registration import register
     from priceprobe.simulation.driver import simulate
+    from priceprobe.simulation.planning import Forecast, plan
     from priceprobe.simulation.replay import Run
     from priceprobe.simulation.study import Study
     from priceprobe.simulation.sweep import sweep
@@ -44,6 +46,7 @@ __all__ = [
     "Experiment",
     "Fit",
     "Fits",
+    "Forecast",
     "FormatError",
     "InputError",
     "LimitError",
@@ -57,6 +60,7 @@ __all__ = [
     "RepeatedAnswers",
     "Report",
     "Run",
+    "Stopping",
     "StorageError",
     "Study",
     "UnknownName",
@@ -65,6 +69,7 @@ __all__ = [
     "envs",
     "fit",
     "models",
+    "plan",
     "policies",
     "register",
     "simulate",
@@ -79,7 +84,10 @@ _HOMES = {
     "compare": "fitting.comparison",
     "Experiment": "live.experiment",
     "Limits": "core.limits",
+    "Stopping": "core.stopping",
     "simulate": "simulation.driver",
+    "plan": "simulation.planning",
+    "Forecast": "simulation.planning",
     "Study": "simulation.study",
     "Run": "simulation.replay",
     "sweep": "simulation.sweep",

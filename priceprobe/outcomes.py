@@ -26,6 +26,9 @@ class Outcomes:
         arm: Auctions only. ``(runs, rounds)`` position of each round's reserve in the list of reserves.
         revenue: Auctions only. ``(runs, rounds)`` what each round paid.
         timed: False for blocks with no order in time, such as villages.
+        groups: Auctions only, and only for code that sets ``takes_groups``. Each column of ``arm`` and ``revenue`` is
+            then a group of rounds with one reserve, whose revenues no reserve lies between, and ``revenue`` is their
+            mean. This is ``(2, runs, groups)``: how many they are, and their mean square over that mean squared.
     """
 
     visitors: Tensor
@@ -35,16 +38,29 @@ class Outcomes:
     arm: Tensor | None = None
     revenue: Tensor | None = None
     timed: bool = True
+    groups: Tensor | None = None
 
     @staticmethod
-    def of_auctions(reserves: Tensor, arm: Tensor, revenue: Tensor) -> "Outcomes":
+    def of_auctions(reserves: Tensor, arm: Tensor, revenue: Tensor, groups: Tensor | None = None) -> "Outcomes":
         """The record of some auctions, from reserve and revenue alone.
 
         Revenue 0 at reserve 0 counts as a sale, as with a lone bidder: it says nothing against higher reserves.
         """
         record = object.__new__(_Auctions)
-        vars(record).update(reserves=reserves, arm=arm, revenue=revenue)
+        vars(record).update(reserves=reserves, arm=arm, revenue=revenue, groups=groups)
         return record
+
+    @staticmethod
+    def joined(reserves: Tensor, parts: "list[Outcomes]") -> "Outcomes":
+        """Several records of auctions as one."""
+        arms, revenues = zip(*(each.rounds() for each in parts), strict=True)
+        groups = None
+        if any(each.groups is not None for each in parts):
+            pairs = zip(parts, revenues, strict=True)
+            groups = torch.cat(
+                [paid.new_ones(2, *paid.shape) if a.groups is None else a.groups for a, paid in pairs], 2
+            )
+        return Outcomes.of_auctions(reserves, torch.cat(arms, 1), torch.cat(revenues, 1), groups)
 
     def moved(self, place: Tensor, size: int) -> "Outcomes":
         """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""
@@ -58,7 +74,11 @@ class Outcomes:
         if self.arm is None or self.revenue is None:
             return found
         rounds = kept[self.arm[0]]
-        return replace(found, arm=(kept.cumsum(0) - 1)[self.arm[:, rounds]], revenue=self.revenue[:, rounds])
+        arm, groups = (
+            (kept.cumsum(0) - 1)[self.arm[:, rounds]],
+            None if self.groups is None else self.groups[..., rounds],
+        )
+        return replace(found, arm=arm, revenue=self.revenue[:, rounds], groups=groups)
 
     def of_run(self, run: int) -> "Outcomes":
         """A copy of one run's outcomes, on the CPU."""
@@ -76,6 +96,19 @@ class Outcomes:
             raise InputError("These outcomes have no auction rounds; build them with Outcomes.of_auctions.")
         return self.arm, self.revenue
 
+    @property
+    def auctions(self) -> float:
+        """How many each run had."""
+        return self.rounds()[0].shape[1] if self.groups is None else float(self.groups[0, 0].sum())
+
+    def counted(self, values: Tensor) -> Tensor:
+        """``(..., runs, rounds)`` values, each times the auctions that it stands for."""
+        return values if self.groups is None else values * self.groups[0]
+
+    def squared(self, revenue: Tensor) -> Tensor:
+        """The mean square behind each ``revenue``, which may be on any scale."""
+        return revenue.square() if self.groups is None else revenue.square() * self.groups[1]
+
 
 class _Auctions(Outcomes):
     """Counts per reserve are worked out when first read. Most auction policies need only the rounds."""
@@ -92,7 +125,9 @@ class _Auctions(Outcomes):
         return self._per_reserve(self.reserves.take(arm).sub_(revenue, alpha=2).le_(0))
 
     def _per_reserve(self, values: Tensor) -> Tensor:
-        return values.new_zeros(values.shape[0], self.reserves.shape[0]).scatter_add_(1, self.rounds()[0], values)
+        return values.new_zeros(values.shape[0], self.reserves.shape[0]).scatter_add_(
+            1, self.rounds()[0], self.counted(values)
+        )
 
 
 class Ledger:

@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from priceprobe.analysis.timeline import panels
 from priceprobe.core.errors import LimitError
 
 _MOST_SECTIONS = 100
@@ -33,25 +34,43 @@ class Findings(Protocol):
     def plot(self, axes: Any) -> Any: ...
 
 
+class History(Protocol):
+    """What a live test adds: its days."""
+
+    @property
+    def daily(self) -> pd.DataFrame: ...
+
+    def plot_days(self, axes: Any) -> Any: ...
+
+
 def write_page(
-    parts: dict[Any, tuple[Any, Findings]], path: str | os.PathLike[str], title: str, notes: Sequence[str] = ()
+    parts: dict[Any, tuple[Any, Findings]],
+    path: str | os.PathLike[str],
+    title: str,
+    notes: Sequence[str] = (),
+    history: History | None = None,
 ) -> None:
     """A section per `Fit` and its findings, headed by its label unless that is ``None``."""
     if len(parts) > _MOST_SECTIONS:
         raise LimitError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
-    sections = [(label, fit, findings, findings.table(), _images(findings)) for label, (fit, findings) in parts.items()]
+    sections = [
+        (label, fit, findings, findings.table(), _images(findings.plot, 2)) for label, (fit, findings) in parts.items()
+    ]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
-    text = pages.get_template("page.html").render(title=title, sections=sections, notes=notes, caveat=CAVEAT)
+    over_time = history and _images(history.plot_days, panels(history.daily))
+    text = pages.get_template("page.html").render(
+        title=title, sections=sections, notes=notes, caveat=CAVEAT, history=history, over_time=over_time
+    )
     Path(path).write_text(text, encoding="utf-8")
 
 
-def _images(findings: Findings) -> list[str]:
+def _images(plot: Callable[[Any], Any], count: int) -> list[str]:
     """Each panel as its own PNG, so that they stack on a phone."""
-    left, right = (Figure(figsize=(4.6, 3.3), layout="constrained") for _ in range(2))
-    findings.plot((left.subplots(), right.subplots()))
+    canvases = [Figure(figsize=(4.6, 3.3), layout="constrained") for _ in range(count)]
+    plot([each.subplots() for each in canvases])
     images = []
-    for figure in (left, right):
+    for canvas in canvases:
         buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=170)
+        canvas.savefig(buffer, format="png", dpi=170)
         images.append(base64.b64encode(buffer.getvalue()).decode())
     return images

@@ -1,4 +1,4 @@
-"""From posterior draws of profit to the best price and whether to stop: the same in a fit, a report and a study."""
+"""From posterior draws of profit to the best price and how sure that is: the same in a fit, a report and a study."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +8,10 @@ import numpy as np
 
 from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array
+from priceprobe.core.stopping import Stopping
 
-#: Stop when the best price is within this fraction of the highest profit, with this probability, after these sales.
-TOLERANCE, CONFIDENCE, LEAST_SALES = 0.02, 0.95, 100
+#: A price is near the best within this fraction of its profit, and a finding is sure with this probability.
+TOLERANCE, CONFIDENCE = Stopping.tolerance, Stopping.confidence
 #: The price with the highest expected profit can give way to one this many times as likely to be best, at this cost.
 _LIKELIER, _MOST_FORGONE = 4, 0.1
 
@@ -20,10 +21,10 @@ def band(draws: Array) -> Array:
     return np.quantile(draws, [0.05, 0.95], axis=0)
 
 
-def chance_near_best(profit: Array, position: Any) -> Any:
-    """``(...,)`` share of ``(draws, ..., prices)`` in which the price at ``position`` is near the highest profit."""
+def near_best(profit: Array, position: Any, tolerance: float = TOLERANCE) -> Any:
+    """``(draws, ...)`` whether the price at ``position`` is near the highest of ``(draws, ..., prices)`` profit."""
     chosen, top = np.take_along_axis(profit, np.asarray(position)[None, ..., None], -1)[..., 0], profit.max(-1)
-    return (chosen >= top - TOLERANCE * np.abs(top)).mean(0)
+    return chosen >= top - tolerance * np.abs(top)
 
 
 def dearest_sold(prices: Array, sales: Array) -> Array:
@@ -73,7 +74,8 @@ class Summary:
     offered: Any = True
 
     @cached_property
-    def _choices(self) -> Array:
+    def choices(self) -> Array:
+        """`profit`, with none at a price that can no longer be chosen."""
         return np.where(self.offered, self.profit, -np.inf)
 
     @cached_property
@@ -117,21 +119,17 @@ class Summary:
     @property
     def chance_beyond(self) -> Any:
         """The probability that a price which is no candidate earns more than all that are."""
-        return (self._choices.max(-1) > self._of_candidates.max(-1)).mean(0)
+        return (self.choices.max(-1) > self._of_candidates.max(-1)).mean(0)
 
     @property
     def expected_loss(self) -> Array:
         """The profit per customer that settling on each price is expected to forgo."""
-        return (self._choices.max(-1, keepdims=True) - self.profit).clip(min=0).mean(0)
+        return (self.choices.max(-1, keepdims=True) - self.profit).clip(min=0).mean(0)
 
     @cached_property
     def confidence(self) -> Any:
         """The probability that the best price is near enough to the highest profit."""
-        return chance_near_best(self._choices, self.best)
-
-    @property
-    def stop(self) -> Any:
-        return (self.confidence >= CONFIDENCE) & (self.sales >= LEAST_SALES)
+        return near_best(self.choices, self.best).mean(0)
 
     def gain_over(self, position: int) -> Gain:
         """That of the best price over a listed one, in a summary of one run."""

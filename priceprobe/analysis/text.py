@@ -17,6 +17,11 @@ def figure(value: float) -> str:
     return f"{value:,.{digits}f}"
 
 
+def percent(share: float) -> str:
+    """A setting, with all its digits."""
+    return f"{100 * share:g}%"
+
+
 def as_text(curve: pd.DataFrame) -> pd.DataFrame:
     """A table of results as people read it. The first column holds the prices."""
     formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}

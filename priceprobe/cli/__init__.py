@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from priceprobe.cli import experiment, fitting, studies
+from priceprobe.cli import experiment, fitting, planning, studies
 
 app = typer.Typer(
     help="Find the most profitable price while selling.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(studies.demo)
 app.command()(fitting.fit)
+app.command()(planning.plan)
 app.command()(studies.simulate)
 app.command()(studies.reproduce)
 app.add_typer(experiment.app, name="experiment")

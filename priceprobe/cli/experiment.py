@@ -6,10 +6,25 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import priceprobe as pp
-from priceprobe.cli.output import Cost, Json, announce, numbers, show
+from priceprobe.cli.output import (
+    Confidence,
+    Control,
+    ControlShare,
+    Cost,
+    Json,
+    LeastSales,
+    LossBudget,
+    Matures,
+    Tolerance,
+    announce,
+    numbers,
+    show,
+)
+from priceprobe.core.stopping import Stopping
 
 app = Typer(help="Run a test on real traffic.", no_args_is_help=True, rich_markup_mode=None)
 Where = Annotated[str, Argument(help="The experiment: a file's path, or a PostgreSQL address.")]
+Dates = Annotated[list[str], Argument(help="One or more dates: 2026-03-01.")]
 
 
 def _show_allocation(test: "pp.Experiment", as_json: bool) -> None:
@@ -27,11 +42,15 @@ def create(
     policy: Annotated[str, Option(help="A policy's name.")] = "auto",
     model: Annotated[str | None, Option(help="A model's name, built in or from a plugin.")] = None,
     prior: Annotated[Path | None, Option(help="A model from 'priceprobe fit --save' to start from.")] = None,
-    control: Annotated[float | None, Option(help="Today's price, which keeps a share.")] = None,
-    control_share: Annotated[float, Option(help="The control's share.")] = 0.1,
+    control: Control = None,
+    control_share: ControlShare = 0.1,
     floor: Annotated[float, Option(help="The least share of any price.")] = 0.0,
     cap: Annotated[float, Option(help="The greatest share of any price.")] = 1.0,
-    loss_budget: Annotated[float | None, Option(help="Past this loss, everyone gets the control.")] = None,
+    loss_budget: LossBudget = None,
+    matures: Matures = None,
+    tolerance: Tolerance = Stopping.tolerance,
+    confidence: Confidence = Stopping.confidence,
+    least_sales: LeastSales = Stopping.least_sales,
     horizon: Annotated[int | None, Option(help="Visitors expected in all.")] = None,
     timezone: Annotated[str, Option(help="Where a day begins and ends.")] = "UTC",
     seed: Annotated[int | None, Option(help="With an id, it decides the offer.  [default: drawn]")] = None,
@@ -49,6 +68,8 @@ def create(
         prior=prior and pp.models.load(prior),
         horizon=horizon,
         limits=pp.Limits(control, control_share, floor, cap, loss_budget),
+        matures=matures,
+        stopping=Stopping(tolerance, confidence, least_sales),
         timezone=timezone,
     ) as test:
         _show_allocation(test, as_json)
@@ -71,6 +92,39 @@ def record(
         test.record(day, shown, sold, as_of, shares=numbers(shares, "--shares") if shares else None, replace=replace)
         counts = test.counts()
         show(counts.to_string(index=False), {"counts": counts.to_dict("records")}, as_json)
+
+
+@app.command()
+def exclude(where: Where, days: Dates, as_json: Json = False) -> None:
+    """Set days aside, and print the new allocation."""
+    with pp.Experiment.open(where) as test:
+        test.exclude(days)
+        _show_allocation(test, as_json)
+
+
+@app.command()
+def restore(where: Where, days: Dates, as_json: Json = False) -> None:
+    """Count days that were set aside, and print the new allocation."""
+    with pp.Experiment.open(where) as test:
+        test.restore(days)
+        _show_allocation(test, as_json)
+
+
+@app.command()
+def stopping(
+    where: Where,
+    matures: Annotated[int | None, Option(help="Days until an outcome is final.")] = None,
+    tolerance: Annotated[float | None, Option(help="Stop on a price within this share of the best profit.")] = None,
+    confidence: Annotated[float | None, Option(help="How sure a stop must be.")] = None,
+    least_sales: Annotated[int | None, Option(help="Matured sales that a stop needs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Change the stopping rule, and print what the report then says."""
+    given = {"matures": matures, "tolerance": tolerance, "confidence": confidence, "least_sales": least_sales}
+    with pp.Experiment.open(where) as test:
+        test.set_stopping(**{name: value for name, value in given.items() if value is not None})
+        found = test.report()
+    show(found.recommendation(), found.to_dict(), as_json)
 
 
 @app.command()

@@ -13,6 +13,13 @@ Folder = Annotated[Path, typer.Option(help="The folder for figures and tables.")
 Cost = Annotated[float, typer.Option(help="Unit cost.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ',', where the file does not show it.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
+Control = Annotated[float | None, typer.Option(help="Today's price, which keeps a share.")]
+ControlShare = Annotated[float, typer.Option(help="The control's share.")]
+LossBudget = Annotated[float | None, typer.Option(help="Past this loss, everyone gets the control.")]
+Matures = Annotated[int | None, typer.Option(help="Days until an outcome is final.  [default: 14; auctions 0]")]
+Tolerance = Annotated[float, typer.Option(help="Stop on a price within this share of the best profit.")]
+Confidence = Annotated[float, typer.Option(help="How sure a stop must be.")]
+LeastSales = Annotated[int, typer.Option(help="Matured sales that a stop needs.")]
 FOLDER = Path("priceprobe-output")
 
 

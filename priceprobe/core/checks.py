@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from priceprobe.core.errors import InputError, LimitError, UnknownName
 
 Array = NDArray[np.float64]
+Positions = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 #: Amounts of money within this relative distance are equal, so that 0.1 + 0.2 meets 0.3.
 TIE = 1e-9

@@ -17,8 +17,8 @@ class Limits:
         control: Today's price. It never gets less than ``control_share`` of traffic, and gains are measured from it.
         floor: The least share of each price in the test.
         cap: The most.
-        loss_budget: Money. Once the test is estimated to have earned this much less than the control would have,
-            everyone gets the control.
+        loss_budget: Money. Once the test has earned this much less than the control would have, everyone
+            gets the control.
     """
 
     control: float | None = None
@@ -62,9 +62,12 @@ class Limits:
             below, above = np.where(short, middle, below), np.where(short, above, middle)
         return (wanted * np.exp(above)).clip(low, high).round(14)
 
-    def overspent(self, profit: Array, visitors: Array, prices: Array) -> NDArray[np.bool_]:
-        """Whether ``(..., prices)`` visitors, at that profit each, have used up the loss budget."""
-        control = self.control_position(prices)
-        if control is None or self.loss_budget is None:
-            return np.zeros(visitors.shape[:-1], bool)
-        return (visitors * (profit[..., control, None] - profit)).sum(-1) > self.loss_budget
+    def overspent(self, earned: Array | float) -> NDArray[np.bool_]:
+        """Whether a test that has ``earned`` this much over the control has used up the loss budget."""
+        return np.asarray(earned) < -(np.inf if self.loss_budget is None else self.loss_budget)
+
+
+def as_limits(limits: object) -> Limits:
+    if not isinstance(limits, Limits | None):
+        raise InputError(f"limits must be a priceprobe.Limits, not {limits!r}.")
+    return limits or Limits()

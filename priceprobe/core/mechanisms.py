@@ -16,6 +16,7 @@ class Mechanism:
         outcome: What `Experiment.tell` and `Experiment.history` call an outcome.
         default_model: The name of the model to use when none is chosen.
         price_name: What a price is called. ``customer`` and ``rate_name`` name a customer and the chance of a sale.
+        matures: The days until an outcome is final, unless the user says.
     """
 
     kind: str
@@ -25,10 +26,11 @@ class Mechanism:
     price_name: str
     customer: str
     rate_name: str
+    matures: int
 
 
-POSTED = Mechanism("posted", False, "bought", "logit-gp", "price", "visitor", "demand")
-SECOND_PRICE = Mechanism("auction", True, "revenue", "censored-bids", "reserve", "auction", "fill rate")
+POSTED = Mechanism("posted", False, "bought", "logit-gp", "price", "visitor", "demand", 14)
+SECOND_PRICE = Mechanism("auction", True, "revenue", "censored-bids", "reserve", "auction", "fill rate", 0)
 _BY_KIND = {each.kind: each for each in (POSTED, SECOND_PRICE)}
 
 

@@ -58,9 +58,9 @@ class Traffic(ABC):
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
         """``(4, runs, n)`` expected profit, revenue, top bid (or mean valuation) and realised profit."""
 
-    def lag(self, customers: Tensor) -> Tensor:
-        """``(runs, n)`` batches until each customer's sale is reported, in a market with a delay."""
-        raise NotImplementedError
+    def reports(self, customers: Tensor, arm: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each change to a customer's count of sales: ``(runs, n)`` batches until it is known, and its size."""
+        return [(torch.zeros_like(arm), self.respond(customers, arm))]
 
     def tensor(self, array: NDArray[np.float64]) -> Tensor:
         return torch.tensor(array, dtype=torch.float64, device=self.device)
@@ -110,8 +110,8 @@ class Market(ABC):
     margin: Array
     #: What the seller gets for an unsold item.
     unsold: float = 0.0
-    #: The chance that a sale is reported 0, 1, 2 … batches late.
-    delay: Array = np.ones(1)
+    #: Batches until every outcome is known.
+    final_after: int = 0
 
     @property
     def mechanism(self) -> Mechanism:

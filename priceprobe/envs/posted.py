@@ -28,7 +28,9 @@ class PostedPrice(Market):
         period: Customers between changes of demand (Q).
         season: Each period, every valuation moves by one draw from U[−season, season] (ρ).
         left_digit: Demand drops ζ times further than usual where the price's first digit changes.
-        delay: The chance that a sale is reported 0, 1, 2 … batches late.
+        delay: The chance that a sale is reported 0, 1, 2 … batches late, or a row of them for each price.
+        returns: The share of sales that are refunded, at all prices or at each. ``demand`` is before returns.
+        returned_after: Batches from the report of a sale to that of its return.
     """
 
     kind = "posted"
@@ -46,6 +48,8 @@ class PostedPrice(Market):
         season: float | None = None,
         left_digit: float | None = None,
         delay: Any = None,
+        returns: Any = 0.0,
+        returned_after: int = 1,
     ) -> None:
         self.prices = as_prices(prices)
         self.margin = as_margin(self.prices, cost, margin)
@@ -71,13 +75,26 @@ class PostedPrice(Market):
             raise InputError(
                 f"period={period} does not fit: give it exactly when there is a season= or several rows of demand=."
             )
-        if delay is not None:
-            self.delay = as_amounts(delay, "delay")
-            if self.delay.ndim != 1 or len(self.delay) > MAX_DELAY or abs(self.delay.sum() - 1) > 1e-6:
-                raise InputError(
-                    f"delay has {self.delay.size} values that sum to {self.delay.sum():g}; "
-                    f"give at most {MAX_DELAY} that sum to 1."
-                )
+        self.delay, self.returns = self._delays(delay), self._returns(returns)
+        self.returned_after = as_count(returned_after, "returned_after")
+        self.final_after = self.delay.shape[-1] - 1 + self.returned_after * bool(self.returns.any())
+        if self.final_after >= MAX_DELAY:
+            raise InputError(f"Outcomes would take {self.final_after} batches; keep the delays under {MAX_DELAY}.")
+
+    def _delays(self, delay: Any) -> Array:
+        rows = as_amounts([1] if delay is None else aligned(delay, self.prices), "delay")
+        if rows.ndim not in (1, 2) or rows.shape[:-1] not in ((), self.prices.shape):
+            raise InputError(f"delay has shape {rows.shape}; give one row, or one per price ({len(self.prices)}).")
+        for total in np.atleast_1d(rows.sum(-1)):
+            if abs(total - 1) > 1e-6:
+                raise InputError(f"delay has {rows.shape[-1]} values that sum to {total:g}; give some that sum to 1.")
+        return rows
+
+    def _returns(self, returns: Any) -> Array:
+        shares = as_amounts(aligned(returns, self.prices), "returns")
+        if shares.shape not in ((), self.prices.shape) or shares.max() > 1:
+            raise InputError(f"returns={returns!r} must be one share, or one per price; write 0.05 for 5%.")
+        return shares + np.zeros_like(self.prices)
 
     def _probabilities(self, demand: Any) -> Array:
         rows = np.atleast_2d(as_amounts(aligned(demand, self.prices), "demand"))
@@ -95,7 +112,8 @@ class PostedPrice(Market):
         unknown = np.array([-np.inf])
         if self.valuations is not None:
             shift = rng.uniform(-self.season, self.season, runs) if self.season else np.zeros(1)
-            optimum = unknown if self.cost is None else self.valuations.optimum(shift, self.cost)
+            listed_only = self.cost is None or self.returns.any()
+            optimum = unknown if listed_only else self.valuations.optimum(shift, self.cost or 0)
             return self.valuations.demand(self.prices - shift[:, None]), optimum, self.valuations.worth(shift)
         rows = rng.integers(len(self.demand), size=runs) if self._per_run else [phase % len(self.demand)]
         # A customer is taken to be worth the highest listed price that they would pay.
@@ -113,25 +131,30 @@ class _Visitors(Traffic):
     def __init__(self, market: PostedPrice, runs: int, rng: np.random.Generator, device: torch.device) -> None:
         super().__init__(runs, market.period, rng, device)
         self.market, self.prices, self.margin = market, self.tensor(market.prices), self.tensor(market.margin)
+        self.kept = self.tensor(1 - market.returns)
+        so_far = market.delay.cumsum(-1) / market.delay.sum(-1, keepdims=True)
+        self.reported = self.tensor(so_far).expand(len(market.prices), -1)
 
     def enter(self, phase: int) -> Truth:
         demand, optimum, worth = self.market.truth(phase, self.runs, self.rng)
         self.demand, self.worth = self.tensor(demand).expand(self.runs, -1), self.tensor(worth[:, None])
-        return Truth(demand * self.market.margin, optimum)
+        return Truth(demand * (1 - self.market.returns) * self.market.margin, optimum)
 
     def draw(self, n: int) -> Array:
-        rank = self.rng.random((1, self.runs, n))
-        delay = self.market.delay
-        if len(delay) == 1:
-            return rank
-        return np.concatenate([rank, self.rng.choice(len(delay), rank.shape, p=delay / delay.sum())])
+        """A rank, and in a market with a delay another for that."""
+        return self.rng.random((1 + (self.reported.shape[1] > 1), self.runs, n))
 
     def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
-        return (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
+        """Whether they bought and kept it. The buyers who value it least are those who return it."""
+        demand = self.demand * self.kept if self.market.final_after else self.demand
+        return (customers[0] < demand.gather(1, arm)).to(customers.dtype)
 
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
         sold, expected = self.respond(customers, arm), self.profit.gather(1, arm)
         return torch.stack([expected, sold * self.prices[arm], self.worth.expand_as(sold), sold * self.margin[arm]])
 
-    def lag(self, customers: Tensor) -> Tensor:
-        return customers[1].long()
+    def reports(self, customers: Tensor, arm: Tensor) -> list[tuple[Tensor, Tensor]]:
+        bought = (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
+        lag = (customers[-1, ..., None] >= self.reported[arm, :-1]).sum(-1)
+        returned = (lag + self.market.returned_after, self.respond(customers, arm) - bought)
+        return [(lag, bought), returned] if self.market.returns.any() else [(lag, bought)]

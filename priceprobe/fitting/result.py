@@ -78,7 +78,7 @@ class Fit:
 
     @cached_property
     def summary(self) -> Summary:
-        """The best price, its probability and the stopping rule, which a live report shares."""
+        """The best price and its probability, which a live report shares."""
         dearest = max(float(dearest_sold(self.prices, self.counts.sales.sum(0))), self._sold_before or 0)
         return Summary(self.profit, self.prices, self.margin, dearest, self.sales, self._offered)
 

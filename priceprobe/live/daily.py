@@ -1,6 +1,5 @@
 """Daily records: storing one, and reading them back in the order in which they revise each other."""
 
-import numbers
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -23,12 +22,9 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     """`Experiment.record`, in an exclusive transaction."""
     plan = Plan.read(connection)
     zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
-    if day is None or isinstance(day, numbers.Real):
-        raise InputError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
-    day = times.as_written(day)
     # A day that is there can always be revised, even if it should never have been.
-    earlier = events.records_of(connection, times.parse(day, zone).day)
-    ordinal = earlier[0]["day"] if earlier else times.as_moment(day, zone).day
+    earlier = events.records_of(connection, times.as_days([day], zone)[0])
+    ordinal = earlier[0]["day"] if earlier else times.as_moment(times.as_written(day), zone).day
     known = times.as_moment(as_of, zone)
     if known.day < ordinal and as_of is not None:
         raise InputError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
@@ -61,9 +57,8 @@ def by_day(records: list[Event], zone: ZoneInfo) -> dict[int, list[Event]]:
     """Each day's records, with the one that stands last. The days ascend."""
     days, seconds = [each["day"] for each in records], [each["as_of"] for each in records]
     found: dict[int, list[Event]] = {day: [] for day in sorted(days)}
-    for index in revisions.in_order(
-        days, seconds, [times.midnight(times.day_of(each, zone), zone) for each in seconds]
-    ):
+    midnight = {each: times.midnight(times.day_of(each, zone), zone) for each in set(seconds)}
+    for index in revisions.in_order(days, seconds, [midnight[each] for each in seconds]):
         found[days[index]].append(records[index])
     return found
 

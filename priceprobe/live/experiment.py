@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -16,15 +16,16 @@ import sqlalchemy as sa
 
 from priceprobe.core import checks
 from priceprobe.core.errors import InputError
-from priceprobe.core.limits import Limits
+from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.mechanisms import POSTED, SECOND_PRICE
-from priceprobe.live import background, daily, inputs, log, serving, times
+from priceprobe.core.stopping import Stopping, as_stopping, as_window
+from priceprobe.live import background, daily, inputs, log, serving, times, upkeep
 from priceprobe.live.export import export
 from priceprobe.live.inputs import Id
 from priceprobe.live.plan import Plan, changing
 from priceprobe.live.refit import refit
 from priceprobe.live.serving import Offer
-from priceprobe.live.store import Store, events
+from priceprobe.live.store import Store, events, tallies
 from priceprobe.live.store.database import TIMEOUT
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ class Experiment:
     """
 
     def __init__(self, store: Store) -> None:
-        store.open()
         self._store = store
+        if store.open():
+            upkeep.run(store)
         plan = self._plan()
         self.kind, self.seed, self._zone = plan.kind, plan.seed, ZoneInfo(plan.timezone)
         self._mechanism = plan.mechanism
@@ -68,6 +70,8 @@ class Experiment:
         prior: Any = None,
         horizon: int | None = None,
         limits: Limits | None = None,
+        matures: int | None = None,
+        stopping: Stopping | None = None,
         timezone: str = "UTC",
         auto_refresh: bool = True,
         timeout: float = TIMEOUT,
@@ -85,6 +89,9 @@ class Experiment:
             prior: A `Fit` or a model to start from, with whatever data it holds.
             horizon: Visitors expected in all, if known.
             limits: A control price, and guardrails.
+            matures: Days until a visitor's outcome is final, with any trial or return: 14 by default, and 0 in an
+                auction. Stopping rests on the visitors who are that old.
+            stopping: How near the best a price must be, and how surely, for the report to say stop.
             timezone: Where a day begins and ends, such as ``"Europe/Paris"``.
             auto_refresh: Whether to refit as data arrives. If not, call `refresh`.
             timeout: As for `open`.
@@ -103,8 +110,6 @@ class Experiment:
             ZoneInfo(timezone), json.dumps(options)
         except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
             raise InputError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
-        if not isinstance(limits, Limits | None):
-            raise InputError(f"limits must be a priceprobe.Limits, not {limits!r}.")
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
             kind=(SECOND_PRICE if auction else POSTED).kind,
@@ -118,7 +123,9 @@ class Experiment:
             unsold=checks.as_number(unsold, "unsold", low=0),
             timezone=timezone,
             auto_refresh=bool(auto_refresh),
-            limits=limits or Limits(),
+            limits=as_limits(limits),
+            matures=None if matures is None else as_window(matures),
+            stopping=as_stopping(stopping),
         )
         # The default starts from an even split, which needs no model.
         shares = [1 / len(listed)] * len(listed)
@@ -164,6 +171,8 @@ class Experiment:
         moments = self._moments(at, names, ids)
         with self._store.transaction() as connection:
             offers = serving.ask(connection, self.seed, names, moments)
+            due = tallies.is_due(connection)
+        self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
         return offers
 
@@ -181,6 +190,8 @@ class Experiment:
         values = checks.as_amounts(values, name).tolist() if auction else [inputs.as_bought(each) for each in values]
         with self._store.transaction() as connection:
             serving.tell(connection, self._zone, names, values, moments, auction)
+            due = tallies.is_due(connection)
+        self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
 
     def record(
@@ -199,6 +210,8 @@ class Experiment:
             raise InputError("An auction test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
             daily.add(connection, day, (visitors, sales), as_of, shares, replace)
+            budgeted = Plan.read(connection).limits.loss_budget is not None
+        self._keep_up(upkeep.run if budgeted else None)
 
     def refresh(self) -> None:
         """Refit now, after any refit that is under way, and store the new allocation."""
@@ -306,6 +319,37 @@ class Experiment:
             plan.limits = replace(plan.limits, **changes)
             plan.overspent &= not changes.keys() & {"loss_budget", "control"}
 
+    def set_stopping(self, **changes: Any) -> None:
+        """Change fields of the test's `Stopping`, or ``matures``."""
+        with self._changing() as (_, plan):
+            for name in changes.keys() - {*asdict(plan.stopping), "matures"}:
+                raise checks.unknown("setting", name, [*asdict(plan.stopping), "matures"])
+            plan.matures = as_window(changes.pop("matures", plan.window))
+            plan.stopping = replace(plan.stopping, **changes)
+
+    def exclude(self, days: Any) -> None:
+        """Set aside a date, or a list of them. Their counts stay in the log, and out of the shares and the report."""
+        self._judge(days, sound=False)
+
+    def restore(self, days: Any) -> None:
+        """Count these days after all, whether you or the test set them aside. Later ones are then held against them."""
+        self._judge(days, sound=True)
+
+    def _judge(self, days: Any, sound: bool) -> None:
+        given = set(times.as_days(days, self._zone))
+        with self._changing() as (connection, plan):
+            held = [each.day for each in log.Log.read(connection).days]
+            if (
+                not given & {*held, *plan.excluded, *plan.restored}
+                and max(given, default=0) < times.now(self._zone).day
+            ):
+                span = f"; it has some from {times.day_name(held[0])} to {times.day_name(held[-1])}" if held else " yet"
+                raise InputError(f"This test has no visitors on {days!s}{span}.")
+            excluded, restored = set(plan.excluded) - given, set(plan.restored) - given
+            (restored if sound else excluded).update(given)
+            plan.excluded, plan.restored = sorted(excluded), sorted(restored)
+            events.append(connection, "judged", {"days": sorted(given), "sound": sound})
+
     def set_auto_refresh(self, on: bool) -> None:
         """Turn refitting as data arrives on or off, for every server."""
         with self._changing() as (_, plan):
@@ -337,6 +381,7 @@ class Experiment:
     def _changing(self) -> Iterator[tuple[sa.Connection, Plan]]:
         with self._store.transaction() as connection, changing(connection) as plan:
             yield connection, plan
+        self._keep_up(upkeep.run)
 
     def _moments(self, at: Any, ids: list[str], source: Any) -> list[times.Moment]:
         if isinstance(at, str) or not isinstance(at, Iterable):
@@ -345,6 +390,14 @@ class Experiment:
 
     def _timestamps(self, seconds: pd.Series) -> pd.Series:
         return pd.to_datetime(seconds.astype(float), unit="s", utc=True).dt.round("us").dt.tz_convert(self._zone)
+
+    def _keep_up(self, work: Callable[[Store], None] | None) -> None:
+        """The caller's work is stored, so this cannot fail it. A refit or a report meets the same fault, and raises."""
+        try:
+            if work:
+                work(self._store)
+        except Exception:
+            background.logger.exception("Could not bring the tally and the loss budget up to date.")
 
     def _look(self) -> None:
         """Now and then, see whether a refit is due. The caller's work is stored, so this cannot fail it."""

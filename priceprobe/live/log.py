@@ -1,6 +1,7 @@
 """The log, read back as each day's counts and as a table of offers."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -8,24 +9,32 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe.core import revisions
-from priceprobe.core.checks import Array
-from priceprobe.live import daily, times
+from priceprobe.core.checks import Array, Positions
+from priceprobe.live import daily, times, told
 from priceprobe.live.plan import Plan
-from priceprobe.live.served import padded
-from priceprobe.live.store import events, visitors
+from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.events import Event
+from priceprobe.live.store.tallies import Mark
+from priceprobe.live.tally import Tally
 
-#: Seconds ahead beyond which a clock is in another time zone, and not merely drifting.
-_FAST_CLOCK = 600
+#: A day that has run this far is as good as over.
+_OVER = 0.95
 
 
 @dataclass(frozen=True)
 class Day:
-    """One day's ``(age, visitors, sales)`` as known at each age in days, oldest knowledge first."""
+    """One day's visitors, as they were known at each of some ages.
+
+    Attributes:
+        ages: ``(revisions,)`` in days, ascending.
+        counts: ``(revisions, 2, prices)`` visitors and sales.
+        progress: How much of its day the last revision covers, against the earlier ones. It is 1 once that is over.
+    """
 
     day: int
-    revisions: list[tuple[int, Array, Array]]
+    ages: Positions
+    counts: Array
+    progress: float
 
 
 @dataclass(frozen=True)
@@ -33,97 +42,102 @@ class Log:
     """What a test has seen. Only first offers were made at random, so only their outcomes are in ``days``."""
 
     plan: Plan
+    tally: Tally
+    #: The latest time in the log, in days. Results rest on this, and not on when they are read.
+    clock: float
     days: list[Day]
+    #: The tally's cells, less those of the recorded days.
+    cells: pd.DataFrame
     #: The record that stands for each recorded day.
     records: list[Event]
     #: Visitors from `ask` on each day for which a record stands instead.
     replaced: dict[int, int]
-    #: Sales under a later offer: the first ``price``, and the price ``paid``.
-    later_sales: pd.DataFrame
 
     @classmethod
-    def read(cls, connection: sa.Connection) -> Self:
-        # Each read is of what the one before refers to, so writes in between cannot leave anything dangling.
-        told, records = visitors.all_reports(connection), events.every(connection, "record")
-        moved, asked = visitors.later_offers(connection), visitors.visitors_by_day(connection)
+    def read(cls, connection: sa.Connection, mark: Mark | None = None) -> Self:
+        """The log up to ``mark``, or all of it."""
+        # The plan is read last, so that it lists every price that the rest refers to.
+        mark, records = mark or tallies.latest(connection), events.every(connection, "record")
         plan = Plan.read(connection)
-        zone = ZoneInfo(plan.timezone)
-        # "Today" is the latest day in the log, so that the result does not depend on when it is read.
-        today = min(np.concatenate([asked["day"], told["day"]]).max(initial=0), times.now(zone).day)
-
+        zone, tally = ZoneInfo(plan.timezone), Tally.stored(connection, plan).up_to(mark, connection, plan)
+        if tally.cells["price"].max() >= len(plan.prices):
+            return cls.read(connection)
+        for each, time in zip(records, _clocks(records, zone), strict=True):
+            each["clock"] = time
         # Recording zeros undoes a record.
         recorded = {day: each for day, each in daily.by_day(records, zone).items() if any(each[-1]["visitors"])}
-        replaced = asked["day"].isin(list(recorded))
-        changes = _changes(told[~told["visit_day"].isin(list(recorded))], zone)
-        days = [_recorded_day(day, each, len(plan.prices)) for day, each in recorded.items()]
-        days += _asked_days(asked[~replaced], changes, today, plan)
-        later = changes.drop_duplicates("visit", keep="last").query("value > 0 and move > 0")
-        return cls(
-            plan,
-            sorted(days, key=lambda each: each.day),
-            [each[-1] for each in recorded.values()],
-            asked[replaced].groupby("day")["visitors"].sum().to_dict(),
-            later.merge(moved[["visit", "move", "price"]].rename(columns={"price": "paid"}))[["price", "paid"]],
-        )
+        now, taken = times.now(zone), np.array([each["clock"] for day in recorded.values() for each in day])
+        clock = min(max(tally.clock, taken.max(initial=0)), times.clock([now.seconds], [now.day], zone)[0])
+        replaced = tally.cells["day"].isin(list(recorded))
+        cells, size = tally.cells[~replaced], len(plan.prices)
+        progress = _progress(taken, clock)
+        days = [_recorded_day(day, each, size, clock, progress) for day, each in recorded.items()]
+        days += _asked_days(cells, clock, size)
+        asked = tally.cells[replaced].groupby("day")["count"].sum().round().astype(int).to_dict()
+        standing = [each[-1] for each in recorded.values()]
+        return cls(plan, tally, clock, sorted(days, key=lambda each: each.day), cells, standing, asked)
 
-    def totals(self) -> Array:
-        """``(2, prices)`` visitors and sales in ``days``, as last known."""
-        return sum((np.array(day.revisions[-1][1:]) for day in self.days), np.zeros((2, len(self.plan.prices))))
+    @property
+    def later_sales(self) -> pd.DataFrame:
+        """The cells of sales under a later offer."""
+        return self.cells[self.cells["paid"] >= 0]
 
     def counts(self) -> pd.DataFrame:
-        """`totals`, with each buyer under a later offer counted at the price that they paid."""
-        shown, sold = self.totals().astype(int)
-        left, came = (
-            np.bincount(_places(each, self.plan), minlength=len(sold)) for _, each in self.later_sales.items()
-        )
-        return pd.DataFrame({"price": self.plan.prices, "visitors": shown - left + came, "sales": sold + came})
+        """Visitors and sales as last known, with each buyer under a later offer counted at the price that they paid."""
+        size, later = len(self.plan.prices), self.later_sales
+        shown, sold = sum((each.counts[-1] for each in self.days), np.zeros((2, size)))
+        left, came = (np.bincount(later[name], later["count"], size) for name in ("price", "paid"))
+        counts = {"visitors": (shown - left + came).astype(int), "sales": (sold + came).astype(int)}
+        return pd.DataFrame({"price": self.plan.prices, **counts})
 
 
-def _places(prices: pd.Series, plan: Plan) -> np.ndarray:
-    return pd.Index(plan.prices).get_indexer(prices)
+def is_running(progress: float) -> bool:
+    return progress < _OVER
 
 
-def _overtaken(told: pd.DataFrame) -> pd.Series:
-    """Reports from a fast clock count from the call, but that clock still tells a repeat or a straggler."""
-    lead = told["at"] - told["counts_from"]
-    fast = told[(lead > _FAST_CLOCK) & (lead <= times.AHEAD)].astype({"at": float})
-    newest_before = fast.groupby("visit")["at"].cummax().groupby(fast["visit"]).shift()
-    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value"])
-    return stale.reindex(told.index, fill_value=False)
+def _clocks(records: list[Event], zone: ZoneInfo) -> list[float]:
+    seconds = [each["as_of"] for each in records]
+    days = {each: times.day_of(each, zone) for each in set(seconds)}
+    return times.clock(seconds, [days[each] for each in seconds], zone).tolist()
 
 
-def _changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
-    """The reports that changed an outcome, in order of time, so that a visitor's last one stands."""
-    told = told[~_overtaken(told)]
-    midnight = told["day"].map({day: times.midnight(day, zone) for day in told["day"].unique().tolist()})
-    told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], midnight)]
-    return told[told["value"] != told.groupby("visit")["value"].shift()]
+def _progress(taken: Array, clock: float) -> float:
+    """How much of a day today's records cover, against the last ones of an earlier day."""
+    today = taken >= int(clock)
+    if today.all() or not today.any():
+        return 1.0
+    return float(min(1 + taken[today].max() % 1 - taken[~today].max() % 1, 1))
 
 
-def _recorded_day(day: int, records: list[Event], size: int) -> Day:
-    ages = np.minimum.accumulate([each["age"] for each in reversed(records)])[::-1].tolist()
-    counts = [(padded(each["visitors"], size), padded(each["sales"], size)) for each in records]
-    return Day(day, [(age, *each) for age, each in zip(ages, counts, strict=True)])
+def _recorded_day(day: int, records: list[Event], size: int, clock: float, progress: float) -> Day:
+    ages = np.minimum.accumulate([each["age"] for each in reversed(records)])[::-1]
+    counts = np.zeros((len(records), 2, size))
+    for row, each in zip(counts, records, strict=True):
+        row[:, : len(each["sales"])] = each["visitors"], each["sales"]
+    # A record that was corrected on the day that it was taken says nothing about the lag.
+    last = np.append(ages[1:] > ages[:-1], True)
+    return Day(day, ages[last], counts[last], progress if records[-1]["clock"] >= int(clock) else 1.0)
 
 
-def _asked_days(asked: pd.DataFrame, changes: pd.DataFrame, today: int, plan: Plan) -> list[Day]:
-    sold = ((changes["value"] > 0) & (changes["move"] == 0)).astype(int)
-    changes = changes.assign(change=sold - sold.groupby(changes["visit"]).shift(fill_value=0))
-    by_day, found = dict(iter(changes[changes["change"] != 0].groupby("visit_day"))), []
-    for day, rows in asked.groupby("day"):
-        shown = np.bincount(_places(rows["price"], plan), rows["visitors"], len(plan.prices)).astype(float)
-        mine = by_day.get(day, changes[:0])
-        age = (mine["day"].to_numpy(int) - day).clip(min=0)
-        ages = np.unique([0, *age, *(age - 1).clip(min=0), max(today - day, 0)])
-        sales = np.zeros((len(ages), len(plan.prices)))
-        np.add.at(sales, (ages.searchsorted(age), _places(mine["price"], plan)), mine["change"].to_numpy(float))
-        found.append(Day(day, [(int(a), shown, s) for a, s in zip(ages, sales.cumsum(0), strict=True)]))
+def _asked_days(cells: pd.DataFrame, clock: float, size: int) -> list[Day]:
+    day, price, age, count = (cells[name].to_numpy() for name in ("day", "price", "age", "count"))
+    sold, found = count * (cells["bucket"].to_numpy() > 0), []
+    for start, stop in pairwise([*np.unique(day, return_index=True)[1], len(day)]):
+        rows, reached = slice(start, stop), max(int(clock) - day[start], 0)
+        changed = age[rows].clip(max=reached)
+        # Nothing is reported without a change, so the counts are known at every age.
+        ages = np.unique(np.concatenate([[0, max(reached - 1, 0), reached], changed, (changed - 1).clip(min=0)]))
+        counts = np.zeros((len(ages), 2, size))
+        counts[0, 0] = np.bincount(price[rows], count[rows], size)
+        np.add.at(counts[:, 1], (ages.searchsorted(changed), price[rows]), sold[rows])
+        found.append(Day(int(day[start]), ages, counts.cumsum(0), clock % 1))
     return found
 
 
 def offers(connection: sa.Connection, zone: ZoneInfo) -> pd.DataFrame:
     """Every offer in order of time. The one that holds a visitor's outcome has its ``value`` and ``told_at``."""
-    standing = _changes(visitors.all_reports(connection), zone).drop_duplicates("visit", keep="last")
+    reports = visitors.reports_around(connection, 0, tallies.latest(connection).report)
+    standing = told.changes(reports, zone).drop_duplicates("visit", keep="last")
     outcomes = standing.set_index(["visit", "move"])[["value", "at"]].astype(float).rename(columns={"at": "told_at"})
     later, made = visitors.later_offers(connection), visitors.first_offers(connection)
     made = pd.concat([made, later]) if len(later) else made

@@ -13,6 +13,7 @@ from priceprobe.core.checks import TIE, as_number, as_prices
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
+from priceprobe.core.stopping import Stopping
 from priceprobe.live.store import events
 
 
@@ -40,17 +41,29 @@ class Plan:
     #: During a pause for everyone, the last allocation before it. Offers from that and earlier ones are recalled.
     recalled_through: int | None = None
     overspent: bool = False
+    #: Days until an outcome is final, if not the mechanism's.
+    matures: int | None = None
+    stopping: Stopping = field(default_factory=Stopping)
+    #: Days that the user has set aside, and those that they have vouched for.
+    excluded: list[int] = field(default_factory=list)
+    restored: list[int] = field(default_factory=list)
+    #: Whether the counts have been broken for so long that everyone gets the control.
+    blind: bool = False
 
     @classmethod
     def read(cls, connection: sa.Connection) -> "Plan":
         body = events.latest(connection, "plan")
         del body["at"], body["seq"]
-        body["limits"] = Limits(**body["limits"])
+        body["limits"], body["stopping"] = Limits(**body["limits"]), Stopping(**body.get("stopping", {}))
         return cls(**body)
 
     @property
     def mechanism(self) -> Mechanism:
         return mechanism_of(self.kind)
+
+    @property
+    def window(self) -> int:
+        return self.mechanism.matures if self.matures is None else self.matures
 
     @property
     def active(self) -> NDArray[np.bool_]:
@@ -74,7 +87,7 @@ class Plan:
         padded = [*wanted, *[None] * (len(prices) - len(wanted))]
         shares = np.array([1 / active.sum() if each is None else each for each in padded])
         shares = self.limits.apply(shares, prices, active)
-        only = self.limits.control if self.overspent else None
+        only = self.limits.control if self.overspent or self.blind else None
         only = only if self.paused is None else self.paused
         if only is not None:
             shares = np.isclose(prices, only, rtol=1e-9, atol=0).astype(float)

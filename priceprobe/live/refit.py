@@ -6,6 +6,9 @@ import sys
 from typing import NamedTuple
 
 from priceprobe.core import specs
+from priceprobe.live import upkeep
+from priceprobe.live.accounts import Accounts
+from priceprobe.live.days import Days
 from priceprobe.live.log import Log
 from priceprobe.live.plan import changing
 from priceprobe.live.store import Store, events, visitors
@@ -41,12 +44,13 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
         from priceprobe.live.replay import Replay
 
         with transaction() as connection:
-            read = {"arrivals": visitors.arrivals(connection), "record": events.last_seq(connection, "record")}
-            replay = Replay.read(connection, Log.read(connection))
-        wanted, overspent = replay.decide()
+            read = {"arrivals": visitors.arrivals(connection), "record": events.last_record(connection)}
+            days = Days(Log.read(connection))
+            replay, held = Replay.read(connection, days, transaction), events.latest(connection, "refit")["shares"]
+        wanted, lost = held if days.trouble else replay.decide(), Accounts(days).lost()
         with transaction() as connection, changing(connection) as plan:
             events.append(connection, "refit", {"shares": wanted, **read})
-            plan.overspent |= overspent and plan.limits == replay.plan.limits
+            plan.overspent, plan.blind = upkeep.is_overspent(lost, days.plan, plan), days.blind
 
 
 def record_failure(store: Store, reason: str) -> None:

@@ -1,9 +1,8 @@
-"""Replay the log into the policy and the model."""
+"""A test's sound days, given to its policy and to its model."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, cast
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sa
@@ -17,16 +16,18 @@ from priceprobe.fitting.auctions import from_model
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.posterior import draws_of, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
-from priceprobe.live.log import Log, offers
+from priceprobe.live import rounds
+from priceprobe.live.accounts import Accounts
+from priceprobe.live.days import Days
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
+from priceprobe.live.store.database import Transactions
 from priceprobe.models import AuctionModel, PriceModel, loading, saving
 from priceprobe.models.registry import ModelSource, build
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import require_shape, require_sums
 from priceprobe.seeding import derive, one_thread, seeded
 
-_AUCTION_BLOCKS = 200
 #: The traffic that one allocation is taken to serve, at the least.
 _LEAST_BATCH = 1000
 
@@ -67,7 +68,7 @@ def require_room_for(plan: Plan, first_prices: list[float], record: dict[str, An
 
 def _trial(plan: Plan, first_prices: list[float], record: dict[str, Any]) -> Array:
     with seeded(plan.seed), one_thread(), torch.no_grad():
-        return Replay(plan, first_prices, record, [], np.zeros((3, len(plan.prices))), 0).shares()
+        return Replay(plan, first_prices, record).shares()
 
 
 def _model_of(prior: Any) -> PriceModel:
@@ -81,43 +82,52 @@ def _model_of(prior: Any) -> PriceModel:
 
 @dataclass(frozen=True)
 class Replay:
-    """Everything in the log, as outcomes on the plan's prices."""
+    """Some of a test's ``days``, or none, as outcomes on the plan's prices."""
 
     plan: Plan
     #: The prices that the test was created with.
     first_prices: list[float]
     prior: dict[str, Any]
-    blocks: list[list[Outcomes]]  # each block's revisions
-    totals: Array  # (3, prices): visitors, sales and auction revenue
-    days: int
+    days: Days | None = None
+    #: For reading single auctions, if a model or policy cannot take them in groups.
+    transaction: Transactions | None = None
+    matured_only: bool = False
 
     @classmethod
-    def read(cls, connection: sa.Connection, log: Log) -> "Replay":
-        plan, days, prior = log.plan, log.days, events.latest(connection, "prior")
-        first_prices = events.every(connection, "plan")[0]["prices"]
-        totals = np.vstack([log.totals(), np.zeros(len(plan.prices))])
-        if not plan.mechanism.sees_revenue:
-            blocks = [
-                [Outcomes(torch.tensor(n[None]), torch.tensor(s[None]), index, age) for age, n, s in day.revisions]
-                for index, day in enumerate(days)
-            ]
-            return cls(plan, first_prices, prior, blocks, totals, len(days))
-        made = offers(connection, ZoneInfo(plan.timezone))
-        # A reserve that was added since the log was read waits for the next refit.
-        made = made[(made["move"] == 0) & made["price"].isin(plan.prices)]
-        arm, paid = positions(made["price"], np.array(plan.prices)), made["value"].fillna(0).to_numpy(float)
-        totals[2] = np.bincount(arm, paid, len(plan.prices))
-        size = max(100, len(arm) // _AUCTION_BLOCKS)
-        parts = zip(*(torch.tensor(each[None]).split(size, dim=1) for each in (arm, paid)), strict=True)
-        prices = torch.tensor(plan.prices, dtype=torch.float64)
-        blocks = [[Outcomes.of_auctions(prices, *part)] for part in parts] if len(arm) else []
-        return cls(plan, first_prices, prior, blocks, totals, len(days))
+    def read(cls, connection: sa.Connection, days: Days, transaction: Transactions) -> "Replay":
+        first_prices, prior = events.every(connection, "plan")[0]["prices"], events.latest(connection, "prior")
+        return cls(days.log.plan, first_prices, prior, days, transaction)
+
+    def matured(self) -> "Replay":
+        return replace(self, matured_only=True)
+
+    @property
+    def _rows(self) -> Any:
+        return self.days.matured if self.days and self.matured_only else slice(None)
+
+    @cached_property
+    def totals(self) -> Array:
+        """``(2, prices)`` visitors and sales, by ascending price."""
+        return self.days.counts[self._rows].sum(0) if self.days else np.zeros((2, len(self.plan.prices)))
+
+    def blocks(self, learner: Any) -> list[Outcomes]:
+        """In order of time, and in the form that this model or policy takes."""
+        if not self.days or not self.transaction:
+            return []
+        if not self.plan.mechanism.sees_revenue:
+            counts = self.days.weighed()[self._rows][..., self.days.order.argsort()]
+            return [Outcomes(*each) for each in torch.from_numpy(counts[counts[:, 0].any(1), :, None])]
+        if learner.takes_groups:
+            return rounds.grouped(self.days.log, self.days.dates[self._rows])
+        with self.transaction() as connection:
+            return rounds.singly(self.days.log, self.days.dates[self._rows], connection)
 
     def setting(self, among: Any, needs_horizon: bool) -> policies.Setting:
         plan, seen = self.plan, self.totals[0].sum()
         prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
         horizon = plan.horizon if plan.horizon and (plan.horizon > seen or needs_horizon) else None
-        return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold)
+        waiting = self.days.window + 1 if self.days and not self.days.matured.any() else 0
+        return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold, plan.stopping, waiting)
 
     def start(self, source: ModelSource | None) -> PriceModel:
         """The test's own model if it has one, or else that of ``source``, before any of the test's data."""
@@ -132,8 +142,8 @@ class Replay:
     def fed(self, model: PriceModel) -> PriceModel:
         """``model`` with every block added."""
         place = torch.from_numpy(positions(self.plan.prices, model.prices.numpy()))
-        for revisions in self.blocks:
-            model.observe_revisions([each.moved(place, len(model.prices)) for each in revisions])
+        for block in self.blocks(model):
+            model.observe_revisions([block.moved(place, len(model.prices))])
         return model
 
     def shares(self) -> Array:
@@ -145,10 +155,10 @@ class Replay:
             policy.start(setting)
         else:
             policy.start(setting)
-            for revisions in self.blocks:
-                policy.observe(revisions[-1].among(active))
+            for block in self.blocks(policy):
+                policy.observe(block.among(active))
         seen = int(self.totals[0].sum())
-        wanted = policy.shares(seen, max(_LEAST_BATCH, seen // max(self.days, 1)))
+        wanted = policy.shares(seen, max(_LEAST_BATCH, seen // max(len(self.days.dates) if self.days else 0, 1)))
         require_shape(wanted, (1, int(active.sum())), self.plan.policy)
         require_sums(float(wanted.min()), wanted.sum(-1), self.plan.policy)
         shares = np.zeros(len(active))
@@ -159,11 +169,12 @@ class Replay:
         """The posterior at the plan's prices, ascending."""
         plan, model = self.plan, self.start(live_policy(self.plan).judge())
         order = np.argsort(plan.prices)
-        prices, (visitors, sales, paid) = np.take(plan.prices, order), self.totals[:, order]
+        prices, (visitors, sales) = np.take(plan.prices, order), self.totals
         counts = Counts(prices, visitors[None], sales[None])
         options: dict[str, Any] = {"seed": plan.seed, "sold_before": sold_before(model), "offered": plan.active[order]}
         self.fed(model)
         if plan.mechanism.sees_revenue:
+            paid = Accounts(self.days).revenue[self._rows].sum(0) if self.days else 0 * sales
             return from_model(cast(AuctionModel, model), counts, paid, unsold=plan.unsold, **options)
         margin, draws = np.take(plan.margin, order), draws_of(model, [counts], DRAWS)[0]
         return Fit(counts, margin, plan.cost, draws, partial(list, [model]), notes=tuple(model.concerns()), **options)
@@ -171,13 +182,8 @@ class Replay:
     def seed(self) -> int:
         return derive(self.plan.seed, self.totals.tolist())
 
-    def decide(self) -> tuple[list[float | None], bool]:
-        """The share wanted for each price that is not retired, and whether the loss budget is spent."""
-        limits, overspent = self.plan.limits, False
+    def decide(self) -> list[float | None]:
+        """The share wanted for each price that is not retired."""
         with seeded(self.seed()), one_thread(), torch.no_grad():
-            shares = self.shares()
-            if limits.loss_budget is not None:
-                fit = self.fit()
-                overspent = bool(limits.overspent(fit.profit.mean(0), fit.counts.visitors[0], fit.prices))
-        pairs = zip(shares.tolist(), self.plan.active, strict=True)
-        return [share if active else None for share, active in pairs], overspent
+            pairs = zip(self.shares().tolist(), self.plan.active, strict=True)
+        return [share if active else None for share, active in pairs]

@@ -1,87 +1,133 @@
 """Where a live test stands, and whether to stop."""
 
+import math
 import os
+from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import CONFIDENCE, LEAST_SALES, TOLERANCE, Gain, band
-from priceprobe.analysis.text import amount, as_text, in_notebook
+from priceprobe.analysis.days_left import DaysLeft
+from priceprobe.analysis.deciding import gain_to_come
+from priceprobe.analysis.earned import Earned
+from priceprobe.analysis.summary import Gain, band
+from priceprobe.analysis.text import amount, as_text, in_notebook, percent
 from priceprobe.core.checks import positions
 from priceprobe.live import background, traffic
+from priceprobe.live.accounts import Accounts
+from priceprobe.live.days import Days
 from priceprobe.live.log import Log
+from priceprobe.live.notices import notices
 from priceprobe.live.replay import Replay
-from priceprobe.live.store import Store
-from priceprobe.live.times import day_name
-from priceprobe.models.checking import counts_confirm
-from priceprobe.seeding import one_thread, seeded
+from priceprobe.live.served import padded
+from priceprobe.live.store import Store, events
+from priceprobe.live.verdict import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DAYS_NAMED = 5
-
 
 class Report:
-    """A test's state, from a fresh fit of its model to all its data.
+    """A test's state, from a fresh fit of its model to all its sound days.
 
     Attributes:
         curve: Per price: visitors, sales, profit per visitor with a 90% interval (``low``, ``high``), ``p_best``,
             and ``expected_loss``, the profit per visitor that stopping now at that price is expected to forgo.
-        stop: Whether the best price is within 2% of the highest profit with probability 95%, the recorded
-            traffic fits the shares, and the data either agrees with the model or alone confirms that price.
-        gain: The best price against the control, if there is one.
+        confidence: That the best price is within the tolerance of the highest profit, by the matured visitors too,
+            and allowing for daily reading. It is 0 until some have matured.
+        stop: Whether that and the matured sales meet the test's `Stopping`, the counts are sound and fit the shares,
+            and the data either agrees with the model or alone confirms that price.
+        matures: The days after which it took a visitor's outcome as final.
+        gain: Per visitor from here on, of the best price over the control, if there is one.
+        earned: The money made so far over serving the control to everyone, once the control has had visitors.
+        set_aside: The reason for each day that it leaves out.
         fit: The underlying `Fit`.
     """
 
     def __init__(self, store: Store) -> None:
         with store.transaction() as connection:
-            log = Log.read(connection)
-            replay = Replay.read(connection, log)
-        self._protect, self._mismatch = store.protect, traffic.mismatch(log.records, len(log.plan.prices))
-        with seeded(replay.seed()), one_thread():
-            self.fit = fit = replay.fit()
-        plan, (visitors, sales) = replay.plan, (fit.counts.visitors[0], fit.counts.sales[0])
-        summary, (low, high) = fit.summary, band(fit.profit)
-        self.best_price, self.confidence = fit.best_price, float(summary.confidence)
-        offered = ~np.isin(fit.prices, plan.retired)
-        choices = fit.prices[offered], fit.margin[offered], int(offered[: fit.best].sum())
-        self._trusted = not fit.contradictions or counts_confirm(fit.model, 0, *choices)
-        self.stop = bool(summary.stop) and self._mismatch is None and self._trusted
+            shares, log = events.latest(connection, "allocation")["shares"], Log.read(connection)
+            self._days = days = Days(log)
+            replay = Replay.read(connection, days, store.transaction)
+        plan, self._protect = log.plan, store.protect
+        records = [each for each in log.records if each["day"] not in days.set_aside]
+        self._mismatch = traffic.mismatch(records, len(plan.prices))
+        self._verdict = verdict = Verdict(replay, days, padded(shares, len(plan.prices)))
+        self.fit = fit = verdict.fit
+        self.best_price, self.confidence, self.matures = fit.best_price, verdict.confidence, days.window
+        self.stop = verdict.met and self._mismatch is None and not days.trouble
 
-        columns = {"price": fit.prices, "visitors": visitors.astype(int), "sales": sales.astype(int)}
+        summary, (low, high), (visitors, sales) = fit.summary, band(fit.profit), replay.totals.astype(int)
+        columns = {"price": fit.prices, "visitors": visitors, "sales": sales}
         columns |= {"profit": fit.profit.mean(0), "low": low, "high": high}
         columns |= {"p_best": summary.p_best, "expected_loss": summary.expected_loss}
         self.curve = pd.DataFrame(columns).iloc[positions(plan.prices, fit.prices)].reset_index(drop=True)
         self.expected_loss = float(columns["expected_loss"][fit.best])
 
         control = plan.limits.control_position(fit.prices)
-        self.gain: Gain | None = None if control is None else summary.gain_over(control)
+        self.gain: Gain | None = None if control is None else gain_to_come(fit.profit, fit.prices, fit.best, control)
+        self._accounts = Accounts(days)
+        self.earned: Earned | None = self._accounts.earned()
+        self.set_aside = {date.fromordinal(day): reason for day, reason in days.set_aside.items()}
         self.warnings = [
             *(fit.warnings if fit.visitors else []),
-            *_about_running(log, background.failure(store), self._mismatch),
+            *notices(days, background.failure(store), self._mismatch),
         ]
+
+    @property
+    def days_left(self) -> DaysLeft:
+        """The median and the 90th percentile of the days until it can stop, at today's traffic."""
+        return DaysLeft(0.0, 0.0) if self.stop else self._verdict.days_left
+
+    @cached_property
+    def daily(self) -> pd.DataFrame:
+        """A row per day: visitors, sales, profit per visitor so far, its ``state``, and ``earned`` up to it."""
+        return self._accounts.daily()
+
+    @cached_property
+    def shares(self) -> pd.DataFrame:
+        """The share of each day's visitors that each price had."""
+        return self._accounts.shares()
 
     def recommendation(self) -> str:
         """The answer in words."""
-        fit, best = self.fit, f"{self.fit.mechanism.price_name} {amount(self.best_price)}"
-        near = f"is within {TOLERANCE:.0%} of the best with probability {self.confidence:.0%}"
+        sentences = [self._decision(), self._window()]
+        if self.gain and self.fit.sales:
+            same = self.gain.price == self.gain.versus
+            sentences.append("The control leads." if same else f"Against the control: {self.gain}")
+        if self.earned and self.fit.sales:
+            sentences.append(str(self.earned))
+        if not self.stop and self.fit.sales and not self._obstacle():
+            sentences.append(str(self.days_left))
+        return " ".join(filter(None, sentences))
+
+    def _decision(self) -> str:
+        fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
+        best = f"{fit.mechanism.price_name} {amount(self.best_price)}"
+        near = f"is within {percent(rule.tolerance)} of the best with confidence {math.floor(100 * self.confidence)}%"
         loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
-            words = f"Stop and use {best}. It {near}, and stopping {loss}."
-        elif self._mismatch:
-            words = f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
-        elif not self._trusted:
-            words = f"Do not decide by this model: the data contradicts it. Its leader is {best}."
-        elif fit.sales < LEAST_SALES:
-            words = f"Keep going: there are {fit.sales} sales so far, and a decision needs at least {LEAST_SALES}."
-        else:
-            words = f"Keep going. The leader, {best}, {near}; stopping needs {CONFIDENCE:.0%}, and now {loss}."
-        if self.gain and fit.sales:
-            same = self.gain.price == self.gain.versus
-            words += " The control leads." if same else f" Against the control: {self.gain}"
-        return words
+            return f"Stop and use {best}. It {near}, and stopping {loss}."
+        if obstacle := self._obstacle():
+            return f"Do not decide {obstacle} leader is {best}."
+        if verdict.sales < max(rule.least_sales, 1):
+            sales = f"{verdict.sales:,} {'matured ' * (verdict.sales != fit.sales)}sales so far"
+            leader = f" The leader is {best}." * (fit.sales > 0)
+            return f"Keep going: there are {sales}, and a decision needs at least {max(rule.least_sales, 1):,}.{leader}"
+        return f"Keep going. The leader, {best}, {near}; stopping needs {percent(rule.confidence)}, and now {loss}."
+
+    def _obstacle(self) -> str:
+        if self._mismatch:
+            return "yet: the recorded traffic does not match the shares. The"
+        if self._days.trouble:
+            return "yet: the latest counts are broken. The"
+        return "" if self._verdict.trusted else "by this model: the data contradicts it. Its"
+
+    def _window(self) -> str:
+        when = "at once" if not self.matures else f"after {self.matures} day{'s' * (self.matures > 1)}"
+        young, who = int(self._days.counts[~self._days.matured, 0].sum()), self.fit.mechanism.customer
+        return f"Outcomes are taken as final {when}" + (f"; {young:,} {who}s are younger." if young else ".")
 
     def table(self) -> pd.DataFrame:
         """`curve` by ascending price, as text for people."""
@@ -90,12 +136,18 @@ class Report:
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
         return self.fit.plot(axes)
 
+    def plot_days(self, axes: "list[Axes] | None" = None) -> "list[Axes]":
+        """Over time: the shares, the profit per visitor and, with a control, the money earned."""
+        from priceprobe.analysis.timeline import plot_days
+
+        return plot_days(self.daily, self.shares, self.fit.mechanism, self.fit.earnings, axes)
+
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:
         """Write one self-contained HTML page."""
         from priceprobe.analysis.page import write_page
 
         self._protect(path)
-        write_page({None: (self.fit, self)}, path, title)
+        write_page({None: (self.fit, self)}, path, title, history=self if len(self.daily) else None)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe experiment report --json`` prints."""
@@ -103,9 +155,13 @@ class Report:
             "best_price": self.best_price,
             "stop": self.stop,
             "confidence": self.confidence,
+            "matures": self.matures,
             "expected_loss": self.expected_loss,
             "recommendation": self.recommendation(),
             "gain": self.gain and vars(self.gain),
+            "earned": self.earned and vars(self.earned),
+            "days_left": self.days_left.to_dict(),
+            "set_aside": {str(day): reason for day, reason in self.set_aside.items()},
             "curve": self.curve.to_dict("records"),
             "warnings": self.warnings,
         }
@@ -116,39 +172,3 @@ class Report:
     def __repr__(self) -> str:
         lines = [self.table().to_string(index=False), self.recommendation()]
         return "\n\n".join(lines + [f"Warning: {each}" for each in self.warnings])
-
-
-def _about_running(log: Log, failure: str | None, mismatch: traffic.Mismatch | None) -> list[str]:
-    plan, found = log.plan, []
-    if plan.paused is not None:
-        who = "every new visitor" if plan.recalled_through is None else "everyone"
-        found.append(f"The test is paused: {who} gets {amount(plan.paused)}.")
-    if plan.overspent:
-        found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
-    if failure:
-        found.append(f"The last background refit failed, so the shares are out of date: {failure}")
-    if len(log.later_sales):
-        found.append(
-            f"Sales to visitors who had been moved by a pause or a retirement for everyone ({len(log.later_sales):,}) "
-            "are in counts() and history() but not in this report, as only first offers are made at random."
-        )
-    if log.replaced:
-        found.append(
-            f"The record for {_listed(sorted(log.replaced))} stands in place of the visitors from ask "
-            f"({sum(log.replaced.values()):,}), who would otherwise count twice."
-        )
-    if mismatch:
-        found.append(
-            f"The traffic recorded for {_listed(mismatch.days)} does not match the shares that were set: "
-            f"{amount(plan.prices[mismatch.position])} had {mismatch.visitors:,.0f} visitors where "
-            f"{mismatch.expected:,.0f} were due. Visitors lost at one price bias the result, so check the feature flag "
-            "and the query. Then record again: with the right counts, with shares= if the flag had other shares, or "
-            "with zeros to drop a day."
-        )
-    return found
-
-
-def _listed(days: list[int]) -> str:
-    """The last few days by name."""
-    earlier = len(days) - _DAYS_NAMED
-    return ", ".join(map(day_name, days[-_DAYS_NAMED:])) + f" and {earlier} earlier" * (earlier > 0)

@@ -2,16 +2,21 @@
 
 import numbers
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError
 
 #: A time before this, or more than these seconds ahead, is a mistake. A day allows for any clock and time zone.
 EARLIEST_DAY, EARLIEST = date(2000, 1, 1).toordinal(), datetime(2000, 1, 1, tzinfo=UTC).timestamp()
-AHEAD = 86_400
+AHEAD = _DAY = 86_400
+_ALL_DAY = 1 - 1 / _DAY
 
 
 class Moment(NamedTuple):
@@ -25,6 +30,17 @@ def day_of(seconds: float, zone: ZoneInfo) -> int:
 
 def midnight(day: int, zone: ZoneInfo) -> float:
     return datetime.fromordinal(day).replace(tzinfo=zone).timestamp()
+
+
+def midnights(days: Any, zone: ZoneInfo) -> Array:
+    distinct, inverse = np.unique(np.asarray(days, int), return_inverse=True)
+    return np.array([midnight(day, zone) for day in distinct.tolist()])[inverse]
+
+
+def clock(seconds: Any, days: Any, zone: ZoneInfo) -> Array:
+    """Times as their day plus the share of it that had passed. A bare date means all of it."""
+    passed = (np.asarray(seconds, float) - midnights(days, zone)) / _DAY
+    return np.asarray(days, int) + np.where(passed == 0, _ALL_DAY, passed.clip(0, _ALL_DAY))
 
 
 def day_name(day: int) -> str:
@@ -56,6 +72,15 @@ def as_written(day: Any) -> Any:
         if moment.time() == datetime.min.time():
             return moment.date().isoformat()
     return day
+
+
+def as_days(days: Any, zone: ZoneInfo) -> list[int]:
+    """One date, or any number of them."""
+    listed = [days] if isinstance(days, str) or not isinstance(days, Iterable) else list(days)
+    for day in listed:
+        if day is None or isinstance(day, numbers.Real):
+            raise InputError(f"The day {day!r} must be a date; write it as '2026-03-01'.")
+    return [parse(as_written(day), zone).day for day in listed]
 
 
 def as_moment(value: Any, zone: ZoneInfo) -> Moment:

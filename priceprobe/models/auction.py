@@ -36,6 +36,14 @@ class AuctionModel(PriceModel):
     """
 
     mechanism = SECOND_PRICE
+    #: Whether it can learn from `Outcomes.groups`. A subclass that extends `absorb` gets single rounds unless it sets
+    #: this again, and each refit of a live test then reads them all.
+    takes_groups = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "takes_groups" not in vars(cls) and vars(cls).keys() & {"observe", "absorb"}:
+            cls.takes_groups = False
 
     def __init__(self, reserves: Any) -> None:
         super().__init__(reserves)
@@ -93,7 +101,9 @@ class AuctionModel(PriceModel):
         arm, paid = increment.rounds()
         paid = paid / self.scale
         self._sums = self._sums.to(paid)
-        self._sums.scatter_add_(2, arm.expand(2, -1, -1), torch.stack([paid, paid.square()]))
+        self._sums.scatter_add_(
+            2, arm.expand(2, -1, -1), increment.counted(torch.stack([paid, increment.squared(paid)]))
+        )
         super().absorb(increment)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:

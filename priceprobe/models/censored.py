@@ -91,6 +91,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     # Its priors are about the top reserve, whichever that is.
     keeps_scale = False
+    takes_groups = True
     _sites: WarmStart[Sites] = WarmStart()
 
     def __init__(self, reserves: Any, unsold: float = 0.0, prior: Prior = WIN_PRIOR, drift: bool = True) -> None:
@@ -99,7 +100,7 @@ class CensoredBids(TimedModel, AuctionModel):
         self.unsold, self.prior, self.drift = as_number(unsold, "unsold", low=0), tuple(prior), drift
 
     def reset(self, runs: int | None = None) -> Self:
-        self._pending: list[tuple[Tensor, Tensor]] = []
+        self._pending: list[Outcomes] = []
         return super().reset(runs)
 
     def slots(self) -> list[Slot]:
@@ -116,7 +117,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     def absorb(self, increment: Outcomes) -> None:
         super().absorb(increment)
-        self._pending.append(increment.rounds())
+        self._pending.append(increment)
         if len(self._pending) >= 1000:
             self._digest()
 
@@ -185,17 +186,19 @@ class CensoredBids(TimedModel, AuctionModel):
         """Turn the waiting rounds into one slot of statistics."""
         if not self._pending:
             return
-        arm, paid = (torch.cat(each, 1) for each in zip(*self._pending, strict=True))
-        self._pending = []
+        waiting, self._pending = Outcomes.joined(self.prices, self._pending), []
+        arm, paid = waiting.rounds()
         reserves, arm, paid = self.x[self.order], self.order.argsort()[arm], self.scaled(paid)
         cell = torch.searchsorted(reserves * (1 + TIE), paid.contiguous()) - 1
         seen, sold, clipped = cell >= arm, paid >= reserves[arm] / 2, paid.clamp(max=BIDS.large_bid)
         at_next = torch.searchsorted(reserves * (1 - TIE), paid.contiguous()) - 1 > cell
-        columns = [torch.ones_like(paid), sold, clipped, clipped.square(), ~seen, sold & ~seen]
-        columns += [seen, seen * paid, seen * paid.square(), seen & at_next]
+        squares = torch.where(clipped < paid, clipped.square(), waiting.squared(paid))
+        columns = [torch.ones_like(paid), sold, clipped, squares, ~seen, sold & ~seen]
+        columns += [seen, seen * paid, seen * waiting.squared(paid), seen & at_next]
         counts = paid.new_zeros(len(columns), *self.visitors.shape)
         for row, column in enumerate(columns):
-            counts[row].scatter_add_(1, arm if row < _IN_CELL else cell.clamp(min=0), column.to(paid.dtype))
+            place = arm if row < _IN_CELL else cell.clamp(min=0)
+            counts[row].scatter_add_(1, place, waiting.counted(column.to(paid.dtype)))
         self.history.add(counts)
         if self.drift and len(self.history.slots) > 1:
             self.history.forget(self._since_change(self.history.stacked())[..., None])

@@ -4,8 +4,10 @@ import numpy as np
 from scipy import special
 
 from priceprobe.analysis import misfit
-from priceprobe.analysis.summary import CONFIDENCE, chance_near_best
+from priceprobe.analysis.deciding import OwnCounts, own_counts
+from priceprobe.analysis.summary import near_best
 from priceprobe.core.checks import Array, positions
+from priceprobe.core.stopping import Stopping
 from priceprobe.models.auction import AuctionModel
 from priceprobe.models.base import PriceModel
 
@@ -37,11 +39,20 @@ def contradictions(model: PriceModel, run: int, prices: Array, rate: Array, reve
     return found
 
 
-def counts_confirm(model: PriceModel, run: int, prices: Array, margin: Array, best: int) -> bool:
-    """Whether one run's sales, with each of ``prices`` taken on its own, meet the stopping rule for the ``best``."""
+def counts_at(model: PriceModel, prices: Array, run: int | slice = slice(None)) -> OwnCounts | None:
+    """What the sales at each of ``prices`` show on their own. In an auction they do not show the profit."""
+    if model.mechanism.sees_revenue:
+        return None
     counts, at = model.effective_counts(), positions(prices, np.sort(model.prices.cpu().numpy()))
-    visitors, sales = (each[run].cpu().numpy()[at] for each in (counts.visitors, counts.sales))
-    rates = np.random.default_rng(0).beta(sales + 1, (visitors - sales).clip(min=0) + 1, (_DRAWS, len(at)))
-    if counts.levels is not None:
-        rates = special.expit(special.logit(rates) - counts.levels.offset[run].cpu().numpy()[at])
-    return not model.mechanism.sees_revenue and bool(chance_near_best(rates * margin, best) >= CONFIDENCE)
+    levels = [] if counts.levels is None else [counts.levels.offset, counts.levels.error.square().sum(-1)]
+    return own_counts(*(each[run].cpu().numpy()[..., at] for each in (counts.visitors, counts.sales, *levels)))
+
+
+def counts_confirm(model: PriceModel, run: int, prices: Array, margin: Array, best: int, stopping: Stopping) -> bool:
+    """Whether one run's sales, with each of ``prices`` taken on its own, meet the stopping rule for the ``best``."""
+    own = counts_at(model, prices, run)
+    if own is None:
+        return False
+    sales = own.visitors * own.rate
+    rates = np.random.default_rng(0).beta(sales + 1, own.visitors - sales + 1, (_DRAWS, len(prices)))
+    return bool(near_best(rates * margin, best, stopping.tolerance).mean() >= stopping.confidence)

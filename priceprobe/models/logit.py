@@ -6,9 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.analysis.lag import Lag
 from priceprobe.core.checks import TIE, as_count
 from priceprobe.core.errors import InputError
 from priceprobe.models.base import PriceModel
@@ -19,7 +21,6 @@ from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
 from priceprobe.models.prior import DEMAND_PRIOR, Prior, TrainableComponent, price_features, smooth_parts
 from priceprobe.models.time.drift import relevance
 from priceprobe.models.time.history import MAX_LAG
-from priceprobe.models.time.lag import Lag
 from priceprobe.models.time.levels import block_levels
 from priceprobe.models.timed import TimedModel
 from priceprobe.models.training import Marginal, Method, Training, train
@@ -35,7 +36,7 @@ class LogitGP(TimedModel):
     """A mixture of GPs and steps on the log odds of buying, with a binomial likelihood. Most of them only fall.
 
     Each `update` is a block with a level of its own, so a promotion is not credited to the prices that ran in it.
-    Blocks that give their ``age`` teach the model how late sales are reported.
+    Blocks that give their ``age`` teach the model how late sales and returns come at each price.
 
     Args:
         prices: In any currency and order.
@@ -67,7 +68,7 @@ class LogitGP(TimedModel):
 
     def reset(self, runs: int | None = None) -> Self:
         super().reset(runs)
-        self.lag = Lag(self.visitors)
+        self.lag = Lag(*self.visitors.shape)
         return self
 
     def price_each_run(self, prices: Tensor) -> Self:
@@ -93,18 +94,24 @@ class LogitGP(TimedModel):
     def observe(self, outcomes: Outcomes) -> None:
         earlier = self._ledger.open.get(outcomes.block)
         if earlier is not None:
-            self.lag.revise(earlier, outcomes)
+            self._learn_lag(earlier, outcomes)
         super().observe(outcomes)
 
     def observe_revisions(self, revisions: list[Outcomes]) -> None:
         for earlier, later in pairwise(revisions):
-            self.lag.revise(earlier, later)
+            self._learn_lag(earlier, later)
         super().observe_revisions(revisions)
+
+    def _learn_lag(self, earlier: Outcomes, later: Outcomes) -> None:
+        if earlier.age is not None:
+            ages = earlier.age, earlier.age + 1 if later.age is None else later.age
+            counts = (torch.stack([each.visitors, each.sales])[None, ..., self.order] for each in (earlier, later))
+            self.lag.revise(np.minimum(ages, MAX_LAG), *(each.cpu().numpy() for each in counts))
 
     def spread(self, runs: int) -> Self:
         lag = self.lag
         super().spread(runs)
-        self.lag = lag.repeated(self.visitors)
+        self.lag = lag.repeated(runs)
         return self
 
     def _blocks_held(self) -> list[Outcomes]:
@@ -199,12 +206,14 @@ class LogitGP(TimedModel):
         return LatentGP(self.features, self.prior, knots)
 
     def _blocks(self) -> tuple[Tensor, Tensor]:
-        """``(runs, slots, prices)`` counts. A visitor counts by the chance that a sale would be known by now."""
-        visitors, sales = self.history.stacked().to(self.prices)
+        """``(runs, slots, prices)`` counts, with the young ones weighed by what is still to come."""
+        counts = self.history.stacked().to(self.prices)
         if self.lag.longest:
             ages = [MAX_LAG if slot.age is None else slot.age for slot in self.history.slots]
-            visitors = visitors * self.lag.discount(visitors, sales, ages)
-        return torch.maximum(visitors, sales), sales
+            known = counts.transpose(1, 2).cpu().numpy()
+            reported = self.lag.reported(ages).where(self.lag.holds(ages, *known))
+            counts = counts.new_tensor(np.stack(reported.weigh(*known))).transpose(1, 2)
+        return torch.maximum(counts[0], counts[1]), counts[1]
 
     def _relevance(self, visitors: Tensor, sales: Tensor) -> tuple[Tensor, Tensor]:
         timed = torch.tensor([slot.timed for slot in self.history.slots[1:]], device=visitors.device)

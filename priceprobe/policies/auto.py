@@ -8,6 +8,7 @@ from priceprobe.policies.acquisitions import Acquisition
 from priceprobe.policies.base import Setting
 from priceprobe.policies.lookahead import LookAhead
 from priceprobe.policies.policy import Policy
+from priceprobe.policies.settling import settling
 
 #: Refits follow the growth of the data, but never lie so far apart that a change in demand would cost much.
 REFITS = Schedule(growth=0.04, most=500)
@@ -15,6 +16,8 @@ REFITS = Schedule(growth=0.04, most=500)
 
 class Auto(Policy):
     """`LookAhead` on `LogitGP` for posted prices, and on `CensoredBids` for auctions.
+
+    In a test that has a stopping rule, it also gives the leader's last challengers the traffic to be ruled out.
 
     Args:
         model: Another model, in any form that `Policy` takes, such as ``fit.model`` or a registered name.
@@ -33,6 +36,9 @@ class Auto(Policy):
             self._seen_at_fit = seen
             # The shares stand until the next refit, so they are planned for all the customers until then.
             self._shares = super().shares(seen, max(batch, round(REFITS.wait(seen))))
+            if self.setting.stopping and seen:
+                unproven = seen <= self.setting.matures * batch
+                self._shares = settling(self._shares, self._modelled, self.setting.stopping, unproven)
         return self._shares
 
     def __repr__(self) -> str:

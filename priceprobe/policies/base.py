@@ -11,6 +11,7 @@ from torch import Tensor
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
+from priceprobe.core.stopping import Stopping
 from priceprobe.outcomes import Outcomes
 
 #: Draws behind shares that are estimated by sampling.
@@ -28,6 +29,8 @@ class Setting:
         runs: Independent runs to advance at once.
         horizon: Customers in all, if known.
         unsold: The worth of an unsold item.
+        stopping: The rule by which the test will end, if it has one.
+        matures: Batches until the first outcomes are final.
     """
 
     kind: str
@@ -36,6 +39,8 @@ class Setting:
     runs: int = 1
     horizon: int | None = None
     unsold: float = 0.0
+    stopping: Stopping | None = None
+    matures: int = 0
 
     @cached_property
     def mechanism(self) -> Mechanism:
@@ -63,6 +68,11 @@ class Setting:
         """Shares that put all of each run's traffic on the price at position ``arm``, ``(runs or 1,)``."""
         return self.zeros().scatter_(1, arm.view(-1, 1).expand(self.runs, 1), 1.0)
 
+    def profit_of(self, auctions: Outcomes) -> Tensor:
+        """``(runs, rounds)`` what each auction paid, or the worth of its item if that went unsold."""
+        arm, paid = auctions.rounds()
+        return torch.where((paid > 0) | (self.prices[arm] == 0), paid, self.unsold) if self.unsold else paid
+
     def known_horizon(self, who: str) -> int:
         if self.horizon is None:
             raise InputError(f"{who} is tuned to the number of customers in all; give horizon=.")
@@ -80,6 +90,12 @@ class BasePolicy(ABC):
     needs_horizon = False
     #: False if nothing in it takes gradients, which lets torch skip some bookkeeping on every operation.
     autograd = True
+    #: Whether it can learn from `Outcomes.groups`. If not, each refit of a live auction test reads every round.
+    takes_groups = False
+
+    def __init_subclass__(cls) -> None:
+        if "takes_groups" not in vars(cls) and vars(cls).keys() & {"observe", "learn"}:
+            cls.takes_groups = False
 
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""

@@ -9,7 +9,7 @@ from priceprobe.policies.acquisitions import Progress
 from priceprobe.policies.base import winners
 
 #: Smaller batches settle too little on their own to mislead.
-_LARGE_BATCH = 100
+LARGE_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def linked(shares: Tensor, progress: Progress, portion: float) -> Tensor:
 
     A day that shares no price with earlier ones cannot tell a better price from a better day, or from an outage's end.
     """
-    if progress.counts is None or progress.batch < _LARGE_BATCH:
+    if progress.counts is None or progress.batch < LARGE_BATCH:
         return shares
     visitors = progress.at_offered(progress.counts.visitors)
     apart = visitors.any(1, keepdim=True) & ~(shares * visitors).any(1, keepdim=True)

@@ -11,6 +11,8 @@ from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting, winner
 class Uniform(BasePolicy):
     """An even split across all prices: the classic A/B test."""
 
+    takes_groups = True
+
     def shares(self, seen: int, batch: int) -> Tensor:
         return self.setting.zeros() + 1 / len(self.setting.prices)
 
@@ -48,6 +50,8 @@ class ABTest(BasePolicy):
 
 class Fixed(OnePricePolicy):
     """One price for everyone. Without a ``price``, the lowest: the zero reserve (RPZB) of the auction paper."""
+
+    takes_groups = True
 
     def __init__(self, price: float | None = None) -> None:
         self.price = price

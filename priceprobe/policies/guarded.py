@@ -1,35 +1,45 @@
 """Guardrails and the stopping rule of a live test, around any policy."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
 
-from priceprobe.analysis.summary import Summary, dearest_sold
+from priceprobe.analysis.deciding import gain_to_come, standing
+from priceprobe.analysis.summary import near_best
 from priceprobe.core.checks import Array
-from priceprobe.core.limits import Limits
+from priceprobe.core.limits import Limits, as_limits
+from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.models.registry import ModelSource
-from priceprobe.outcomes import Ledger, Outcomes
+from priceprobe.outcomes import Outcomes
 from priceprobe.policies.auto import REFITS
 from priceprobe.policies.base import BasePolicy, Setting
+from priceprobe.policies.blocks import Blocks
+from priceprobe.policies.caution import LARGE_BATCH
 from priceprobe.policies.modelled import Modelled
-
-_DRAWS = 1000
 
 
 class Guarded(BasePolicy):
     """``policy`` within ``limits``. With ``stop``, a run moves to its best price once the stopping rule says so.
 
-    As in a live test, losses and the stopping rule are judged by ``model`` if given, and otherwise by the model or
-    prior that you gave the policy. The default model judges for the built-in policies.
+    ``stop`` is ``True`` or a `Stopping`, and rests on the batches that are at least ``matures`` batches old. As in a
+    live test, it is judged by ``model`` if given, and otherwise by the model or prior that you gave the policy. The
+    default model judges for the built-in policies.
     """
 
     replayable = False
 
     def __init__(
-        self, policy: BasePolicy, limits: Limits | None = None, stop: bool = False, model: ModelSource | None = None
+        self,
+        policy: BasePolicy,
+        limits: Limits | None = None,
+        stop: bool | Stopping = False,
+        model: ModelSource | None = None,
+        matures: int = 0,
     ) -> None:
-        self.policy, self.limits, self.stop, self._source = policy, limits or Limits(), stop, model
+        self.policy, self.limits, self._source, self.matures = policy, as_limits(limits), model, as_window(matures)
+        self.stopping = as_stopping(None if stop is True else stop) if stop else None
 
     def model_source(self) -> ModelSource | None:
         return self.policy.model_source()
@@ -40,22 +50,25 @@ class Guarded(BasePolicy):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self._inner = copy.deepcopy(self.policy)
-        self._inner.start(setting)
-        self._prices, self._margin = setting.prices.cpu().numpy(), setting.margin.cpu().numpy()
+        self._inner.start(replace(setting, stopping=self.stopping, matures=self.matures))
+        self._prices = setting.prices.cpu().numpy()
         self.limits.bounds(self._prices)
-        self._judge = None
-        if self.stop or self.limits.loss_budget is not None:
-            self._judge = Modelled(self.judge(), setting)
+        self._control = self.limits.control_position(self._prices)
+        self._blocks = Blocks(setting, self.matures) if self.stopping or self.limits.loss_budget is not None else None
+        self._judge = self.stopping and Modelled(self.judge(), setting)
+        #: The model of the matured blocks alone, the window that they were chosen by, and how many it holds.
+        self._matured: Modelled | None = None
+        self._window = self._held = 0
         self._checked_at: int | None = None
-        # The test's own counts, without those of a prior.
-        self._visitors, self._sales, self._ledger = setting.zeros(), setting.zeros(), Ledger()
         self._choice = np.full(setting.runs, -1)
-        self._stopped, self._overspent = np.full((2, setting.runs), np.nan)
+        names = "stopped", "overspent", "earned", "earned_low", "earned_high", "gain"
+        self._figures = {name: np.full(setting.runs, np.nan) for name in names}
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if seen and (self._choice < 0).any() and REFITS.due(seen, self._checked_at):
+        due = batch >= LARGE_BATCH or REFITS.due(seen, self._checked_at)
+        if self._blocks is not None and seen and due and (self._choice < 0).any():
             self._checked_at = seen
-            self._check(seen)
+            self._check(self._blocks, seen)
         ended = self._choice >= 0
         shares = np.eye(len(self._prices))[self._choice]
         if not ended.all():
@@ -63,30 +76,56 @@ class Guarded(BasePolicy):
             shares = np.where(ended[:, None], shares, free)
         return self.setting.prices.new_tensor(shares)
 
-    def _check(self, seen: int) -> None:
-        if self._judge is None:
+    def _check(self, blocks: Blocks, seen: int) -> None:
+        blocks.close()
+        if self._control is not None:
+            (gain, half), running = blocks.earned(self._control), self._choice < 0
+            for name, values in (("earned", gain), ("earned_low", gain - half), ("earned_high", gain + half)):
+                self._figures[name][running] = values[running]
+            over = running & self.limits.overspent(gain)
+            self._choice[over], self._figures["overspent"][over] = self._control, seen
+        if self._judge and self.stopping:
+            self._decide(blocks, self._judge, self.stopping, seen)
+
+    def _decide(self, blocks: Blocks, judge: Modelled, stopping: Stopping, seen: int) -> None:
+        window = blocks.window()
+        done = (self._choice < 0) & (blocks.sales(window) >= max(stopping.least_sales, 1))
+        if not done.any():
             return
-        profit, model = self._judge.profit(_DRAWS).cpu().numpy(), self._judge.model
-        visitors, sales = self._visitors.cpu().numpy(), self._sales.cpu().numpy()
-        over = self.limits.overspent(profit.mean(0), visitors, self._prices) & (self._choice < 0)
-        if over.any():
-            self._choice[over], self._overspent[over] = self.limits.control_position(self._prices), seen
-        if self.stop:
-            dearest = dearest_sold(model.prices.cpu().numpy(), model.sales.cpu().numpy())
-            summary = Summary(profit, self._prices, self._margin, dearest, sales.sum(-1))
-            done = summary.stop & (self._choice < 0)
-            if done.any():
-                done[done] = self._judge.trusted({int(run): int(summary.best[run]) for run in np.flatnonzero(done)})
-            self._choice[done], self._stopped[done] = summary.best[done], seen
+        summary = judge.summary()
+        done &= near_best(summary.choices, summary.best, stopping.tolerance).mean(0) >= stopping.confidence
+        if not done.any():
+            return
+        found = standing(summary, judge.own_counts(), summary.best, stopping)
+        done &= found.confidence >= stopping.confidence
+        if window and done.any():
+            matured = self._matured_by(blocks, window)
+            done &= standing(matured.summary(), matured.own_counts(), summary.best, stopping).confidence >= (
+                stopping.confidence
+            )
+        if done.any():
+            done[done] = judge.trusted({int(run): int(summary.best[run]) for run in np.flatnonzero(done)}, stopping)
+        self._choice[done], self._figures["stopped"][done] = summary.best[done], seen
+        for run in np.flatnonzero(done) if self._control is not None else []:
+            gain = gain_to_come(summary.profit[:, run], self._prices, summary.best[run], self._control or 0)
+            self._figures["gain"][run] = gain.gain
+
+    def _matured_by(self, blocks: Blocks, window: int) -> Modelled:
+        if self._matured is None or window != self._window:
+            self._matured, self._window, self._held = Modelled(self.judge(), self.setting), window, 0
+        for outcomes in blocks.matured(window)[self._held :]:
+            self._matured.observe(outcomes)
+            self._held += 1
+        return self._matured
 
     def observe(self, outcomes: Outcomes) -> None:
         if (self._choice < 0).any():
             self._inner.observe(outcomes)
-            if self._judge is not None:
+            if self._judge:
                 self._judge.observe(outcomes)
-                new = self._ledger.increment(outcomes)
-                self._visitors += new.visitors
-                self._sales += new.sales
+            if self._blocks is not None:
+                self._blocks.add(outcomes)
 
     def extras(self) -> dict[str, Array]:
-        return {"choice": self._choice.astype(float), "stopped": self._stopped, "overspent": self._overspent}
+        tolerance = np.full(self.setting.runs, (self.stopping or Stopping()).tolerance)
+        return {"choice": self._choice.astype(float), "tolerance": tolerance} | self._figures

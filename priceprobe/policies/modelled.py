@@ -3,14 +3,19 @@
 import torch
 from torch import Tensor
 
+from priceprobe.analysis.deciding import OwnCounts
+from priceprobe.analysis.summary import Summary, dearest_sold
 from priceprobe.core.checks import positions
+from priceprobe.core.stopping import Stopping
 from priceprobe.models.beliefs import Belief, Selected
-from priceprobe.models.checking import contradictions, counts_confirm
+from priceprobe.models.checking import contradictions, counts_at, counts_confirm
 from priceprobe.models.registry import ModelSource, build
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.acquisitions import Progress
 from priceprobe.policies.base import Setting
 from priceprobe.policies.objectives import objective_for
+
+_SUMMARY_DRAWS = 1000
 
 
 class Modelled:
@@ -36,14 +41,24 @@ class Modelled:
         """``(n, runs, prices)`` draws of profit per customer, in the user's currency."""
         return self.belief().sample((n,)).clamp(*self.objective.limits) * self.objective.margin
 
-    def trusted(self, best: dict[int, int]) -> list[bool]:
+    def summary(self) -> Summary:
+        """What the posterior says of each of the market's prices."""
+        model, setting = self.model, self.setting
+        arrays = self.profit(_SUMMARY_DRAWS), setting.prices, setting.margin, model.prices, model.sales
+        profit, prices, margin, listed, sales = (each.cpu().numpy() for each in arrays)
+        return Summary(profit, prices, margin, dearest_sold(listed, sales), sales.sum(-1))
+
+    def own_counts(self) -> OwnCounts | None:
+        return counts_at(self.model, self.setting.prices.cpu().numpy())
+
+    def trusted(self, best: dict[int, int], stopping: Stopping) -> list[bool]:
         """For some runs and their best prices: whether the data agrees with the model, or alone confirms that price."""
         prices, order = (each.cpu().numpy() for each in self.model.prices.sort())
         estimates = [each.cpu().numpy()[:, order] for each in self.objective.estimates(self.model)]
         offered, margin = self.setting.prices.cpu().numpy(), self.setting.margin.cpu().numpy()
         return [
             not contradictions(self.model, run, prices, *(each[run] for each in estimates))
-            or counts_confirm(self.model, run, offered, margin, position)
+            or counts_confirm(self.model, run, offered, margin, position, stopping)
             for run, position in best.items()
         ]
 

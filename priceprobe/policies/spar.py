@@ -34,6 +34,7 @@ class SPAR(BasePolicy):
     """
 
     kinds = ("auction",)
+    takes_groups = True
 
     def __init__(
         self,
@@ -89,13 +90,23 @@ class SPAR(BasePolicy):
         unsold = self._floors.take(arms).gt_(paid)
         # An unsold round reaches no reserve, not even 0.
         columns = arms, paid - unsold, self.setting.scaled(paid), unsold
-        rounds = [columns] if arms.shape[1] == 1 else zip(*(each.split(1, dim=1) for each in columns), strict=True)
-        for arm, reached, revenue, failed in rounds:
-            above = self._at_or_above.index_select(0, arm.squeeze(1))
-            success = torch.le(self._floors, reached, out=torch.empty_like(above))
-            counted = success * above
-            self.sale.observe(Outcomes(torch.addcmul(success, above, failed), success))
-            self.revenue.observe(Outcomes(counted, counted * revenue))
+        if outcomes.groups is not None:
+            counts = self._counts(*(each[0, :, None] for each in columns))
+            self._teach(*(outcomes.groups[0] @ each for each in counts))
+            return
+        for one in [columns] if arms.shape[1] == 1 else zip(*(each.split(1, dim=1) for each in columns), strict=True):
+            self._teach(*self._counts(*one))
+
+    def _counts(self, arm: Tensor, reached: Tensor, revenue: Tensor, failed: Tensor) -> tuple[Tensor, ...]:
+        """``(n, reserves)`` trials and sales, and revenues and their sum, from ``(n, 1)`` rounds."""
+        above = self._at_or_above.index_select(0, arm.squeeze(1))
+        success = torch.le(self._floors, reached, out=torch.empty_like(above))
+        counted = success * above
+        return torch.addcmul(success, above, failed), success, counted, counted * revenue
+
+    def _teach(self, trials: Tensor, sales: Tensor, revenues: Tensor, paid: Tensor) -> None:
+        self.sale.observe(Outcomes(trials, sales))
+        self.revenue.observe(Outcomes(revenues, paid))
 
 
 class NonStationarySPAR(SPAR):

@@ -84,7 +84,7 @@ class _Sales:
     """Serves a batch, and gives its counts after those of any earlier batches whose sales are still coming in."""
 
     def __init__(self, setting: Setting, traffic: Traffic, score: Score, job: Job) -> None:
-        self.setting, self.traffic, self.score, self.lags = setting, traffic, score, len(job.market.delay)
+        self.setting, self.traffic, self.score, self.lags = setting, traffic, score, job.market.final_after + 1
         self.recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=self.lags)
 
     def __call__(self, batch: int, assign: Callable[[int], Tensor]) -> list[Outcomes]:
@@ -93,10 +93,13 @@ class _Sales:
         sales = visitors.new_zeros(runs, lags * prices)
         for customers in self.score.pieces(batch):
             arm = assign(customers.shape[-1])
-            sold = self.traffic.respond(customers, arm)
             self.score.offers.append(arm)
-            visitors.scatter_add_(1, arm, torch.ones_like(sold))
-            sales.scatter_add_(1, arm if lags == 1 else self.traffic.lag(customers) * prices + arm, sold)
+            visitors.scatter_add_(1, arm, visitors.new_ones(arm.shape))
+            if lags == 1:
+                sales.scatter_add_(1, arm, self.traffic.respond(customers, arm))
+                continue
+            for lag, change in self.traffic.reports(customers, arm):
+                sales.scatter_add_(1, lag * prices + arm, change)
         if lags == 1:
             return [Outcomes(visitors, sales)]
         now = self.recent[-1][0] + 1 if self.recent else 0

@@ -11,6 +11,7 @@ from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError, LimitError
 from priceprobe.core.limits import Limits
 from priceprobe.core.mechanisms import Mechanism
+from priceprobe.core.stopping import Stopping
 from priceprobe.envs.base import Market
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
@@ -39,7 +40,8 @@ def simulate(
     horizons: Iterable[int] = (),
     warm_start: int = 0,
     limits: Limits | None = None,
-    stop: bool = False,
+    stop: bool | Stopping = False,
+    matures: int | None = None,
     workers: int | None = None,
     scheduler: Any = None,
     device: str = "cpu",
@@ -58,8 +60,9 @@ def simulate(
         horizons: Customer counts to score at, besides 200 evenly spaced ones.
         warm_start: Customers served first and not scored.
         limits: Guardrails, as in a live test.
-        stop: End each run's test by the live stopping rule, and serve its best price from then on. See
-            `Study.decisions`.
+        stop: End each run's test by the live stopping rule, and serve its best price from then on. It is
+            ``True`` or a `Stopping`. See `Study.decisions`.
+        matures: Batches until the stopping rule takes an outcome as final. By default, when the market's are.
         workers: Local processes. By default all cores on a large study, and one otherwise.
         scheduler: A Dask scheduler's address, cluster or client to run on instead.
         device: ``"cpu"`` or ``"cuda"``.
@@ -78,8 +81,11 @@ def simulate(
         raise InputError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
     market.require(warm_start + horizon)
     labelled = _labelled(policies, market.mechanism)
+    if matures is not None and not stop:
+        raise InputError(f"matures={matures!r} is for the stopping rule; pass stop=True too.")
     if limits is not None or stop:
-        labelled = {label: policy and Guarded(policy, limits, stop) for label, policy in labelled.items()}
+        window = market.final_after if matures is None else matures
+        labelled = {label: each and Guarded(each, limits, stop, matures=window) for label, each in labelled.items()}
 
     even = np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int)
     checkpoints = tuple(sorted({*even.tolist(), *asked}))

@@ -112,18 +112,20 @@ class Study:
         """By policy, for a study with ``stop=True`` or ``limits=``.
 
         ``stopped`` and ``overspent`` are shares of runs. Among the runs that stopped, ``visitors`` is the median number
-        needed, ``visitors_90`` its 90th percentile, and ``right`` the share within 2% of the best final profit.
+        needed, ``visitors_90`` its 90th percentile, and ``right`` the share within the rule's tolerance of the best
+        final profit.
         """
         rows = {}
         for policy, totals in self._results.items():
             if "choice" in totals:
                 needed, profit = pd.Series(totals["stopped"]), totals["profit"]
                 top, chosen = profit.max(1), profit[np.arange(len(profit)), totals["choice"].astype(int)]
+                tolerance = totals.get("tolerance", TOLERANCE)
                 rows[policy] = {
                     "stopped": needed.notna().mean(),
                     "visitors": needed.dropna().median(),
                     "visitors_90": needed.quantile(0.9),
-                    "right": pd.Series(chosen >= top - TOLERANCE * np.abs(top))[needed.notna()].mean(),
+                    "right": pd.Series(chosen >= top - tolerance * np.abs(top))[needed.notna()].mean(),
                     "overspent": np.isfinite(totals["overspent"]).mean(),
                 }
         if not rows:

@@ -40,7 +40,7 @@ def test_a_charm_price_stands_out_anywhere_on_a_long_list(count, visitors, sales
 
 
 def test_a_dead_price_far_above_the_rest_does_not_hold_up_a_decision():
-    assert fit([10, 20, 30, 40, 10_000], [2000] * 4 + [25], [600, 600, 60, 60, 0]).summary.stop
+    assert fit([10, 20, 30, 40, 10_000], [2000] * 4 + [25], [600, 600, 60, 60, 0]).summary.confidence > 0.95
 
 
 def test_with_blocks_the_curve_is_that_of_all_the_traffic():

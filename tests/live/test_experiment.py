@@ -93,7 +93,7 @@ def test_reopening_after_every_call_changes_no_offer(tmp_path):
 
 
 def test_it_finds_the_best_price_and_says_when_to_stop(where, tmp_path):
-    test = create(where, limits=pp.Limits(control=19))
+    test = create(where, limits=pp.Limits(control=19), matures=0)
     assert not test.report().stop and "Keep going" in repr(test.report())
     run_days(test, 3)
     report = test.report()
@@ -132,7 +132,7 @@ def test_a_spent_budget_sends_everyone_to_the_control_until_it_is_raised(tmp_pat
 
 
 def test_a_test_starts_from_an_earlier_fit_on_other_prices(tmp_path, visitors):
-    test = pp.Experiment.create(tmp_path / "test.db", [12, 31, 49], prior=pp.fit(visitors))
+    test = pp.Experiment.create(tmp_path / "test.db", [12, 31, 49], seed=0, prior=pp.fit(visitors))
     assert test.allocation()[31] > 0.95 and test.counts()["visitors"].sum() == 0
 
 

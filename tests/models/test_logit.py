@@ -154,7 +154,7 @@ def test_the_lag_is_learned_from_revisions():
     for today in range(6):
         for day in range(max(0, today - 3), today + 1):
             model.update([5000] * 9, 5000 * logistic(49) * reported[today - day], block=day, age=today - day)
-    np.testing.assert_allclose(model.lag.reported()[0, :5], [*reported, 1], atol=0.002)
+    np.testing.assert_allclose(model.lag.reported(range(5)).share[:, 0, 0], [*reported, 1], atol=0.002)
     np.testing.assert_allclose(model.belief().mean[0], logistic(49), rtol=0.02, atol=4e-4)
     assert model.visitors.sum() == 6 * 9 * 5000
 
@@ -162,7 +162,7 @@ def test_the_lag_is_learned_from_revisions():
 def test_a_model_reset_to_several_runs_learns_a_lag_for_each():
     model, visitors = models.LogitGP([1]).reset(2), [[1000], [1000]]
     model.update(visitors, [[50], [100]], block=0, age=0).update(visitors, [[200], [200]], block=0, age=1)
-    np.testing.assert_allclose(model.lag.reported()[:, 0], [0.25, 0.5], atol=0.005)
+    np.testing.assert_allclose(model.lag.reported([0]).share[0, :, 0], [0.25, 0.5], atol=0.005)
 
 
 def test_censored_bids_recover_the_revenue_curve_of_two_uniform_bidders():

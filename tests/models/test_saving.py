@@ -75,7 +75,9 @@ def test_a_model_saved_by_the_first_release_opens_whole(name, expected):
     assert type(model).__name__ == name and model.prices.tolist() == PRICES
     assert (model.visitors.tolist(), model.sales.tolist()) == (expected["visitors"], expected["sales"])
     saved, held = json.loads((HERE / "format-1" / f"{name}.json").read_text())["data"], model.get_extra_state()
-    assert held.get("lag") == saved.get("lag")
+    if "lag" in saved:
+        np.testing.assert_allclose(np.sum(held["lag"]["known"], -1).swapaxes(1, 2), saved["lag"][:2])
+        assert model.lag.longest == saved["lag"][2]
     for ours, theirs in zip(held.get("history", []), saved.get("history", []), strict=True):
         assert ours | {"counts": ours["counts"][: len(theirs["counts"])]} == theirs
     # The default priors have changed since, which moves an estimate only where the data says little.

@@ -121,8 +121,8 @@ class Store:
         # These connections were made before the file had a write-ahead log.
         self.close()
 
-    def open(self) -> None:
-        """Bring an older experiment up to this format. Anything else is refused and left alone."""
+    def open(self) -> bool:
+        """Upgrade an older experiment, and say if it was one. Anything else is refused and left alone."""
         if self.path and not self.path.is_file():
             raise InputError(f"There is no experiment at {self.name}; check the path, or use Experiment.create.")
         try:
@@ -139,6 +139,7 @@ class Store:
         if version < FORMAT:
             with self.transaction(exclusive=True) as connection:
                 migration.upgrade(connection)
+        return version < FORMAT
 
     def protect(self, path: str | os.PathLike[str]) -> None:
         """Refuse to write an export or a page over the database."""

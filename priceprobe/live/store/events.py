@@ -57,9 +57,13 @@ def record_before(connection: sa.Connection, day: int) -> Event:
     return _event(row) if row else {}
 
 
+def last_record(connection: sa.Connection) -> int:
+    return last_seq(connection, "record", "judged")
+
+
 def unfitted_record(connection: sa.Connection) -> bool:
-    """Whether a day was recorded since the latest refit read the log."""
-    return bool(last_seq(connection, "record") > latest(connection, "refit")["record"])
+    """Whether a day was recorded, excluded or restored since the latest refit read the log."""
+    return bool(last_record(connection) > latest(connection, "refit")["record"])
 
 
 def last_claim(connection: sa.Connection) -> float:

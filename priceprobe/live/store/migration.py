@@ -21,11 +21,12 @@ def upgrade(connection: sa.Connection) -> None:
     """Does nothing if another process got there first."""
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
-    for column in (events.c.day, *visits.c["allocation", "stored_at"], *reports.c["move", "counts_from", "stored_at"]):
+    added = visits.c["allocation", "stored_at"], reports.c["move", "counts_from", "stored_at"]
+    for column in (head.c.upkeep_due, events.c.day, *added[0], *added[1]):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")
-    schema.events_by_day.create(connection)
-    schema.moves.create(connection)
+    for part in (schema.events_by_day, schema.reports_by_visit, schema.moves, schema.tally):
+        part.create(connection)
     first_plan = every(connection, "plan")[0]
     zone, now = ZoneInfo(first_plan["timezone"]), time.time()
     _redate_visits(connection, now + times.AHEAD, times.day_of(first_plan["at"], zone))

@@ -29,6 +29,8 @@ head = sa.Table(
     tables,
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("refit_started", sa.Double, nullable=False),
+    # The number of visits and reports at which the tally and the loss budget are next looked at.
+    sa.Column("upkeep_due", sa.BigInteger, nullable=False, server_default="0"),
 )
 #: Plans, priors, allocations, refits and daily records, each as JSON.
 events = sa.Table(
@@ -70,3 +72,6 @@ reports = sa.Table(
     sa.Column("counts_from", sa.Double),
     sa.Column("stored_at", sa.Double),
 )
+reports_by_visit = sa.Index("priceprobe_reports_visit", reports.c.visit)
+#: At most one row: the sums of the visits and reports up to some point, as NumPy arrays. It can be deleted.
+tally = sa.Table("priceprobe_tally", tables, sa.Column("body", sa.LargeBinary, nullable=False))

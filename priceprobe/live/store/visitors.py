@@ -81,20 +81,30 @@ def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
     return pd.DataFrame.from_records(result.fetchall(), columns=list(result.keys()))
 
 
-def all_reports(connection: sa.Connection) -> pd.DataFrame:
-    """In the order of the calls, each with its visitor's first ``price`` and ``visit_day``."""
+def reports_around(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
+    """The reports between two ``seq``, and their visitors' earlier ones, in the order of the calls.
+
+    Each has its visitor's first offer, and the price ``paid`` if it came under a later one.
+    """
+    held = sa.and_(moves.c.visit == reports.c.visit, moves.c.move == reports.c.move)
     query = sa.select(
-        *reports.c["visit", "value", "at", "day", "move"],
+        *reports.c["seq", "visit", "value", "at", "day", "move", "stored_at"],
         sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
-        visits.c.price,
-        visits.c.day.label("visit_day"),
+        *visits.c["price", "probability"],
+        *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
+        moves.c.price.label("paid"),
+    ).select_from(reports.join(visits).outerjoin(moves, held))
+    told = sa.select(reports.c.visit).where(reports.c.seq.between(after + 1, through)).correlate(None)
+    # The sum keeps a planner from walking the whole log by ``seq``, in place of the index on visits.
+    wanted = [reports.c.visit.in_(told), reports.c.seq + 0 <= through] if after else [reports.c.seq <= through]
+    return frame(connection, query.where(*wanted)).sort_values("seq", ignore_index=True)
+
+
+def visits_between(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
+    query = sa.select(
+        visits.c.seq.label("visit"), visits.c.day.label("visit_day"), *visits.c["price", "probability", "at"]
     )
-    return frame(connection, query.join(visits).order_by(reports.c.seq))
-
-
-def visitors_by_day(connection: sa.Connection) -> pd.DataFrame:
-    query = sa.select(visits.c.day, visits.c.price, sa.func.count().label("visitors"))
-    return frame(connection, query.group_by(visits.c.day, visits.c.price))
+    return frame(connection, query.where(visits.c.seq.between(after + 1, through)))
 
 
 def first_offers(connection: sa.Connection) -> pd.DataFrame:

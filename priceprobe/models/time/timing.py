@@ -1,4 +1,4 @@
-"""The tuned numbers behind block levels, changes in demand and late sales."""
+"""The tuned numbers behind block levels and changes in demand."""
 
 from dataclasses import dataclass
 
@@ -15,8 +15,6 @@ class Timing:
         sure: A change this probable is taken as given, and the search goes on for a later one.
         remembered: After a change, each price's older visitors count up to this many sales' worth. They still show
             which prices are hopeless, so these are not all tried afresh.
-        lag_doubt: The log likelihood by which the learned lag may fit worse than a weaker one, and still be used.
-        recount: A revision that moves the visitors by more than this share says nothing about late sales.
     """
 
     calm_sd: float = 0.06
@@ -25,8 +23,6 @@ class Timing:
     change_sd: float = 1.5
     sure: float = 0.98
     remembered: float = 1.0
-    lag_doubt: float = 3.0
-    recount: float = 0.1
 
 
 TIMING = Timing()

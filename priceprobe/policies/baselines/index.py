@@ -16,6 +16,7 @@ class IndexPolicy(RewardPolicy, OnePricePolicy):
     """Plays every arm once and then the highest `index`. Ties go to the lowest price."""
 
     bounded = False
+    takes_groups = True
 
     def start(self, setting: Setting) -> None:
         super().start(setting)

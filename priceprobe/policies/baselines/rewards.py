@@ -21,21 +21,21 @@ class Rewards:
     @property
     def rounds(self) -> float:
         """How many customers each run had."""
-        return float(self.outcomes.visitors[0].sum() if self.outcomes.arm is None else self.outcomes.arm.shape[1])
+        return float(self.outcomes.visitors[0].sum() if self.outcomes.arm is None else self.outcomes.auctions)
 
     def count_in(self, pulls: Tensor) -> None:
         """Add the customers to a ``(runs, prices)`` count in place."""
         if self.outcomes.arm is None:
             pulls.add_(self.outcomes.visitors)
         else:
-            pulls.scatter_add_(1, self.outcomes.arm, torch.ones_like(self.values))
+            pulls.scatter_add_(1, self.outcomes.arm, self.outcomes.counted(torch.ones_like(self.values)))
 
     def add_to(self, total: Tensor, power: int = 1) -> Tensor:
         """Add the rewards, or a power of them, to a ``(runs, prices)`` total in place."""
         values = self.values if power == 1 else self.values**power
         if self.outcomes.arm is None:
             return total.addcmul_(values, self.outcomes.sales)
-        return total.scatter_add_(1, self.outcomes.arm, values)
+        return total.scatter_add_(1, self.outcomes.arm, self.outcomes.counted(values))
 
 
 class RewardPolicy(BasePolicy):
@@ -67,10 +67,7 @@ class RewardPolicy(BasePolicy):
             new = self._ledger.increment(outcomes)
             self.learn(Rewards(new, self._reward(self.setting.margin).expand_as(new.sales)))
             return
-        arm, profit = outcomes.rounds()
-        if self.setting.unsold:
-            profit = torch.where((profit > 0) | (self.setting.prices[arm] == 0), profit, self.setting.unsold)
-        self.learn(Rewards(outcomes, self._reward(profit)))
+        self.learn(Rewards(outcomes, self._reward(self.setting.profit_of(outcomes))))
 
     @abstractmethod
     def learn(self, rewards: Rewards) -> None:

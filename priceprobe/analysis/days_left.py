@@ -1,0 +1,123 @@
+"""How long a test has yet to run, from many simulated futures of a Gaussian that stands in for its posterior."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from priceprobe.analysis.deciding import READING
+from priceprobe.core.checks import Array, Positions
+from priceprobe.core.stopping import Stopping
+
+_FUTURES, _CONTENDERS = 400, 10
+#: The days on which a future is looked at. Beyond the last, a test is said never to stop.
+_LOOKS = np.unique(np.geomspace(1, 1000, 40).round())
+#: Once it has a leader, an adaptive policy gives its challengers about this share of the traffic.
+_CHALLENGED = 0.15
+
+
+class DaysLeft(NamedTuple):
+    """The median and the 90th percentile of the days until a test can stop. Beyond 1,000 they are infinite."""
+
+    median: float
+    p90: float
+
+    def to_dict(self) -> dict[str, float | None]:
+        """For JSON, which has no infinity."""
+        return {name: None if np.isinf(days) else days for name, days in self._asdict().items()}
+
+    def __str__(self) -> str:
+        if np.isinf(self.median):
+            return "At today's traffic a decision is years away."
+        longest = "but it could take years" if np.isinf(self.p90) else f"and 9 times in 10 at most {self.p90:,.0f}"
+        days = f"{self.median:,.0f} more day" + "s" * (self.median != 1)
+        return f"At today's traffic a decision should take about {days}, {longest}."
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a test gathers its evidence.
+
+    Attributes:
+        daily: Visitors a day, with ``sales`` among them.
+        noise: ``(prices,)`` the variance of one visitor's profit.
+        shares: ``(prices,)`` of the traffic, which each price is sure of. An adaptive policy deals out the rest.
+        so_far: ``(window + 1, 2)`` all the visitors and sales up to each of the last days. The first have matured.
+    """
+
+    daily: float
+    sales: float
+    noise: Array
+    shares: Array
+    so_far: Array
+
+
+def days_left(profit: Array, pace: Pace, stopping: Stopping) -> DaysLeft:
+    """From ``(draws, prices)`` profit, with none at the prices that can no longer be chosen."""
+    rng, window, kept = np.random.default_rng(0), len(pace.so_far) - 1, _contenders(profit)
+    draws = profit[:, kept]
+    mean, covariance = draws.mean(0), np.atleast_2d(np.cov(draws.T))
+    covariance += (1e-9 * covariance.diagonal().max() + 1e-30) * np.eye(len(kept))
+    past = np.flip([_is_sure(*each, stopping) for each in _pasts(mean, covariance, pace, rng)], 0)
+    future = [_is_sure(*each, stopping) for each in _futures(draws, covariance, pace, kept, stopping, rng)]
+    sure, day = np.concatenate([past, future]), np.concatenate([np.arange(-window, 1), _LOOKS])
+    sales = np.concatenate([pace.so_far[:, 1], pace.so_far[-1, 1] + pace.sales * _LOOKS])
+    # What is sure on one day has matured a window later, and must then still hold with the younger visitors.
+    then = day.searchsorted(day + window, side="right") - 1
+    stops = sure & sure[then] & ((sales >= stopping.least_sales) & (day + window > 0))[:, None]
+    needed = np.where(stops.any(0), (day + window)[stops.argmax(0)], np.inf)
+    return DaysLeft(*np.quantile(needed, [0.5, 0.9], method="higher").tolist())
+
+
+def _contenders(profit: Array) -> Positions:
+    """The positions of the prices that can be best. Where they are many, a few stand for their neighbours."""
+    winners = np.sort(profit.argmax(1))
+    distinct = np.unique(winners)
+    if len(distinct) <= _CONTENDERS:
+        return distinct
+    return np.unique(np.quantile(winners, special.ndtr(np.linspace(-2.5, 2.5, _CONTENDERS)), method="nearest"))
+
+
+def _pasts(mean: Array, covariance: Array, pace: Pace, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    """The posterior as it may have stood today and on each earlier day of the window, with less data."""
+    means, root, widened = np.tile(mean, (_FUTURES, 1)), np.linalg.cholesky(covariance), 1.0
+    for visitors in pace.so_far[::-1, 0]:
+        wider = pace.so_far[-1, 0] / max(visitors, 1e-9)
+        means = means + np.sqrt(max(wider - widened, 0)) * rng.standard_normal(means.shape) @ root.T
+        widened = wider
+        yield means, np.broadcast_to(covariance * wider, (_FUTURES, *covariance.shape))
+
+
+def _futures(
+    draws: Array, covariance: Array, pace: Pace, kept: Positions, stopping: Stopping, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """The posterior at each look, in futures that each take one of the ``draws`` as the truth."""
+    truth, means = draws[rng.integers(len(draws), size=_FUTURES)], np.tile(draws.mean(0), (_FUTURES, 1))
+    covariances, identity = np.tile(covariance, (_FUTURES, 1, 1)), np.eye(len(kept))
+    for days in np.diff(_LOOKS, prepend=0):
+        threats = _threats(means, covariances, stopping)
+        wanted = identity[means.argmax(1)] * (1 - _CHALLENGED)
+        wanted += _CHALLENGED * threats / threats.sum(1, keepdims=True).clip(min=1e-300)
+        shares = pace.shares[kept] + max(1 - pace.shares.sum(), 0) * wanted
+        root = np.sqrt(days * pace.daily * shares / pace.noise[kept].clip(min=1e-30))
+        scaled = root[..., None] * covariances
+        gain = np.linalg.solve(identity + scaled * root[:, None], scaled).swapaxes(1, 2)
+        surprise = root * (truth - means) + rng.standard_normal(means.shape)
+        means, covariances = means + (gain @ surprise[..., None])[..., 0], covariances - gain @ scaled
+        yield means, covariances
+
+
+def _threats(means: Array, covariances: Array, stopping: Stopping) -> Array:
+    """``(futures, prices)`` the chance that each price beats the leader by more than the tolerance."""
+    row, leader = np.arange(len(means)), means.argmax(1)
+    top, variances = means[row, leader, None], covariances.diagonal(0, 1, 2)
+    apart = (variances + variances[row, leader, None] - 2 * covariances[row, leader]).clip(min=1e-300)
+    threats = special.ndtr((means - top - stopping.tolerance * np.abs(top)) / np.sqrt(apart))
+    threats[row, leader] = 0
+    return threats
+
+
+def _is_sure(means: Array, covariances: Array, stopping: Stopping) -> Array:
+    return READING * _threats(means, covariances, stopping).sum(1) <= 1 - stopping.confidence

@@ -1,0 +1,212 @@
+"""How a block's sales at each price change as it ages, learned from revisions by the chain-ladder method.
+
+Late sales add to a count, and returns take from it. An age's step is the growth, from the age before, of the blocks
+seen at both. A price follows the step of all prices together, except as far as its own revisions show otherwise.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from priceprobe.core.checks import Array, Mask
+
+
+@dataclass(frozen=True)
+class LagSettings:
+    """The tuned numbers of a `Lag`.
+
+    Attributes:
+        recount: A revision that moves the visitors by more than this share says nothing about late sales.
+        doubt: The log odds that each further revised block gives to a lag, against a corrected mistake.
+        level_sd: Blocks differ this much in their log rate of sales for reasons other than their age.
+        price_sd: How far a price's steps lie from the common ones, as a share of their size.
+    """
+
+    recount: float = 0.1
+    doubt: float = 3.0
+    level_sd: float = 0.2
+    price_sd: float = 0.5
+
+
+LAG = LagSettings()
+#: Half a sale keeps a ratio finite where nothing sold.
+_HALF = 0.5
+#: One revised block is likelier a correction, and two a lag.
+_EVEN_ODDS = 1.5
+#: The sd of how much of a day's late sales have come by some hour, beside that hour's share of the day.
+_HOUR_SD = 0.5
+
+
+@dataclass(frozen=True)
+class Reported:
+    """The ``share`` of its final sales that each block shows now, and the ``variance`` of its logarithm.
+
+    Both are ``(blocks, runs, prices)``. The share is above 1 while returns are still to come.
+    """
+
+    share: Array
+    variance: Array
+
+    def where(self, holds: Mask) -> "Reported":
+        """This in the ``(runs,)`` where it holds, and no lag in the others."""
+        return Reported(np.where(holds[:, None], self.share, 1), holds[:, None] * self.variance)
+
+    def weigh(self, visitors: Array, sales: Array) -> tuple[Array, Array]:
+        """Counts that a model can take as final.
+
+        A visitor counts by the share reported. An error in that share is common to a price's young blocks, so they
+        lose weight together until their noise is as large as the doubt about them.
+        """
+        weight = 1 / (1 + (self.variance > 0) * (sales * self.variance).sum(0))
+        return np.maximum(visitors * self.share, sales) * weight, sales * weight
+
+
+class Lag:
+    """For each age, run and ascending price: the sales known just before and just after, in blocks seen at both."""
+
+    def __init__(self, runs: int, prices: int) -> None:
+        self._known = np.zeros((2, 1, runs, prices))
+        #: ``(ages, runs)`` how many blocks changed on reaching each age.
+        self._revised = np.zeros((1, runs))
+        self._learned: tuple[Array, Array] | None = None
+
+    @property
+    def longest(self) -> int:
+        """The greatest age at which a count has changed."""
+        return int(np.flatnonzero(self._revised.any(1)).max(initial=0))
+
+    def state(self) -> dict[str, Any]:
+        return {"known": self._known.tolist(), "revised": self._revised.tolist()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._known, self._revised, self._learned = np.array(state["known"]), np.array(state["revised"]), None
+
+    def repeated(self, runs: int) -> Self:
+        """A copy for each of ``runs``."""
+        copies = type(self)(runs, self._known.shape[-1])
+        copies._grow(len(self._revised))
+        copies._known += self._known
+        copies._revised += self._revised
+        return copies
+
+    @staticmethod
+    def changes(earlier: Array, later: Array) -> Array:
+        """``(revisions, runs)`` sales that came or went, between counts as for `revise`."""
+        return np.abs(np.subtract(*_comparable(earlier, later))).sum(-1)
+
+    def revise(self, ages: Any, earlier: Array, later: Array) -> None:
+        """Learn from ``(revisions, 2)`` ages, and ``(revisions, 2, runs, prices)`` visitors and sales at each."""
+        ages = np.asarray(ages, int).reshape(-1, 2)
+        start, gap = ages[:, 0], (ages[:, 1] - ages[:, 0]).clip(min=0)
+        first, last = _comparable(earlier, later)
+        self._grow(int(ages.max(initial=0)) + 1)
+        # Over a gap of several ages, the change is taken to have come evenly.
+        row = np.repeat(np.arange(len(gap)), gap)
+        passed = np.arange(len(row)) - (gap.cumsum() - gap)[row]
+        each = (last - first)[row] / gap[row, None, None]
+        before = first[row] + passed[:, None, None] * each
+        for known, values in zip(self._known, (before, before + each), strict=True):
+            np.add.at(known, start[row] + passed + 1, values)
+        np.add.at(self._revised, start[row] + passed + 1, each.any(-1))
+        self._learned = None
+
+    def reported(self, ages: Any) -> Reported:
+        """What blocks of these ages show, if the lag is as the revisions suggest."""
+        if self._learned is None:
+            self._learned = _growth_to_come(*self._known[:, : self.longest + 1])
+        growth, variance = (each[np.minimum(ages, self.longest)] for each in self._learned)
+        return Reported(np.exp(-growth), variance)
+
+    def holds(self, ages: Any, visitors: Array, sales: Array) -> Mask:
+        """``(runs,)`` whether the ``(blocks, runs, prices)`` counts of blocks with these ages bear the lag out.
+
+        A corrected mistake looks just like late sales. So the lag holds only if enough blocks were revised, or if the
+        young blocks really do differ from the old ones at the same prices.
+        """
+        evidence = _misfit(visitors, sales) - _misfit(visitors * self.reported(ages).share, sales)
+        return evidence + LAG.doubt * (self._revised.max(0) - _EVEN_ODDS) > 0
+
+    def _grow(self, ages: int) -> None:
+        if (more := ages - len(self._revised)) > 0:
+            self._known = np.pad(self._known, ((0, 0), (0, more), (0, 0), (0, 0)))
+            self._revised = np.pad(self._revised, ((0, more), (0, 0)))
+
+
+def partway(start: Array, end: Reported, due: Array, came: Array, hour: Array, running: Mask) -> Reported:
+    """What blocks show that are ``running`` from the shares at ``start`` to those at ``end``, in a single run.
+
+    Late sales do not come evenly over a day, so how far a block has got is read from the sales that have come. Until
+    the day is over those then say how the prices compare, but not how much they all sell.
+
+    Args:
+        due: ``(blocks, 1, prices)`` final sales, at the rates of the days that are over.
+        came: ``(blocks,)`` sales since ``start``, which is 0 for a block that began today.
+        hour: ``(blocks,)`` the share of the day that has passed.
+    """
+    step, begun = (due * (end.share - start)).sum((1, 2)), ~start.any((1, 2))
+    # The sales that a whole day leaves for later are mostly owed by its last hours.
+    owed = ((1 - step / due.sum((1, 2)).clip(min=1e-300)) / hour.clip(min=1e-9)).clip(0, 1) * (step > 0)
+    guess, sd = np.where(begun, 1 - owed / 2, hour), np.where(begun, owed, _HOUR_SD)
+    done = (guess + (came - guess * step) * np.sign(step) * sd**2 / (np.abs(step) * sd**2 + 1)).clip(min=1e-3)
+    share = (start + done[:, None, None] * (end.share - start)).clip(min=1e-9)
+    return Reported(np.where(running[:, None, None], share, end.share), end.variance)
+
+
+def _comparable(earlier: Array, later: Array) -> tuple[Array, Array]:
+    """The sales before and after, on the same visitors, or zeros where those were not the same."""
+    (shown, sold), (recounted, known) = earlier.swapaxes(0, 1), later.swapaxes(0, 1)
+    same = np.abs(recounted.sum(-1) - shown.sum(-1)) < LAG.recount * shown.sum(-1)
+    # A recount adds or drops a few visitors, with or without their sales. That is no change in outcome.
+    scaled = sold * recounted / shown.clip(min=1e-12)
+    slack = (recounted != shown) * 1.0
+    explained = known.clip(np.minimum(sold, scaled - slack), np.maximum(sold, scaled + slack))
+    return same[..., None] * np.where(explained == known, known, scaled), same[..., None] * known
+
+
+def _misfit(exposure: Array, sales: Array) -> Array:
+    """``(runs,)`` minus the log likelihood of each block's total sales, with a rate per price and a level per block."""
+    expected = (exposure * sales.sum(0) / exposure.sum(0).clip(min=1e-300)).sum(-1) + _HALF
+    seen, shape = sales.sum(-1) + _HALF, LAG.level_sd**-2
+    return (seen * np.log(seen / expected) - (seen + shape) * np.log((seen + shape) / (expected + shape))).sum(0)
+
+
+def _growth_to_come(before: Array, after: Array) -> tuple[Array, Array]:
+    """``(ages, runs, prices)`` mean and variance of the log of the growth after each age.
+
+    A price's step is the common one plus its size times two effects: one of the price at all ages, which may trend
+    along the list, and one of that age alone.
+    """
+    old, new = (each.sum(-1, keepdims=True) + _HALF for each in (before, after))
+    common, moved = new / old, np.abs(after - before)
+    churn = moved.sum(-1, keepdims=True) / new
+    size = np.maximum(np.abs(np.log(common)), np.minimum(churn, 1))
+    larger = np.maximum(common, 1)
+    departure = np.log((after + _HALF * larger) / (common * before + _HALF * larger))
+    # Each sale that came or went is one binomial draw, among the sales that this price had before.
+    basis = (before + after) * old / (old + new)
+    precision = basis / np.maximum(churn, moved / (after + 1)).clip(min=1e-12)
+
+    own_variance = (LAG.price_sd * size / 2) ** 2
+    kept = 1 / (1 + own_variance * precision)
+    weight = kept * precision
+    effect, effect_variance = _price_effects((weight * size * departure).sum(0), (weight * size**2).sum(0))
+    growth = _after(np.log(common) + kept * size * effect + (1 - kept) * departure)
+    by_price = _after(kept * size) ** 2 * effect_variance + _after(kept * own_variance)
+    return growth, np.maximum(by_price, _after(churn / old))
+
+
+def _price_effects(score: Array, information: Array) -> tuple[Array, Array]:
+    """The mean and variance of ``(runs, prices)`` effects, which are a line along the list and a residual."""
+    line = np.stack([np.ones(score.shape[-1]), np.linspace(-1, 1, score.shape[-1])], -1)
+    residual = (LAG.price_sd / 2) ** 2
+    kept = 1 / (1 + residual * information)
+    covariance = np.linalg.inv(line.T @ ((kept * information)[..., None] * line) + np.eye(2) / LAG.price_sd**2)
+    coefficients = (covariance @ ((kept * score) @ line)[..., None])[..., 0]
+    variance = kept**2 * ((line @ covariance) * line).sum(-1) + kept * residual
+    return kept * (coefficients @ line.T + residual * score), variance
+
+
+def _after(steps: Array) -> Array:
+    """For each age of ``(ages, runs, prices)``, the sum over the later ones."""
+    return steps[::-1].cumsum(0)[::-1] - steps

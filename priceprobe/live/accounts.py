@@ -1,0 +1,103 @@
+"""A test's money, day by day: what its visitors brought, what that earned over the control, and what it has lost."""
+
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from priceprobe.analysis.earned import Earned, Takings, earned_by_block
+from priceprobe.core.checks import Array
+from priceprobe.live.days import EXCLUDED, Days
+
+#: Sums of odds keep a trace of rounding from the outcomes that moved between cells.
+_TRACE = 1e-9
+
+
+class Accounts:
+    """Arrays are laid out as in `Days`.
+
+    Attributes:
+        revenue: What the sound days' auctions paid.
+        takings: What their visitors have brought.
+        control: Its position, if there is one.
+    """
+
+    def __init__(self, days: Days) -> None:
+        self._days, self.control = days, days.plan.limits.control_position(days.prices)
+        self._dates = np.array([each.day for each in days.every], int)
+        self._counts = np.array([each.counts[-1] for each in days.every]).reshape(-1, 2, len(days.prices))
+        self._sound = np.isin(self._dates, days.dates)
+        cells, (visitors, sales) = days.log.cells, self._counts.swapaxes(0, 1)
+        place = self._dates.searchsorted(cells["day"]) * len(days.prices) + days.order.argsort()[cells["price"]]
+
+        def summed(values: pd.Series) -> Array:
+            return np.bincount(place, values, visitors.size).reshape(visitors.shape).astype(float)
+
+        revenue, odds, weighted = summed(cells["total"]), summed(cells["odds"]), summed(cells["weighted"])
+        if days.plan.mechanism.sees_revenue:
+            # At reserve 0 nothing goes unsold.
+            unsold = days.plan.unsold * (days.prices > 0)
+            self._money = revenue + unsold * (visitors - sales)
+            squares = summed(cells["squares"]) + unsold**2 * (visitors - sales)
+            weighted += unsold * summed(cells["odds"] * (cells["bucket"] == 0))
+        else:
+            self._money, squares, weighted = sales * days.margin, sales * days.margin**2, weighted * days.margin
+        asked, weighed = np.isin(self._dates, cells["day"])[:, None], odds > _TRACE
+        mean = np.where(asked, weighed * weighted / odds.clip(min=_TRACE), self._money / visitors.clip(min=1))
+        effective = np.where(asked, weighed * odds**2 / summed(cells["odds_squares"]).clip(min=_TRACE**2), visitors)
+        self.revenue = revenue[self._sound]
+        self.takings = Takings(*(each[self._sound, None] for each in (visitors, self._money, squares, mean, effective)))
+
+    @cached_property
+    def _by_day(self) -> tuple[Array, Array] | None:
+        """The gain up to each sound day, and half its interval. It needs visitors at the control."""
+        if self.control is None or not len(self._days.dates):
+            return None
+        sale = self._days.margin
+        if self._days.plan.mechanism.sees_revenue:
+            sale = np.maximum(sale, self.takings.squares.sum((0, 1)) / self.takings.money.sum((0, 1)).clip(min=1e-300))
+        gain, half = (each[:, 0] for each in earned_by_block(self.takings, self._days.reported, self.control, sale))
+        return None if np.isnan(gain[-1]) else (gain, half)
+
+    def earned(self) -> Earned | None:
+        if self.control is None or (self._by_day is None and len(self._days.dates)):
+            return None
+        gain, half = (float(each[-1]) for each in self._by_day or ([0], [0]))
+        return Earned(float(self._days.prices[self.control]), gain, gain - half, gain + half)
+
+    def profit_per_visitor(self) -> Array:
+        """``(prices,)`` plain averages, allowing for what is still to come."""
+        exposure = (self.takings.visitors * self._days.reported.share).sum((0, 1))
+        return self.takings.money.sum((0, 1)) / exposure.clip(min=1)
+
+    def lost(self) -> float:
+        """Against the control. It is negative if the test has gained.
+
+        Visitors lose money on a broken day too. They are charged at their prices' usual loss, up to the usual traffic.
+        """
+        if self.control is None or self._by_day is None:
+            return 0.0
+        broken = [day for day, reason in self._days.set_aside.items() if reason != EXCLUDED]
+        unseen, profit = self._counts[np.isin(self._dates, broken), 0], self.profit_per_visitor()
+        real = (self._days.counts[:, 0].sum(1).max() / unseen.sum(1)).clip(max=1)
+        return float(max(real @ unseen @ (profit[self.control] - profit), 0) - self._by_day[0][-1])
+
+    def daily(self) -> pd.DataFrame:
+        """`Report.daily`."""
+        days, (visitors, sales) = self._days, self._counts.sum(2).T.astype(int)
+        state = dict(zip(days.dates.tolist(), np.where(days.matured, "matured", "young").tolist(), strict=True))
+        columns = {"day": self._index(), "visitors": visitors, "sales": sales, "profit": self._money.sum(1) / visitors}
+        table = pd.DataFrame(columns | {"state": list(map((state | days.set_aside).get, self._dates.tolist()))})
+        if self._by_day is None:
+            return table
+        gain, half = (pd.Series(each, np.flatnonzero(self._sound)) for each in self._by_day)
+        return table.assign(earned=gain, low=gain - half, high=gain + half)
+
+    def shares(self) -> pd.DataFrame:
+        """`Report.shares`."""
+        visitors, prices = self._counts[:, 0], pd.Index(self._days.prices, name="price")
+        return pd.DataFrame(visitors / visitors.sum(1, keepdims=True), self._index(), prices)
+
+    def _index(self) -> pd.DatetimeIndex:
+        return pd.DatetimeIndex(list(map(date.fromordinal, self._dates.tolist())), name="day")

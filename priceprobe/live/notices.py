@@ -1,0 +1,76 @@
+"""What a report says about how the test is running."""
+
+from priceprobe.analysis.broken import WEEK
+from priceprobe.analysis.text import amount
+from priceprobe.live.days import Days
+from priceprobe.live.times import day_name
+from priceprobe.live.traffic import Mismatch
+
+_RUNS_NAMED = 5
+
+
+def notices(days: Days, failure: str | None, mismatch: Mismatch | None) -> list[str]:
+    log, found = days.log, []
+    plan, later_sales = log.plan, round(log.later_sales["count"].sum())
+    if plan.paused is not None:
+        who = "every new visitor" if plan.recalled_through is None else "everyone"
+        found.append(f"The test is paused: {who} gets {amount(plan.paused)}.")
+    if plan.overspent:
+        found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
+    if failure:
+        found.append(f"The last background refit failed, so the shares are out of date: {failure}")
+    found += _about_days(days)
+    if later_sales:
+        found.append(
+            f"Sales to visitors who had been moved by a pause or a retirement for everyone ({later_sales:,}) "
+            "are in counts() and history() but not in this report, as only first offers are made at random."
+        )
+    if log.replaced:
+        found.append(
+            f"The record for {listed(sorted(log.replaced))} stands in place of the visitors from ask "
+            f"({sum(log.replaced.values()):,}), who would otherwise count twice."
+        )
+    if mismatch:
+        found.append(
+            f"The traffic recorded for {listed(mismatch.days)} does not match the shares that were set: "
+            f"{amount(plan.prices[mismatch.position])} had {mismatch.visitors:,.0f} visitors where "
+            f"{mismatch.expected:,.0f} were due. Visitors lost at one price bias the result, so check the feature flag "
+            "and the query. Then record again: with the right counts, with shares= if the flag had other shares, or "
+            "with zeros to drop a day."
+        )
+    return found
+
+
+def _about_days(days: Days) -> list[str]:
+    plan, found = days.log.plan, []
+    for reason in dict.fromkeys(days.set_aside.values()):
+        named = listed([day for day, why in days.set_aside.items() if why == reason])
+        found.append(f"Set aside, as {reason}: {named}. If those counts are real, bring them back with restore().")
+    if days.trouble:
+        if plan.limits.control is None:
+            effect = "The shares hold until the counts recover."
+        elif plan.blind:
+            effect = "Every new visitor gets the control until the counts recover."
+        else:
+            effect = f"The shares hold, and after {WEEK} days of this every new visitor gets the control."
+        found.append(f"The counts have been broken since {day_name(days.trouble[0])}; check the tracking. {effect}")
+    if days.window > plan.window:
+        found.append(
+            f"Outcomes have changed up to {days.window} days after the visit, so the test waits that long and not "
+            f"{plan.window}. If they can change later still, say so with set_stopping(matures=...)."
+        )
+    return found
+
+
+def listed(days: list[int]) -> str:
+    """Ascending days by name. Over three in a row are a range, and only the last few of many are named."""
+    runs: list[list[int]] = []
+    for day in days:
+        runs += [] if runs and runs[-1][-1] == day - 1 else [[]]
+        runs[-1].append(day)
+    named = [
+        f"{day_name(run[0])} to {day_name(run[-1])}" if len(run) > 3 else ", ".join(map(day_name, run))
+        for run in runs[-_RUNS_NAMED:]
+    ]
+    earlier = sum(map(len, runs[:-_RUNS_NAMED]))
+    return ", ".join(named) + f" and {earlier} earlier" * (earlier > 0)

@@ -1,0 +1,29 @@
+"""Which of a visitor's reports stands."""
+
+from zoneinfo import ZoneInfo
+
+import pandas as pd
+
+from priceprobe.core import revisions
+from priceprobe.live import times
+
+#: Seconds ahead beyond which a clock is in another time zone, and not merely drifting.
+_FAST_CLOCK = 600
+
+
+def changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
+    """Of reports in the order of the calls, those that changed an outcome, by time. A visitor's last stands."""
+    if not told["visit"].duplicated().any():
+        return told
+    told = told[~_overtaken(told)]
+    told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], times.midnights(told["day"], zone))]
+    return told[told["value"] != told.groupby("visit")["value"].shift()]
+
+
+def _overtaken(told: pd.DataFrame) -> pd.Series:
+    """Reports from a fast clock count from the call, but that clock still tells a repeat or a straggler."""
+    lead = told["at"] - told["counts_from"]
+    fast = told[(lead > _FAST_CLOCK) & (lead <= times.AHEAD)].astype({"at": float})
+    newest_before = fast.groupby("visit")["at"].cummax().groupby(fast["visit"]).shift()
+    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value"])
+    return stale.reindex(told.index, fill_value=False)

@@ -1,0 +1,79 @@
+"""The stopping rule, applied to a live test."""
+
+from functools import cached_property
+
+import numpy as np
+
+from priceprobe.analysis.days_left import DaysLeft, Pace, days_left
+from priceprobe.analysis.deciding import Standing, standing
+from priceprobe.core.checks import Array
+from priceprobe.fitting.result import Fit
+from priceprobe.live.accounts import Accounts
+from priceprobe.live.days import Days
+from priceprobe.live.replay import Replay
+from priceprobe.models.checking import counts_at, counts_confirm
+from priceprobe.seeding import one_thread, seeded
+
+#: Today's traffic is the average over this many days.
+_RECENT = 7
+
+
+class Verdict:
+    """Whether the leader of ``fit``, which has all the sound days, is borne out by the matured ones.
+
+    Attributes:
+        so_far: The confidence in the leader from all of those days, and ``confidence`` the lower of that and theirs.
+        sales: Those of the matured days.
+        trusted: Whether the data agrees with the model, or alone confirms the leader.
+    """
+
+    def __init__(self, replay: Replay, days: Days, shares: Array) -> None:
+        self._days, self._shares, self.stopping = days, shares, replay.plan.stopping
+        with seeded(replay.seed()), one_thread():
+            self.fit = fit = replay.fit()
+            self._standing = self._standing_in(fit)
+            self.so_far = self.confidence = float(self._standing.confidence)
+            if not days.matured.any():
+                self.confidence = 0.0
+            elif not days.matured.all():
+                self.confidence = min(self.so_far, float(self._standing_in(replay.matured().fit()).confidence))
+        self.sales = int(days.counts[days.matured, 1].sum())
+        offered = fit.summary.offered
+        choices = fit.prices[offered], fit.margin[offered], int(offered[: fit.best].sum())
+        self.trusted = not fit.contradictions or counts_confirm(fit.model, 0, *choices, self.stopping)
+
+    @property
+    def met(self) -> bool:
+        enough = self.sales >= max(self.stopping.least_sales, 1)
+        return enough and self.confidence >= self.stopping.confidence and self.trusted
+
+    @cached_property
+    def days_left(self) -> DaysLeft:
+        """If it is not met yet."""
+        days, fit = self._days, self.fit
+        if not len(days.dates):
+            return DaysLeft(np.inf, np.inf)
+        takings, totals, plan = Accounts(days).takings, days.weighed().sum(2), days.log.plan
+        rate = fit.draws.mean(0)
+        noise = fit.margin**2 * rate * (1 - rate)
+        if plan.mechanism.sees_revenue:
+            visitors, money, squares = (each.sum((0, 1)) for each in (takings.visitors, takings.money, takings.squares))
+            noise = (squares - money**2 / visitors.clip(min=1) + noise + fit.profit.mean(0) ** 2) / (visitors + 1)
+        adapts = plan.policy == "auto" and plan.paused is None and not (plan.overspent or plan.blind)
+        shares = plan.limits.bounds(np.array(plan.prices), plan.active)[0] if adapts else self._shares
+        through = int(days.log.clock) - days.running + np.arange(-days.window, 1)
+        so_far = (days.dates <= through[:, None]) @ totals
+        so_far[-1] = totals.sum(0)
+        daily = self._daily()
+        pace = Pace(daily, daily * so_far[-1, 1] / max(so_far[-1, 0], 1), noise, shares[days.order], so_far)
+        return days_left(np.where(fit.summary.offered, self._standing.profit, -np.inf), pace, self.stopping)
+
+    def _daily(self) -> float:
+        """Visitors a day over the last week of sound days, leaving out one that is still running."""
+        days = self._days
+        whole = days.dates <= max(days.log.clock - days.running, days.dates[0])
+        dates, visitors = days.dates[whole][-_RECENT:], days.counts[whole, 0][-_RECENT:]
+        return float(visitors.sum() / sum(day not in days.set_aside for day in range(dates[0], dates[-1] + 1)))
+
+    def _standing_in(self, fit: Fit) -> Standing:
+        return standing(fit.summary, counts_at(fit.model, fit.prices, 0), self.fit.summary.best, self.stopping)

@@ -1,0 +1,102 @@
+"""A rehearsal's own record of its blocks, for what a live test reads from its log: maturity and money earned."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from priceprobe.analysis import maturing
+from priceprobe.analysis.earned import Takings, earned_by_block
+from priceprobe.analysis.lag import Lag
+from priceprobe.core.checks import Array, Positions
+from priceprobe.outcomes import Outcomes
+from priceprobe.policies.base import Setting
+
+
+@dataclass
+class _Block:
+    """``sums`` is ``(4, runs, prices)`` visitors, sales, profit and its squares, as known at ``age``."""
+
+    outcomes: Outcomes
+    sums: Array
+    batch: int
+    age: int = 0
+
+
+class Blocks:
+    """Each batch as last known. Those that are final at once are merged until `close` is called."""
+
+    def __init__(self, setting: Setting, matures: int) -> None:
+        self._setting, self._matures = setting, matures
+        self._ascending = setting.ascending.cpu().numpy()
+        self._blocks: list[_Block] = []
+        self._labelled: dict[Hashable, int] = {}
+        self._changes: dict[tuple[int, int], float] = {}
+        self._lag = Lag(setting.runs, len(setting.prices))
+        self._batch, self._open = -1, False
+
+    def add(self, outcomes: Outcomes) -> None:
+        sums = self._sums(outcomes)
+        if outcomes.block in self._labelled:
+            self._revise(self._labelled[outcomes.block], outcomes, sums)
+            return
+        self._batch += 1
+        if outcomes.block is not None:
+            self._labelled[outcomes.block] = len(self._blocks)
+        if self._open:
+            self._blocks[-1].sums += sums
+        else:
+            self._blocks.append(_Block(outcomes, sums, self._batch))
+            self._open = outcomes.block is None and not self._matures
+
+    def close(self) -> None:
+        self._open = False
+
+    def window(self) -> int:
+        """The age at which a block is final, judged from all runs together."""
+        changes = np.zeros((len(self._blocks), self._lag.longest + 1))
+        for place, change in self._changes.items():
+            changes[place] = change
+        sales = np.array([each.sums[1].sum() for each in self._blocks])
+        return maturing.window(self._matures, changes, self._ages(), sales)
+
+    def matured(self, window: int) -> list[Outcomes]:
+        """The blocks that have reached an age of 1 or more, as final."""
+        old = (each.outcomes for each, age in zip(self._blocks, self._ages(), strict=True) if age >= window)
+        return [each if each.block is None else Outcomes(each.visitors, each.sales) for each in old]
+
+    def sales(self, window: int) -> Array:
+        """``(runs,)`` in the blocks that have reached this age."""
+        return self._stacked()[1][self._ages() >= window].sum((0, 2))
+
+    def earned(self, control: int) -> tuple[Array, Array]:
+        """``(runs,)`` gain over the price at that position, and half the width of its interval."""
+        visitors, sales, money, squares = self._stacked()[..., self._ascending]
+        reported = self._lag.reported(self._ages()).where(self._lag.holds(self._ages(), visitors, sales))
+        margin, place = self._setting.margin.cpu().numpy()[self._ascending], self._ascending.argsort()[control]
+        gain, half = earned_by_block(Takings.at_fixed_shares(visitors, money, squares), reported, place, margin)
+        return gain[-1], half[-1]
+
+    def _ages(self) -> Positions:
+        return self._batch - np.array([each.batch for each in self._blocks])
+
+    def _stacked(self) -> Array:
+        return np.stack([each.sums for each in self._blocks], 1)
+
+    def _revise(self, index: int, outcomes: Outcomes, sums: Array) -> None:
+        block = self._blocks[index]
+        age = block.age + 1 if outcomes.age is None else outcomes.age
+        self._lag.revise([block.age, age], *(each[None, :2, :, :][..., self._ascending] for each in (block.sums, sums)))
+        if age > block.age and (change := np.abs(sums[1] - block.sums[1]).sum()) and age <= self._lag.longest:
+            self._changes[index, age] = change
+        block.outcomes, block.sums, block.age = outcomes, sums, age
+
+    def _sums(self, outcomes: Outcomes) -> Array:
+        setting = self._setting
+        if setting.mechanism.sees_revenue:
+            arm, profit = outcomes.rounds()[0], setting.profit_of(outcomes)
+            money = [setting.zeros().scatter_add_(1, arm, each) for each in (profit, profit.square())]
+        else:
+            money = [outcomes.sales * setting.margin, outcomes.sales * setting.margin.square()]
+        return torch.stack([outcomes.visitors, outcomes.sales, *money]).cpu().numpy()
