@@ -16,9 +16,10 @@ from scipy import stats
 
 import priceprobe as pp
 from priceprobe import envs, models, policies
+from priceprobe.analysis import lag
 from priceprobe.models import bid_prior, censored
 from priceprobe.models.prior import DemandSettings
-from priceprobe.models.time import drift, lag, levels
+from priceprobe.models.time import drift, levels
 from priceprobe.models.time.timing import Timing
 from priceprobe.policies import acquisitions, auto
 
@@ -56,8 +57,12 @@ CHANGES = {
         "change_sd": (0.2, "changing"),
         "sure": (1.1, "changing"),
         "remembered": (OFF, "seasons"),
-        "lag_doubt": (-NEVER, "late"),
+    },
+    lag.LagSettings: {
         "recount": (0.0, "late"),
+        "doubt": (OFF, "late"),
+        "level_sd": (OFF, "late"),
+        "price_sd": (OFF, "returns"),
     },
     bid_prior.BidSettings: {
         "line_sd": (3.0, "auctions"),
@@ -78,6 +83,7 @@ def suites() -> dict[str, list[markets.Case]]:
     regimes = [[[9, 1], [8, 1]], [[3, 1], [2, 0]]]
     wobbly = markets.shop_demand(49) * np.random.default_rng(0).lognormal(0, 0.03, (40, len(markets.SHELF)))
     heavy = envs.Bidders(stats.lognorm(1.8), 2)
+    returned = {"demand": [0.05, 0.04, 0.034], "returns": [0.08, 0.15, 0.4], "returned_after": 20}
     return {
         "posted": [posted[name] for name in ("b29-10", "b22-10", "b92-10", "bimodal-20")],
         "flat": [posted["low1-9"]],
@@ -87,6 +93,7 @@ def suites() -> dict[str, list[markets.Case]]:
         "seasons": [next(iter(markets.seasons().values()))],
         "promoted": [shops["promo"]],
         "late": [shops["late"]],
+        "returns": [markets.Case(envs.PostedPrice([40, 50, 60], cost=20, **returned), 360_000, 6000)],
         "busy": [markets.Case(envs.PostedPrice(markets.SHELF, demand=wobbly, cost=8, period=10**5), 4 * 10**6, 10**5)],
         "auctions": [markets.Case(each, 10_000, 25) for each in bidders],
         "generated auctions": [markets.Case(each, 10_000, 25) for each in generated],
@@ -106,9 +113,9 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
     model = "beta" if suite == "dear" else bids if suite in AUCTIONS else demand
-    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS"), (bid_prior, "BIDS")]
+    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS"), (bid_prior, "BIDS"), (lag, "LAG")]
     with ExitStack() as stack:
-        for module, name in shared + [(each, "TIMING") for each in (drift, lag, levels)]:
+        for module, name in shared + [(each, "TIMING") for each in (drift, levels)]:
             stack.enter_context(mock.patch.object(module, name, changed(getattr(module, name))))
         yield policies.Auto(model, changed(policies.LookAhead(reach=changed(policies.Reach())))), model
 
@@ -136,7 +143,7 @@ def loss(kind: type | None, change: dict, suite: str, runs: int) -> tuple[float,
 
 
 def ablation(options):
-    for kind in (DemandSettings, policies.Reach, acquisitions.Outlook, Timing, bid_prior.BidSettings):
+    for kind in (DemandSettings, policies.Reach, acquisitions.Outlook, Timing, lag.LagSettings, bid_prior.BidSettings):
         assert set(CHANGES[kind]) == {field.name for field in fields(kind)}, f"{kind} has a number with no ablation"
     trials = {
         f"`{kind.__name__}.{name}`": (kind, {name: value}, suite)

@@ -62,7 +62,9 @@ def generated(index: int, sales: float | None = None) -> Shop:
         shop.reported = 1 - (age == 10) * (rng.uniform(0, 0.1) + rng.uniform(0, 0.3) * along)
     elif kind == "promotions":
         start, day = rng.integers(21), np.arange(len(DAYS))
-        shop.lift = np.where((day >= start) & (day < start + 7), rng.uniform(1.3, 2.5), 1) * np.where(day % 7 < 5, 1, 1.3)
+        shop.lift = np.where((day >= start) & (day < start + 7), rng.uniform(1.3, 2.5), 1) * np.where(
+            day % 7 < 5, 1, 1.3
+        )
     return shop
 
 
@@ -96,7 +98,10 @@ def drive(shop: Shop, seed: int, to_the_end: bool = False) -> dict:
             if today + 1 in (3, 7, 14, 28) and not to_the_end:
                 ahead[today + 1] = report.days_left
         test.close()
-    profit, best = np.mean([shop.profit(day) for day in range(today + 1)], 0), shop.prices.searchsorted(report.best_price)
+    profit, best = (
+        np.mean([shop.profit(day) for day in range(today + 1)], 0),
+        shop.prices.searchsorted(report.best_price),
+    )
     found = {"stopped": report.stop, "days": today + 1, "right": profit[best] >= 0.98 * profit.max()}
     found |= {"covered": report.earned.low <= truth <= report.earned.high, "significant": significant}
     found |= {"claimed": report.gain.gain / profit.max(), "gain": (profit[best] - profit[control]) / profit.max()}
@@ -123,10 +128,14 @@ def peer_width(shop: Shop, log: list, control: int) -> float:
         peer.sumwsq += weight**2 * shown
         peer.sumwsqr += weight**2 * money
         peer.sumwsqrsq += weight**2 * money * margin[control]
-        total, weights = float(peer.sumwr), float(peer.sumw)
+        total, weights = sum(peer.sumwr.partials), sum(peer.sumw.partials)
         for side, scaled in (("low", total - weights * low), ("high", weights * high - total)):
             mean = (scaled / (high - low) + 0.5) / (peer.t + 1)
-            for name, value in (("wrxhat{}", weight * money), ("wxhat{}", weight * shown), ("xhat{}sq", visitors.sum() * mean)):
+            for name, value in (
+                ("wrxhat{}", weight * money),
+                ("wxhat{}", weight * shown),
+                ("xhat{}sq", visitors.sum() * mean),
+            ):
                 getattr(peer, "sum" + name.format(side)).__iadd__(value * mean)
     return peer.t * float(np.diff(peer.get(0.1))[0])
 
@@ -146,7 +155,9 @@ def summary(rows: list[dict]) -> dict:
         "right": f"{stopped['right'].mean():.1%} ± {stopped['right'].astype(float).sem():.1%}",
         "median days": stopped["days"].median(),
         "`earned` covers": f"{stopped['covered'].mean():.0%}",
-        "width over vw's: median, most": "{:.2f}, {:.2f}".format(*stopped.get("width", pd.Series([np.nan])).quantile([0.5, 1])),
+        "width over vw's: median, most": "{:.2f}, {:.2f}".format(
+            *stopped.get("width", pd.Series([np.nan])).quantile([0.5, 1])
+        ),
         "claimed gain over true": f"{stopped['claimed'].sum() / stopped['gain'].sum():.2f}",
         "`days_left` overrun: median, 90th": "{:.0%}, {:.0%}".format(*np.mean(late or [[np.nan] * 2], 0)),
     }
@@ -166,7 +177,9 @@ def near_ties(options):
     cases = {"near-ties": np.random.default_rng(SEED).normal(1.15, 0.045, (runs, 4)), "flat": FLAT[None]}
     for name, profit in cases.items():
         market, limits = pp.envs.PostedPrice(FOUR, scenarios=profit / FOUR), pp.Limits(control=29)
-        study = pp.simulate(market, "auto", 305_000, 5000, runs, SEED, limits=limits, stop=True, workers=options.workers)
+        study = pp.simulate(
+            market, "auto", 305_000, 5000, runs, SEED, limits=limits, stop=True, workers=options.workers
+        )
         rows[name] = study.decisions().iloc[0, :4]
     show(pd.DataFrame(rows).T.round(3).astype(str))
 
@@ -182,7 +195,11 @@ def shops(options):
 
 
 def ample(options):
-    show(pd.DataFrame({"10,000 sales a day": summary(driven(options, [generated(i, 1e4) for i in range(options.runs or 60)]))}))
+    show(
+        pd.DataFrame(
+            {"10,000 sales a day": summary(driven(options, [generated(i, 1e4) for i in range(options.runs or 60)]))}
+        )
+    )
 
 
 def equal(options):

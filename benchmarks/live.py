@@ -1,4 +1,4 @@
-"""The live experiment: profit through its own API, the stopping rule, and speed."""
+"""The live experiment: profit through its own API, and speed."""
 
 import tempfile
 from pathlib import Path
@@ -12,7 +12,6 @@ from common import main, show
 from speed import seconds
 
 import priceprobe as pp
-from priceprobe import envs
 
 DAYS = pd.date_range("2026-03-01", periods=60)
 
@@ -58,32 +57,6 @@ def shops(options):
     show(text.unstack(sort=False).rename(columns={False: "sales-only reports", True: "daily counts"}))
 
 
-def decide(index: int) -> dict:
-    """Check each day until told to stop. A day brings about 400 sales at the best price; 40 days is ample."""
-    case, rng = envs.random_market(3, index), np.random.default_rng(index)
-    market = case.market
-    profit = market.demand[0] * market.margin
-    size = round(400 / market.demand[0, profit.argmax()])
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        pp.Experiment.create(Path(folder) / "t.db", market.prices, market.cost, seed=0) as test,
-    ):
-        for today, date in enumerate(DAYS[:40], 1):
-            shares = test.allocation()
-            visitors = rng.multinomial(size, shares / shares.sum())
-            test.record(date, visitors, rng.binomial(visitors, market.demand[0]), as_of=date)
-            report = test.report()
-            if report.stop:
-                right = profit[market.prices == report.best_price][0] >= 0.98 * profit.max()
-                return {"stopped": 1.0, "right": float(right), "days": today}
-    return {"stopped": 0.0}
-
-
-def stopping(options):
-    jobs = (joblib.delayed(decide)(index) for index in range(options.runs or 100))
-    show(pd.DataFrame(joblib.Parallel(options.workers)(jobs)).agg(["mean", "sem", "median"]))
-
-
 def speed(options):
     import optuna
 
@@ -113,4 +86,4 @@ def speed(options):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(__doc__, {each.__name__: each for each in (shops, stopping, speed)})
+    main(__doc__, {each.__name__: each for each in (shops, speed)})

@@ -8,7 +8,7 @@ import priceprobe as pp
 from priceprobe import testing
 from priceprobe.models.protocol import BoTorchProtocol
 
-RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report)
+RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report, pp.Forecast)
 WITH_METHODS = (*RESULTS, pp.models.PriceModel, pp.models.AuctionModel, pp.policies.BasePolicy)
 
 
@@ -48,7 +48,7 @@ def summary(member: object) -> str:
 
 def reference() -> str:
     first = "simulate", "sweep", "Study", "Run", "fit", "Fit", "Fits", "compare", "NUTS", "register"
-    first += "Experiment", "Offer", "Report", "Limits"
+    first += "Experiment", "Offer", "Report", "Limits", "Stopping", "plan", "Forecast"
     sections = {"priceprobe": {name: getattr(pp, name) for name in (*first, *pp.__all__) if name not in pp._PACKAGES}}
     for module in (pp.envs, pp.models, pp.policies):
         sections[module.__name__] = {name: getattr(module, name) for name in module.__all__}

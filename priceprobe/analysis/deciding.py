@@ -15,7 +15,8 @@ from priceprobe.core.checks import Array
 from priceprobe.core.stopping import Stopping
 
 #: The sd of a price's quirk in log odds, and how many median prices apart two must be for theirs to differ.
-_QUIRK_SD, _QUIRK_LENGTH = 0.1, 0.3
+_QUIRK_SD, _QUIRK_LENGTH = 0.12, 0.15
+_JITTER = 1e-8
 #: The sd of what outcomes still to come do to the log of demand, from one end of the list to the other.
 _UNSEEN_TILT = 0.6
 #: What daily reading multiplies the risk by.
@@ -87,7 +88,8 @@ def _challengers(choices: Array, leader: Array, stopping: Stopping) -> Array:
 
 def quirk_covariance(prices: Array) -> Array:
     """``(prices, prices)`` in log odds."""
-    return _QUIRK_SD**2 * np.exp(-np.abs(prices[:, None] - prices) / (_QUIRK_LENGTH * (np.median(prices) or 1)))
+    apart = (prices[:, None] - prices) / (_QUIRK_LENGTH * (np.median(prices) or 1))
+    return _QUIRK_SD**2 * (np.exp(-(apart**2) / 2) + _JITTER * np.eye(len(prices)))
 
 
 def _with_quirks(rates: Array, prices: Array, own: OwnCounts) -> Array:

@@ -8,7 +8,7 @@ from priceprobe.policies.acquisitions import Acquisition
 from priceprobe.policies.base import Setting
 from priceprobe.policies.lookahead import LookAhead
 from priceprobe.policies.policy import Policy
-from priceprobe.policies.settling import settling
+from priceprobe.policies.settling import SETTLING
 
 #: Refits follow the growth of the data, but never lie so far apart that a change in demand would cost much.
 REFITS = Schedule(growth=0.04, most=500)
@@ -38,7 +38,7 @@ class Auto(Policy):
             self._shares = super().shares(seen, max(batch, round(REFITS.wait(seen))))
             if self.setting.stopping and seen:
                 unproven = seen <= self.setting.matures * batch
-                self._shares = settling(self._shares, self._modelled, self.setting.stopping, unproven)
+                self._shares = SETTLING(self._shares, self._modelled, self.setting.stopping, unproven)
         return self._shares
 
     def __repr__(self) -> str:

@@ -50,7 +50,9 @@ class Guarded(BasePolicy):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self._inner = copy.deepcopy(self.policy)
-        self._inner.start(replace(setting, stopping=self.stopping, matures=self.matures))
+        # A test that runs until it can stop does not know its horizon, so its exploring does not taper off.
+        horizon = None if self.stopping and not self.policy.needs_horizon else setting.horizon
+        self._inner.start(replace(setting, horizon=horizon, stopping=self.stopping, matures=self.matures))
         self._prices = setting.prices.cpu().numpy()
         self.limits.bounds(self._prices)
         self._control = self.limits.control_position(self._prices)

@@ -88,3 +88,19 @@ def test_output_survives_a_console_that_cannot_show_a_label(run, tmp_path, monke
 @pytest.mark.parametrize("command", ["", "fit", "simulate", "reproduce", "experiment create", "experiment record"])
 def test_help(run, command):
     assert "--help" in run(f"{command} --help").out
+
+
+def test_a_test_is_planned_and_its_days_and_rule_are_changed(run):
+    planned = json.loads(run("plan --prices 19,29 --conversion 0.05 --visitors 900000 --matures 2 --runs 5 --json").out)
+    assert 3 <= planned["days"]["median"] <= 6
+    run("experiment create t.db --prices 19,29 --control 19 --matures 3 --least-sales 700")
+    counts = "--visitors 4000,4000 --sales 200,200 --shares 1,1"
+    for day in "12":
+        run(f"experiment record t.db 2026-03-0{day} {counts} --as-of 2026-03-09")
+    run("experiment exclude t.db 2026-03-02")
+    report = json.loads(run("experiment report t.db --json").out)
+    assert (report["stop"], report["matures"], report["earned"]["gain"]) == (False, 3, 2000)
+    assert list(report["set_aside"]) == ["2026-03-02"] and report["days_left"]["median"] == 4
+    assert "Stop and use price 29" in run("experiment stopping t.db --least-sales 100").out
+    run("experiment restore t.db 2026-03-02")
+    assert json.loads(run("experiment report t.db --json").out)["earned"]["gain"] == 4000

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import priceprobe as pp
+from priceprobe.analysis import deciding
+from priceprobe.analysis.days_left import Pace, days_left
+from priceprobe.analysis.summary import Summary
+
+PRICES = np.array([20.0, 25, 30])
+
+
+def sure_curve(profit):
+    return Summary(np.tile(profit, (40_000, 1)), PRICES, PRICES, 30, 1000)
+
+
+def test_quirks_are_the_gaussian_posterior_of_what_the_curve_leaves_unexplained():
+    rate, visitors, seen = np.array([0.05, 0.044, 0.03]), np.array([4000.0, 9000, 0]), np.array([0.056, 0.04, 0])
+    own = deciding.own_counts(visitors, visitors * seen)
+    found = deciding.standing(sure_curve(rate * PRICES), own, np.array(1), pp.Stopping()).profit / PRICES
+    slope = rate * (1 - rate)
+    prior = deciding.quirk_covariance(PRICES) * np.outer(slope, slope)
+    covariance = np.linalg.inv(np.linalg.inv(prior) + np.diag(visitors / slope))
+    np.testing.assert_allclose(found.mean(0), rate + covariance @ (visitors / slope * (seen - rate)), rtol=0.002)
+    np.testing.assert_allclose(np.cov(found.T), covariance, atol=0.02 * covariance.max())
+
+
+def test_a_curve_alone_cannot_settle_a_near_tie():
+    profit = np.array([0.8, 1.05, 1])
+
+    def standing(visitors):
+        own = deciding.own_counts(np.array(visitors), visitors * profit / PRICES)
+        return deciding.standing(sure_curve(profit), own, np.array(1), pp.Stopping())
+
+    assert standing([0, 1e6, 0]).confidence < 0.8 < 0.99 < standing([0, 1e6, 1e6]).confidence
+    assert standing([0, 1e6, 0]).challengers.argmax() == 2
+
+
+def test_daily_reading_doubles_the_risk():
+    profit = np.where(np.arange(1000)[:, None] < 40, [2, 1, 0], [0, 1, 0.0])
+    found = deciding.standing(Summary(profit, PRICES, PRICES, 30, 1000), None, np.array(1), pp.Stopping())
+    assert found.confidence == pytest.approx(0.92)
+
+
+def test_a_gain_within_the_noise_is_shrunk_and_a_clear_one_is_not():
+    noise = stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000), scale=0.04)
+    doubtful, clear = (
+        deciding.gain_to_come(np.stack([1 - gain + noise, np.ones(1000)], 1), PRICES, 1, 0).gain for gain in (0.07, 0.3)
+    )
+    assert 0.04 < doubtful < 0.055 and clear == pytest.approx(0.3)
+
+
+def test_days_left_is_the_sample_size_of_a_two_arm_test_plus_the_window():
+    """With a prior this vague beside the gap, the median future needs z = 1.96 on the gap plus the tolerance."""
+    rng, stopping, found = np.random.default_rng(0), pp.Stopping(least_sales=0), []
+    profit = np.array([1, 0.9]) + rng.normal(0, 0.1, (4000, 2))
+    for daily, window in [(400, 0), (1600, 0), (1600, 14)]:
+        pace = Pace(daily, 1, np.full(2, 20.0), np.full(2, 0.5), np.full((window + 1, 2), 4000.0))
+        found.append(days_left(profit, pace, stopping))
+    # The same test, read every 100 visitors.
+    truth, estimate, first = profit[:, 0] - profit[:, 1], np.full(4000, 0.1), np.full(4000, np.inf)
+    for step in range(1, 4001):
+        variance = 1 / (1 / 0.02 + step / 0.8)
+        estimate += variance / 0.8 * (truth + rng.normal(0, 0.8**0.5, 4000) - estimate)
+        first[np.isinf(first) & (np.abs(estimate) + 0.02 > 1.96 * variance**0.5)] = step
+    assert found[0].median == pytest.approx(np.median(first) / 4, rel=0.3)
+    assert found[0].p90 == pytest.approx(np.quantile(first, 0.9, method="higher") / 4, rel=0.5)
+    assert found[1].median == pytest.approx(found[0].median / 4, rel=0.3) and found[2].median >= found[1].median + 14

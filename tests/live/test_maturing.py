@@ -1,0 +1,104 @@
+from datetime import datetime
+
+import numpy as np
+import pytest
+from shop import create, day, evenings, run
+
+import priceprobe as pp
+
+PRICES, DEMAND = [19, 29, 39], np.array([0.05, 0.042, 0.026])
+
+
+def trials(lasting):
+    return lambda _, visitors: (visitors, {0: visitors * DEMAND * [0.4, 0.22, 0.15], lasting: visitors * DEMAND})
+
+
+def test_no_stop_rests_on_visitors_who_are_younger_than_the_window(tmp_path):
+    test = create(tmp_path, PRICES)
+    reports = [test.report() for _ in evenings(test, 16, 60_000, trials(14))]
+    assert [each.stop for each in reports] == [False] * 14 + [True] * 2
+    assert (reports[13].best_price, reports[13].confidence, reports[14].best_price) == (19, 0, 29)
+    assert "final after 14 days; 840,0" in reports[13].recommendation() and reports[13].matures == 14
+    assert reports[3].days_left.median == 11
+    # The prices that only young data rules out keep their visitors.
+    assert reports[13].shares.iloc[-1, 1:].sum() == pytest.approx(0.3, abs=0.01)
+
+
+def test_outcomes_that_change_later_lengthen_the_window_and_a_correction_does_not(tmp_path):
+    test = create(tmp_path, PRICES, matures=2, policy="uniform")
+    run(test, 6, 3000, trials(5))
+    assert test.report().matures == 5 and "up to 5 days" in " ".join(test.report().warnings)
+    run(test, 6, 3000, trials(5), start=6)
+    test.record(day(0), [1000] * 3, [60, 50, 30], as_of=day(9))
+    assert test.report().matures == 5
+
+
+def test_a_timed_visit_matures_only_once_its_last_day_is_over(tmp_path):
+    test = create(tmp_path, [19], matures=1)
+    test.ask("a", at="2026-03-01T23:00")
+    test.ask("b", at="2026-03-02T03:00")
+    assert test.report().daily["state"].tolist() == ["young", "young"]
+    test.ask("c", at="2026-03-03T00:01")
+    assert test.report().daily["state"].tolist() == ["matured", "young", "young"]
+
+
+def test_backdated_visits_that_are_told_with_no_time_show_no_lag(tmp_path):
+    test = create(tmp_path, [19])
+    for number in range(4):
+        ids = [f"{number}-{each}" for each in range(100)]
+        test.ask_many(ids, at=day(number))
+        test.tell_many(ids[:30], True)
+    assert test.report().matures == 14 and set(test.report().daily["state"]) == {"matured"}
+
+
+@pytest.mark.parametrize(
+    "shown", [[[0.9, 0.2], [1, 0.5], [1, 0.8], [1, 1]], [[1.05, 1.6], [1.05, 1.6], [1.05, 1.6], [1, 1]]]
+)
+@pytest.mark.parametrize("model", ["logit-gp", "beta"])
+def test_late_sales_and_returns_are_allowed_for_at_each_price_by_any_model(tmp_path, shown, model):
+    test, demand = (
+        create(tmp_path, [40, 20], policy="uniform", model=model, limits=pp.Limits(20)),
+        np.array([0.025, 0.05]),
+    )
+    run(test, 6, 400_000, lambda _, n: (n, {age: n * demand * row[::-1] for age, row in enumerate(shown)}))
+    report = test.report()
+    np.testing.assert_allclose(report.curve["profit"], 1, rtol=0.01)
+    assert abs(report.earned.gain) < 0.01 * 1.2e6
+
+
+@pytest.mark.parametrize("hour", [3, 14])
+def test_a_report_during_the_day_is_unbiased(tmp_path, hour):
+    test, rng, start = create(tmp_path, [3]), np.random.default_rng(hour), datetime.fromisoformat("2026-03-01T00Z")
+    now = 3 * 24 + hour
+    asked = np.sort(rng.uniform(0, now, 40_000))
+    sold, ids = asked + rng.exponential(10, len(asked)).clip(max=40), np.arange(len(asked))
+    bought = rng.random(len(asked)) < 0.3
+    test.ask_many(ids, at=(start.timestamp() + 3600 * asked).tolist())
+    told = bought & (sold < now)
+    test.tell_many(ids[told], True, at=(start.timestamp() + 3600 * sold[told]).tolist())
+    assert 3 * told.mean() < 0.82
+    assert test.report().curve["profit"][0] == pytest.approx(0.9, rel=0.025)
+
+
+def test_the_rule_is_the_users_to_set_and_is_kept(tmp_path):
+    test = create(tmp_path, [20, 30], matures=0, stopping=pp.Stopping(least_sales=5000))
+    test.record(day(0), [20_000] * 2, [1000, 690])
+    assert "needs at least 5,000" in test.report().recommendation()
+    for changes, stop in [({"least_sales": 10}, False), ({"tolerance": 0.07}, True), ({"confidence": 0.995}, False)]:
+        test.set_stopping(**changes)
+        assert pp.Experiment.open(tmp_path / "test.db").report().stop == stop
+    for changes, message in [
+        ({"confidence": 95}, "0.9 for 90%"),
+        ({"tolerance": -1}, "0.02 for 2%"),
+        ({"matures": 1.5}, "whole number"),
+        ({"matures": 9000}, "limit of 365"),
+        ({"window": 3}, "window"),
+    ]:
+        with pytest.raises(pp.InputError, match=message):
+            test.set_stopping(**changes)
+
+
+def test_an_auction_is_final_at_once(tmp_path):
+    test = pp.Experiment.create(tmp_path / "test.db", reserves=[1, 5], auction="second-price", auto_refresh=False)
+    test.tell_many(range(600), revenue=[offer.price for offer in test.ask_many(range(600))])
+    assert test.report().stop and "final at once" in test.report().recommendation()
