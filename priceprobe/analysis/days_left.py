@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from priceprobe.analysis.deciding import READING
+from priceprobe.analysis.deciding import NEAR_TIE, NEAR_TIE_ODDS, READING
 from priceprobe.core.checks import Array, Positions
 from priceprobe.core.stopping import Stopping
 
@@ -114,7 +114,12 @@ def _threats(means: Array, covariances: Array, stopping: Stopping) -> Array:
     row, leader = np.arange(len(means)), means.argmax(1)
     top, variances = means[row, leader, None], covariances.diagonal(0, 1, 2)
     apart = (variances + variances[row, leader, None] - 2 * covariances[row, leader]).clip(min=1e-300)
-    threats = special.ndtr((means - top - stopping.tolerance * np.abs(top)) / np.sqrt(apart))
+    gap, beyond, tie = means - top, stopping.tolerance * np.abs(top), (NEAR_TIE * top) ** 2
+    # The stopping rule's weights toward a near tie make each gap a mixture of two normals.
+    kept = (tie / (tie + apart)).clip(min=1e-300)
+    odds = NEAR_TIE_ODDS * np.sqrt(kept) * np.exp(-(gap**2) / (tie + apart) / 2)
+    near, far = (special.ndtr((each * gap - beyond) / np.sqrt(each) / np.sqrt(apart)) for each in (kept, 1.0))
+    threats = (far + odds * near) / (1 + odds)
     threats[row, leader] = 0
     return threats
 

@@ -1,17 +1,19 @@
 """How sure a test may be of its leader, when it is read every day. A live test and a rehearsal share this rule.
 
-A curve lends each price the sales of its neighbours, and near a tie that can settle the matter by shape alone. So the
-leader must also hold when every price may have a quirk, which only its own visitors can rule out. A test that is read
-daily gets many chances to be lucky, so the risk that remains then counts twice.
+A curve lends each price the sales of its neighbours, and near a tie that can settle the matter by shape alone. So every
+price is allowed a quirk, which only its own visitors can rule out. Prices that are worth testing often nearly tie, and
+an early lead among them is mostly luck, so the draws are weighted toward a near tie. A test that is read daily gets many
+chances to be lucky, so the risk that remains is then marked up.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from priceprobe.analysis.summary import Gain, Summary, near_best
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stopping import Stopping
 
 #: The sd of a price's quirk in log odds, and how many median prices apart two must be for theirs to differ.
@@ -20,9 +22,11 @@ _JITTER = 1e-8
 #: The sd of what outcomes still to come do to the log of demand, from one end of the list to the other.
 _UNSEEN_TILT = 0.6
 #: What daily reading multiplies the risk by.
-READING = 2.0
-#: Before a test, a gain of about this share of profit is this many times likelier than a curve's prior makes it.
-_NEAR_TIE, _NEAR_TIE_ODDS = 0.04, 7.0
+READING = 1.7
+#: The model's own risk, with none of that, counts by this much.
+_MODEL_RISK = 0.5
+#: Before a test, a gap of about this share of profit is this many times likelier than a curve's prior makes it.
+NEAR_TIE, NEAR_TIE_ODDS = 0.05, 12.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,9 @@ class OwnCounts:
     visitors: Array
     rate: Array
     level_variance: Array
+
+    def of(self, runs: Mask) -> "OwnCounts":
+        return OwnCounts(self.visitors[runs], self.rate[runs], self.level_variance[runs])
 
     def information(self, rate: Array) -> Array:
         """About each price's log odds, if its rate is near this."""
@@ -59,19 +66,32 @@ class Standing:
     profit: Array
 
 
-def standing(summary: Summary, own: OwnCounts | None, leader: Array, stopping: Stopping) -> Standing:
-    """That of the price at position ``leader``. With no ``own`` counts, as in an auction, only the model speaks."""
+def within_reach(summary: Summary, stopping: Stopping, times: float = 1 / _MODEL_RISK) -> Mask:
+    """``(...,)`` whether the model's own risk is at most some ``times`` what is allowed. By default, if it may stop."""
+    risk = 1 - near_best(summary.choices, summary.best, stopping.tolerance).mean(0)
+    return risk <= times * (1 - stopping.confidence)
+
+
+def standing(summary: Summary, own: OwnCounts | None, leader: Any, stopping: Stopping) -> Standing:
+    """That of the price at position ``leader``. With no ``own`` counts, as in an auction, there are no quirks."""
     profit = summary.profit
     if own is not None:
         rates = np.divide(profit, summary.margin, out=np.zeros_like(profit), where=summary.margin != 0)
         profit = _with_quirks(rates, summary.prices, own) * summary.margin
-    by_curve, choices = (
-        near_best(summary.choices, leader, stopping.tolerance),
-        np.where(summary.offered, profit, -np.inf),
-    )
+    choices, leads = np.where(summary.offered, profit, -np.inf), np.arange(profit.shape[-1]) == leader[..., None]
+    leading, rival = (np.where(each, choices, -np.inf).max(-1) for each in (leads, ~leads))
     beaten = ~near_best(choices, leader, stopping.tolerance)
-    risk = np.maximum(1 - by_curve.mean(0), np.minimum(READING * beaten.mean(0), (1 + beaten.mean(0)) / 2))
+    chance = np.average(beaten, 0, _toward_a_tie(leading - rival, leading))
+    by_model = 1 - near_best(summary.choices, leader, stopping.tolerance).mean(0)
+    # Marked up in its odds, so that it stays a probability.
+    risk = np.maximum(READING * chance / (1 + (READING - 1) * chance), _MODEL_RISK * by_model)
     return Standing(1 - risk, _challengers(choices, leader, stopping), profit)
+
+
+def _toward_a_tie(gap: Array, profit: Array) -> Array:
+    """A weight for each draw of the ``gap`` between the leader's ``profit`` and another price's."""
+    scale = NEAR_TIE * np.abs(profit.mean(0)).clip(min=1e-100)
+    return 1 + NEAR_TIE_ODDS * np.exp(-((gap / scale) ** 2) / 2)
 
 
 def late_challengers(summary: Summary, stopping: Stopping) -> Array:
@@ -110,8 +130,8 @@ def gain_to_come(profit: Array, prices: Array, leader: int, control: int) -> Gai
     A leader is more often lucky than unlucky, and today's price is seldom far from the best. So the draws are weighted
     toward a near tie, which shrinks a gain that is within the noise and leaves a clear one as it is.
     """
-    difference, scale = profit[:, leader] - profit[:, control], abs(profit[:, leader].mean()) or 1.0
-    weights = 1 + _NEAR_TIE_ODDS * np.exp(-((difference / scale / _NEAR_TIE) ** 2) / 2)
+    difference = profit[:, leader] - profit[:, control]
+    weights = _toward_a_tie(difference, profit[:, leader])
     order = difference.argsort()
     evenly = (np.arange(len(order)) + 0.5) / len(order) * weights.sum()
     resampled = difference[order][weights[order].cumsum().searchsorted(evenly)]

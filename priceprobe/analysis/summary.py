@@ -1,13 +1,13 @@
 """From posterior draws of profit to the best price and how sure that is: the same in a fit, a report and a study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from priceprobe.analysis.text import amount, figure
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stopping import Stopping
 
 #: A price is near the best within this fraction of its profit, and a finding is sure with this probability.
@@ -72,6 +72,9 @@ class Summary:
     dearest: Any
     sales: Any
     offered: Any = True
+
+    def of(self, runs: Mask) -> "Summary":
+        return replace(self, profit=self.profit[:, runs], dearest=self.dearest[runs], sales=self.sales[runs])
 
     @cached_property
     def choices(self) -> Array:

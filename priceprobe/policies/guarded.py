@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from priceprobe.analysis.deciding import gain_to_come, standing
-from priceprobe.analysis.summary import near_best
+from priceprobe.analysis.deciding import gain_to_come, within_reach
 from priceprobe.core.checks import Array
 from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
@@ -95,15 +94,13 @@ class Guarded(BasePolicy):
         if not done.any():
             return
         summary = judge.summary()
-        done &= near_best(summary.choices, summary.best, stopping.tolerance).mean(0) >= stopping.confidence
-        if not done.any():
-            return
-        found = standing(summary, judge.own_counts(), summary.best, stopping)
-        done &= found.confidence >= stopping.confidence
+        done &= within_reach(summary, stopping)
+        if done.any():
+            done[done] = judge.standing(summary, done, summary.best, stopping).confidence >= stopping.confidence
         if window and done.any():
             matured = self._matured_by(blocks, window)
-            done &= standing(matured.summary(), matured.own_counts(), summary.best, stopping).confidence >= (
-                stopping.confidence
+            done[done] = (
+                matured.standing(matured.summary(), done, summary.best, stopping).confidence >= stopping.confidence
             )
         if done.any():
             done[done] = judge.trusted({int(run): int(summary.best[run]) for run in np.flatnonzero(done)}, stopping)

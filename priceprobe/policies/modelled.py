@@ -1,11 +1,13 @@
 """A model at work in a market, which may list fewer prices than it does, or in another order."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from priceprobe.analysis.deciding import OwnCounts
+from priceprobe.analysis.deciding import Standing, standing
 from priceprobe.analysis.summary import Summary, dearest_sold
-from priceprobe.core.checks import positions
+from priceprobe.core.checks import Mask, positions
 from priceprobe.core.stopping import Stopping
 from priceprobe.models.beliefs import Belief, Selected
 from priceprobe.models.checking import contradictions, counts_at, counts_confirm
@@ -48,8 +50,10 @@ class Modelled:
         profit, prices, margin, listed, sales = (each.cpu().numpy() for each in arrays)
         return Summary(profit, prices, margin, dearest_sold(listed, sales), sales.sum(-1))
 
-    def own_counts(self) -> OwnCounts | None:
-        return counts_at(self.model, self.setting.prices.cpu().numpy())
+    def standing(self, summary: Summary, runs: Mask, leader: Any, stopping: Stopping) -> Standing:
+        """That of each ``leader`` in some of the runs of its `summary`."""
+        own = counts_at(self.model, summary.prices)
+        return standing(summary.of(runs), own and own.of(runs), leader[runs], stopping)
 
     def trusted(self, best: dict[int, int], stopping: Stopping) -> list[bool]:
         """For some runs and their best prices: whether the data agrees with the model, or alone confirms that price."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from priceprobe.analysis.deciding import late_challengers, standing
-from priceprobe.analysis.summary import near_best
+from priceprobe.analysis.deciding import late_challengers, within_reach
 from priceprobe.core.checks import Array
 from priceprobe.core.stopping import Stopping
 from priceprobe.policies.modelled import Modelled
@@ -33,20 +32,22 @@ class Settling:
     unproven: float = 0.3
 
     def __call__(self, shares: Tensor, modelled: Modelled, stopping: Stopping, unproven: bool) -> Tensor:
-        summary, allowed = modelled.summary(), 1 - stopping.confidence
-        risk = 1 - near_best(summary.choices, summary.best, stopping.tolerance).mean(0)
-        nearly = risk <= self.nearly * allowed
-        if not nearly.any():
+        everyone = modelled.summary()
+        runs = within_reach(everyone, stopping, self.nearly)
+        if not runs.any():
             return shares
-        found, profit = standing(summary, modelled.own_counts(), summary.best, stopping), summary.profit.mean(0)
-        challengers, leading = _as_shares(found.challengers), np.take_along_axis(profit, summary.best[:, None], 1)
+        summary, found = everyone.of(runs), modelled.standing(everyone, runs, everyone.best, stopping)
+        challengers, profit = _as_shares(found.challengers), summary.profit.mean(0)
+        leading = np.take_along_axis(profit, summary.best[:, None], 1)
         forgone = (challengers * (leading - profit)).sum(1) / np.abs(leading[:, 0]).clip(min=1e-300)
         # They go on past the rule's own bar, as the report's draws differ a little from these.
-        open_ = nearly & (1 - found.confidence > allowed / 2)
-        moves = [challengers * (open_ * self.cost / forgone.clip(min=self.cost / self.most))[:, None]]
+        unsettled = found.confidence < (1 + stopping.confidence) / 2
+        moves = np.zeros((2, *shares.shape))
+        moves[0, runs] = challengers * (unsettled * self.cost / forgone.clip(min=self.cost / self.most))[:, None]
         if unproven:
-            moves.append(_as_shares(late_challengers(summary, stopping)) * self.unproven * (risk <= allowed)[:, None])
-        for moved in map(shares.new_tensor, moves):
+            share = self.unproven * within_reach(summary, stopping)
+            moves[1, runs] = _as_shares(late_challengers(summary, stopping)) * share[:, None]
+        for moved in shares.new_tensor(moves):
             shares = shares * (1 - moved.sum(1, keepdim=True)) + moved
         return shares
 

@@ -36,10 +36,19 @@ def test_a_curve_alone_cannot_settle_a_near_tie():
     assert standing([0, 1e6, 0]).challengers.argmax() == 2
 
 
-def test_daily_reading_doubles_the_risk():
+def test_daily_reading_marks_up_the_odds_against_a_leader():
     profit = np.where(np.arange(1000)[:, None] < 40, [2, 1, 0], [0, 1, 0.0])
     found = deciding.standing(Summary(profit, PRICES, PRICES, 30, 1000), None, np.array(1), pp.Stopping())
-    assert found.confidence == pytest.approx(0.92)
+    assert 1 / found.confidence - 1 == pytest.approx(1.7 * 40 / 960)
+
+
+def test_an_early_lead_counts_for_less_than_a_late_one_that_is_as_many_errors_ahead():
+    noise = stats.norm.ppf(np.linspace(0.0001, 0.9999, 5000))
+    early, late = (
+        deciding.standing(Summary(profit, PRICES, PRICES, 30, 1000), None, np.array(1), pp.Stopping()).confidence
+        for profit in (np.stack([1.02 + sd * (noise - 2), 1 + 0 * noise, 0 * noise], 1) for sd in (0.1, 0.015))
+    )
+    assert early < 0.9 < 0.95 < late
 
 
 def test_a_gain_within_the_noise_is_shrunk_and_a_clear_one_is_not():
@@ -47,11 +56,11 @@ def test_a_gain_within_the_noise_is_shrunk_and_a_clear_one_is_not():
     doubtful, clear = (
         deciding.gain_to_come(np.stack([1 - gain + noise, np.ones(1000)], 1), PRICES, 1, 0).gain for gain in (0.07, 0.3)
     )
-    assert 0.04 < doubtful < 0.055 and clear == pytest.approx(0.3)
+    assert 0.035 < doubtful < 0.05 and clear == pytest.approx(0.3)
 
 
 def test_days_left_is_the_sample_size_of_a_two_arm_test_plus_the_window():
-    """With a prior this vague beside the gap, the median future needs z = 1.96 on the gap plus the tolerance."""
+    """With a prior this vague beside the gap, a future needs z of about 2 on the gap plus the tolerance."""
     rng, stopping, found = np.random.default_rng(0), pp.Stopping(least_sales=0), []
     profit = np.array([1, 0.9]) + rng.normal(0, 0.1, (4000, 2))
     for daily, window in [(400, 0), (1600, 0), (1600, 14)]:
