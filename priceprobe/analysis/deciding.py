@@ -2,8 +2,8 @@
 
 A curve lends each price the sales of its neighbours, and near a tie that can settle the matter by shape alone. So every
 price is allowed a quirk, which only its own visitors can rule out. Prices that are worth testing often nearly tie, and
-an early lead among them is mostly luck, so the draws are weighted toward a near tie. A test that is read daily gets many
-chances to be lucky, so the risk that remains is then marked up.
+an early lead among them is mostly luck, so the draws are weighted toward a near tie. A test that is read daily has
+many chances to be lucky, so the risk that remains is then marked up.
 """
 
 from dataclasses import dataclass

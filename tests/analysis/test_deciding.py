@@ -60,18 +60,20 @@ def test_a_gain_within_the_noise_is_shrunk_and_a_clear_one_is_not():
 
 
 def test_days_left_is_the_sample_size_of_a_two_arm_test_plus_the_window():
-    """With a prior this vague beside the gap, a future needs z of about 2 on the gap plus the tolerance."""
     rng, stopping, found = np.random.default_rng(0), pp.Stopping(least_sales=0), []
     profit = np.array([1, 0.9]) + rng.normal(0, 0.1, (4000, 2))
     for daily, window in [(400, 0), (1600, 0), (1600, 14)]:
         pace = Pace(daily, 1, np.full(2, 20.0), np.full(2, 0.5), np.full((window + 1, 2), 4000.0))
         found.append(days_left(profit, pace, stopping))
-    # The same test, read every 100 visitors.
+    # The same test read daily, with the lead that stops it found by quadrature.
     truth, estimate, first = profit[:, 0] - profit[:, 1], np.full(4000, 0.1), np.full(4000, np.inf)
-    for step in range(1, 4001):
-        variance = 1 / (1 / 0.02 + step / 0.8)
-        estimate += variance / 0.8 * (truth + rng.normal(0, 0.8**0.5, 4000) - estimate)
-        first[np.isinf(first) & (np.abs(estimate) + 0.02 > 1.96 * variance**0.5)] = step
-    assert found[0].median == pytest.approx(np.median(first) / 4, rel=0.3)
-    assert found[0].p90 == pytest.approx(np.quantile(first, 0.9, method="higher") / 4, rel=0.5)
+    gaps, leads = np.linspace(-0.6, 1, 800), np.linspace(0, 0.4, 200)[:, None]
+    for day in range(1, 401):
+        variance = 1 / (1 / 0.02 + day / 0.2)
+        estimate += variance / 0.2 * (truth + rng.normal(0, 0.2**0.5, 4000) - estimate)
+        density = np.exp(-((gaps - leads) ** 2) / variance / 2) * (1 + 12 * np.exp(-((gaps / 0.05) ** 2) / 2))
+        enough = leads[(1.7 * density @ (gaps < -0.02) < 0.05 * density.sum(1)).argmax()]
+        first[np.isinf(first) & (np.abs(estimate) > enough)] = day
+    assert found[0].median == pytest.approx(np.median(first), rel=0.3)
+    assert found[0].p90 == pytest.approx(np.quantile(first, 0.9, method="higher"), rel=0.35)
     assert found[1].median == pytest.approx(found[0].median / 4, rel=0.3) and found[2].median >= found[1].median + 14
