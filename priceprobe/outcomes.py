@@ -130,6 +130,16 @@ class _Auctions(Outcomes):
         )
 
 
+def still_takes_groups(kind: type) -> bool:
+    """A class's ``takes_groups``, unless it or a mixin has changed how it learns since that was declared."""
+    for each in kind.__mro__:
+        if "takes_groups" in vars(each):
+            return vars(each)["takes_groups"]
+        if vars(each).keys() & {"observe", "observe_revisions", "absorb", "learn"}:
+            break
+    return False
+
+
 class Ledger:
     """Turns revised blocks into increments, for whatever keeps running totals."""
 

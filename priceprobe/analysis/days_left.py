@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from priceprobe.analysis.deciding import NEAR_TIE, NEAR_TIE_ODDS, READING
-from priceprobe.core.checks import Array, Positions
+from priceprobe.analysis.deciding import NEAR_TIE, NEAR_TIE_ODDS, when_read_daily
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.stopping import Stopping
 
 _FUTURES, _CONTENDERS = 400, 10
+#: Among many prices, the contenders are at these quantiles of where the best one lies, which reach well into its tails.
+_PLACES = special.ndtr(np.linspace(-2.5, 2.5, _CONTENDERS))
 #: The days on which a future is looked at. Beyond the last, a test is said never to stop.
 _LOOKS = np.unique(np.geomspace(1, 1000, 40).round())
 #: Once it has a leader, an adaptive policy gives its challengers about this share of the traffic.
@@ -66,7 +68,7 @@ def days_left(profit: Array, pace: Pace, stopping: Stopping) -> DaysLeft:
     sales = np.concatenate([pace.so_far[:, 1], pace.so_far[-1, 1] + pace.sales * _LOOKS])
     # What is sure on one day has matured a window later, and must then still hold with the younger visitors.
     then = day.searchsorted(day + window, side="right") - 1
-    stops = sure & sure[then] & ((sales >= stopping.least_sales) & (day + window > 0))[:, None]
+    stops = sure & sure[then] & ((sales >= stopping.sales_needed) & (day + window > 0))[:, None]
     needed = np.where(stops.any(0), (day + window)[stops.argmax(0)], np.inf)
     return DaysLeft(*np.quantile(needed, [0.5, 0.9], method="higher").tolist())
 
@@ -77,7 +79,7 @@ def _contenders(profit: Array) -> Positions:
     distinct = np.unique(winners)
     if len(distinct) <= _CONTENDERS:
         return distinct
-    return np.unique(np.quantile(winners, special.ndtr(np.linspace(-2.5, 2.5, _CONTENDERS)), method="nearest"))
+    return np.unique(np.quantile(winners, _PLACES, method="nearest"))
 
 
 def _pasts(mean: Array, covariance: Array, pace: Pace, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
@@ -124,5 +126,5 @@ def _threats(means: Array, covariances: Array, stopping: Stopping) -> Array:
     return threats
 
 
-def _is_sure(means: Array, covariances: Array, stopping: Stopping) -> Array:
-    return READING * _threats(means, covariances, stopping).sum(1) <= 1 - stopping.confidence
+def _is_sure(means: Array, covariances: Array, stopping: Stopping) -> Mask:
+    return when_read_daily(_threats(means, covariances, stopping).sum(1)) <= 1 - stopping.confidence

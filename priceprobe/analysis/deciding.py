@@ -22,7 +22,7 @@ _JITTER = 1e-8
 #: The sd of what outcomes still to come do to the log of demand, from one end of the list to the other.
 _UNSEEN_TILT = 0.6
 #: What daily reading multiplies the risk by.
-READING = 1.7
+_READING = 2.0
 #: The model's own risk, with none of that, counts by this much.
 _MODEL_RISK = 0.5
 #: Before a test, a gap of about this share of profit is this many times likelier than a curve's prior makes it.
@@ -83,9 +83,13 @@ def standing(summary: Summary, own: OwnCounts | None, leader: Any, stopping: Sto
     beaten = ~near_best(choices, leader, stopping.tolerance)
     chance = np.average(beaten, 0, _toward_a_tie(leading - rival, leading))
     by_model = 1 - near_best(summary.choices, leader, stopping.tolerance).mean(0)
-    # Marked up in its odds, so that it stays a probability.
-    risk = np.maximum(READING * chance / (1 + (READING - 1) * chance), _MODEL_RISK * by_model)
+    risk = np.maximum(when_read_daily(chance), _MODEL_RISK * by_model)
     return Standing(1 - risk, _challengers(choices, leader, stopping), profit)
+
+
+def when_read_daily(risk: Array) -> Array:
+    """It is marked up in its odds, so that it stays a probability."""
+    return _READING * risk / (1 + (_READING - 1) * risk)
 
 
 def _toward_a_tie(gap: Array, profit: Array) -> Array:

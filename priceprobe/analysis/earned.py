@@ -29,10 +29,10 @@ class Earned:
     high: float
 
     def __str__(self) -> str:
+        verb = "lost" if self.gain < 0 else "earned"
         return (
-            f"So far the test has earned {figure(abs(self.gain))} {'less' if self.gain < 0 else 'more'} than "
-            f"{amount(self.control)} for everyone would have (90% interval for the gain: {figure(self.low)} to "
-            f"{figure(self.high)})."
+            f"Against serving {amount(self.control)} to everyone, the test has so far {verb} "
+            f"{figure(abs(self.gain))} (90% interval for the gain: {figure(self.low)} to {figure(self.high)})."
         )
 
 
@@ -57,12 +57,14 @@ class Takings:
         return cls(visitors, money, squares, money / visitors.clip(min=1), visitors)
 
 
-def earned_by_block(takings: Takings, reported: Reported, control: int, sale: Array) -> tuple[Array, Array]:
-    """``(blocks, runs)`` gain up to each block, and half the width of its interval. One ``sale`` brings ``(prices,)``.
+def earned_by_block(takings: Takings, reported: Reported, control: int, margin: Array) -> tuple[Array, Array]:
+    """``(blocks, runs)`` gain up to each block, and half the width of its interval.
 
     Young blocks get the sales and returns that are still due, at their price's average rate.
     """
-    visitors, is_control = takings.visitors, np.arange(len(sale)) == control
+    visitors, is_control = takings.visitors, np.arange(len(margin)) == control
+    # What a typical sale brings, which in an auction can be more than the reserve.
+    sale = np.maximum(np.abs(margin), takings.squares.sum(0) / np.abs(takings.money.sum(0)).clip(min=1e-300))
     others = visitors[..., ~is_control].sum(-1)
     stood_for = _stood_for(others, takings.effective[..., control] > 0)
     # Each price's mean profit counts for its own visitors, and the control's against all of those.
@@ -82,8 +84,8 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, sale: Ar
     variance = (variance + lag_sd**2).sum(-1).clip(min=0)
 
     weight = (stood_for**2 / takings.effective[..., control].clip(min=1)).sum(0) / others.sum(0).clip(min=1)
-    served = (visitors[..., ~is_control].sum(0) * sale[~is_control] ** 2).sum(-1) / others.sum(0).clip(min=1)
-    mixing = _MIXING_SALES * np.maximum((weight * sale[control]) ** 2, served).clip(min=1e-300)
+    served = (visitors[..., ~is_control].sum(0) * sale[:, ~is_control] ** 2).sum(-1) / others.sum(0).clip(min=1)
+    mixing = _MIXING_SALES * np.maximum((weight * sale[:, control]) ** 2, served).clip(min=1e-300)
     half = np.sqrt((variance + mixing) * np.log((1 + variance / mixing) / _MISS**2))
     # Until the control has had a visitor, there is nothing to compare with.
     known = (takings.effective[..., control] > 0).any(0) | (others.cumsum(0) == 0)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from priceprobe.core.checks import Array, Mask
+from priceprobe.core.checks import Array, Mask, Positions
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ LAG = LagSettings()
 _HALF = 0.5
 #: One revised block is likelier a correction, and two a lag.
 _EVEN_ODDS = 1.5
+_ALL_AGES = 2
+#: The ages that only the oldest block has reached: one whole, and one under way.
+_OLDEST_AHEAD = 2
+#: Of `LagSettings.price_sd`: how far a price lies off the trend along the list, and a step off its price's others.
+_OWN_PART = 0.5
 #: The sd of how much of a day's late sales have come by some hour, beside that hour's share of the day.
 _HOUR_SD = 0.5
 
@@ -48,10 +53,6 @@ class Reported:
     share: Array
     variance: Array
 
-    def where(self, holds: Mask) -> "Reported":
-        """This in the ``(runs,)`` where it holds, and no lag in the others."""
-        return Reported(np.where(holds[:, None], self.share, 1), holds[:, None] * self.variance)
-
     def weigh(self, visitors: Array, sales: Array) -> tuple[Array, Array]:
         """Counts that a model can take as final.
 
@@ -61,6 +62,12 @@ class Reported:
         weight = 1 / (1 + (self.variance > 0) * (sales * self.variance).sum(0))
         return np.maximum(visitors * self.share, sales) * weight, sales * weight
 
+    def weigh_whole(self, visitors: Array, sales: Array) -> Array:
+        """`weigh`, stacked and rounded so as to keep the totals. Some models take only whole counts."""
+        visitors, sales = self.weigh(visitors, sales)
+        refusals, sales = np.diff(np.cumsum([visitors - sales, sales], 1).round(), axis=1, prepend=0)
+        return np.stack([refusals + sales, sales], 1)
+
 
 class Lag:
     """For each age, run and ascending price: the sales known just before and just after, in blocks seen at both."""
@@ -69,7 +76,7 @@ class Lag:
         self._known = np.zeros((2, 1, runs, prices))
         #: ``(ages, runs)`` how many blocks changed on reaching each age.
         self._revised = np.zeros((1, runs))
-        self._learned: tuple[Array, Array] | None = None
+        self._learned: Array | None = None
 
     @property
     def longest(self) -> int:
@@ -111,21 +118,34 @@ class Lag:
         np.add.at(self._revised, start[row] + passed + 1, each.any(-1))
         self._learned = None
 
-    def reported(self, ages: Any) -> Reported:
-        """What blocks of these ages show, if the lag is as the revisions suggest."""
+    def reported(self, ages: Any, trust: Any = _ALL_AGES) -> Reported:
+        """What blocks of these ages show, given each run's `trust`."""
         if self._learned is None:
-            self._learned = _growth_to_come(*self._known[:, : self.longest + 1])
-        growth, variance = (each[np.minimum(ages, self.longest)] for each in self._learned)
+            before, after = self._known[:, : self.longest + 1]
+            repeated = np.where(self._repeated()[: len(before), :, None], after, before)
+            every = np.array(_growth_to_come(before, after))
+            some = every if np.array_equal(repeated, after) else _growth_to_come(before, repeated)
+            self._learned = np.stack([np.zeros_like(every), some, every])
+        growth, variance = np.choose(np.reshape(trust, (-1, 1)), self._learned[:, :, np.minimum(ages, self.longest)])
         return Reported(np.exp(-growth), variance)
 
-    def holds(self, ages: Any, visitors: Array, sales: Array) -> Mask:
-        """``(runs,)`` whether the ``(blocks, runs, prices)`` counts of blocks with these ages bear the lag out.
+    def trust(self, ages: Any, visitors: Array, sales: Array) -> Positions:
+        """For each run, whether to believe the steps at no age, at those where several blocks changed, or at all ages.
 
-        A corrected mistake looks just like late sales. So the lag holds only if enough blocks were revised, or if the
-        young blocks really do differ from the old ones at the same prices.
+        A corrected mistake looks just like late sales. So a step holds only if enough blocks show it, or if the young
+        ones really do differ from the old ones in their ``(blocks, runs, prices)`` counts.
         """
-        evidence = _misfit(visitors, sales) - _misfit(visitors * self.reported(ages).share, sales)
-        return evidence + LAG.doubt * (self._revised.max(0) - _EVEN_ODDS) > 0
+        choices = range(_ALL_AGES + 1)
+        fit = np.array([-_misfit(visitors * self.reported(ages, each).share, sales) for each in choices])
+        fit[1:] += LAG.doubt * (self._revised.max(0) - _EVEN_ODDS).clip(min=0)
+        fit[_ALL_AGES] += LAG.doubt * (1 - _EVEN_ODDS)
+        return fit.argmax(0)
+
+    def _repeated(self) -> Mask:
+        """``(ages, runs)`` where several blocks changed, or the oldest block carries on from there."""
+        ages, several = np.arange(len(self._revised))[:, None], self._revised > 1
+        last, last_of_several = ((ages * each).max(0) for each in (self._revised > 0, several))
+        return several | (several.any(0) & (ages > last_of_several) & (last <= last_of_several + _OLDEST_AHEAD))
 
     def _grow(self, ages: int) -> None:
         if (more := ages - len(self._revised)) > 0:
@@ -187,7 +207,7 @@ def _growth_to_come(before: Array, after: Array) -> tuple[Array, Array]:
     basis = (before + after) * old / (old + new)
     precision = basis / np.maximum(churn, moved / (after + 1)).clip(min=1e-12)
 
-    own_variance = (LAG.price_sd * size / 2) ** 2
+    own_variance = (LAG.price_sd * _OWN_PART * size) ** 2
     kept = 1 / (1 + own_variance * precision)
     weight = kept * precision
     effect, effect_variance = _price_effects((weight * size * departure).sum(0), (weight * size**2).sum(0))
@@ -199,7 +219,7 @@ def _growth_to_come(before: Array, after: Array) -> tuple[Array, Array]:
 def _price_effects(score: Array, information: Array) -> tuple[Array, Array]:
     """The mean and variance of ``(runs, prices)`` effects, which are a line along the list and a residual."""
     line = np.stack([np.ones(score.shape[-1]), np.linspace(-1, 1, score.shape[-1])], -1)
-    residual = (LAG.price_sd / 2) ** 2
+    residual = (LAG.price_sd * _OWN_PART) ** 2
     kept = 1 / (1 + residual * information)
     covariance = np.linalg.inv(line.T @ ((kept * information)[..., None] * line) + np.eye(2) / LAG.price_sd**2)
     coefficients = (covariance @ ((kept * score) @ line)[..., None])[..., 0]

@@ -30,5 +30,6 @@ def as_text(curve: pd.DataFrame) -> pd.DataFrame:
 
 
 def in_notebook(words: str, warnings: list[str], table: pd.DataFrame) -> str:
-    notes = "".join(f"<p>Warning: {html.escape(each)}</p>" for each in warnings)
-    return f"<p><b>{html.escape(words)}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"
+    answer, *details = map(html.escape, words.splitlines())
+    notes = "".join(f"<p>{each}</p>" for each in [*details, *(f"Warning: {html.escape(each)}" for each in warnings)])
+    return f"<p><b>{answer}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"

@@ -35,7 +35,6 @@ def plot_days(
     if aside.any():
         axes[1].bar(day[aside], daily["profit"][aside], color="0.4")
     axes[1].set(ylabel=f"{earnings.capitalize()} per {mechanism.customer}")
-    axes[1].margins(y=0.25)
     if "earned" in daily:
         known = daily[~aside].set_index("day")
         axes[2].fill_between(
@@ -46,6 +45,7 @@ def plot_days(
         axes[2].set(ylabel="Earned over the control, in all")
         axes[2].yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: amount(round(value, 6))))
     for ax in axes[1:]:
+        ax.margins(y=0.25)
         for index, each in enumerate(day[aside]):
             label = "set aside" if not index else None
             ax.axvspan(each - _HALF_DAY, each + _HALF_DAY, color="C3", alpha=0.15, lw=0, label=label)

@@ -35,6 +35,13 @@ class Stopping:
             object.__setattr__(self, name, value)
         object.__setattr__(self, "least_sales", as_count(self.least_sales, "least_sales", low=0))
 
+    def is_met(self, confidence: Any, matured_sales: Any) -> Any:
+        return (confidence >= self.confidence) & (matured_sales >= self.sales_needed)
+
+    @property
+    def sales_needed(self) -> int:
+        return max(self.least_sales, 1)
+
 
 def as_stopping(value: Any) -> Stopping:
     if not isinstance(value, Stopping | None):

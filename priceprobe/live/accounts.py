@@ -54,10 +54,8 @@ class Accounts:
         """The gain up to each sound day, and half its interval. It needs visitors at the control."""
         if self.control is None or not len(self._days.dates):
             return None
-        sale = self._days.margin
-        if self._days.plan.mechanism.sees_revenue:
-            sale = np.maximum(sale, self.takings.squares.sum((0, 1)) / self.takings.money.sum((0, 1)).clip(min=1e-300))
-        gain, half = (each[:, 0] for each in earned_by_block(self.takings, self._days.reported, self.control, sale))
+        found = earned_by_block(self.takings, self._days.reported, self.control, self._days.margin)
+        gain, half = (each[:, 0] for each in found)
         return None if np.isnan(gain[-1]) else (gain, half)
 
     def earned(self) -> Earned | None:
@@ -66,7 +64,7 @@ class Accounts:
         gain, half = (float(each[-1]) for each in self._by_day or ([0], [0]))
         return Earned(float(self._days.prices[self.control]), gain, gain - half, gain + half)
 
-    def profit_per_visitor(self) -> Array:
+    def _profit_per_visitor(self) -> Array:
         """``(prices,)`` plain averages, allowing for what is still to come."""
         exposure = (self.takings.visitors * self._days.reported.share).sum((0, 1))
         return self.takings.money.sum((0, 1)) / exposure.clip(min=1)
@@ -79,7 +77,7 @@ class Accounts:
         if self.control is None or self._by_day is None:
             return 0.0
         broken = [day for day, reason in self._days.set_aside.items() if reason != EXCLUDED]
-        unseen, profit = self._counts[np.isin(self._dates, broken), 0], self.profit_per_visitor()
+        unseen, profit = self._counts[np.isin(self._dates, broken), 0], self._profit_per_visitor()
         real = (self._days.counts[:, 0].sum(1).max() / unseen.sum(1)).clip(max=1)
         return float(max(real @ unseen @ (profit[self.control] - profit), 0) - self._by_day[0][-1])
 

@@ -1,15 +1,17 @@
 """What the revisions of a test's days say of their ages: which have matured, and what the others have yet to show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from priceprobe.analysis import maturing
+from priceprobe.analysis.broken import broken_days
 from priceprobe.analysis.lag import Lag, Reported, partway
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.stopping import LONGEST_WINDOW
 from priceprobe.live.log import Day, is_running
+from priceprobe.live.plan import Plan
 
 
 class _Steps(NamedTuple):
@@ -39,23 +41,41 @@ class Ageing:
     reported: Reported
 
     @classmethod
-    def of(cls, days: list[Day], clock: float, stated_window: int, size: int) -> Self:
+    def of(cls, days: list[Day], clock: float, plan: Plan) -> Self:
+        days, size = _without_repairs(days), len(plan.prices)
         counts, steps = np.array([each.counts[-1] for each in days]).reshape(-1, 2, size), _Steps.of(days, size)
-        reached = int(clock) - np.array([each.day for each in days], int)
-        changes = np.zeros((len(days), steps.ages.max(initial=0) + 1))
-        changes[steps.owner, steps.ages[:, 1]] = Lag.changes(steps.before, steps.after)[:, 0]
-        window = maturing.window(stated_window, changes, reached, counts[:, 1].sum(1))
+        dates, last = (np.array(each, int) for each in ([d.day for d in days], [d.ages[-1] for d in days]))
+        reached, changes = int(clock) - dates, np.zeros((len(days), steps.ages.max(initial=0) + 1))
+        heeded = dates[steps.owner] + steps.ages[:, 1] > plan.window_set_on
+        changes[steps.owner, steps.ages[:, 1]] = heeded * Lag.changes(steps.before, steps.after)[:, 0]
+        window = maturing.window(plan.window, changes, reached, counts[:, 1].sum(1))
         matured = (reached - is_running(clock % 1) >= window) | (window == 0)
 
-        lag, last = Lag(1, size), np.array([each.ages[-1] for each in days], int)
+        # Today's revisions would understate their ages, so they teach only an age that no other day has reached.
         running = np.array([is_running(each.progress) for each in days], bool)
-        # Today's revisions would understate their ages. A day that matured unrevised did not change.
-        whole = ~(running[steps.owner] & (steps.ages[:, 1] == last[steps.owner]))
-        lag.revise(steps.ages[whole], steps.before[whole], steps.after[whole])
+        today = running[steps.owner] & (steps.ages[:, 1] == last[steps.owner])
+        running &= last <= steps.ages[~today].max(initial=0)
+        teaching = ~(today & running[steps.owner]) & (steps.ages[:, 1] <= window)
+        lag = Lag(1, size)
+        lag.revise(steps.ages[teaching], steps.before[teaching], steps.after[teaching])
+        # A day that matured unrevised did not change.
         unrevised = matured & (last < window)
         lag.revise(np.stack([last, np.full_like(last, window)], 1)[unrevised], *[counts[unrevised, :, None]] * 2)
         ages = np.where(matured, LONGEST_WINDOW, last)
         return cls(counts, window, matured, _reported(lag, days, counts, ages, running & ~matured))
+
+
+def _without_repairs(days: list[Day]) -> list[Day]:
+    """A day that began in an outage which has since ended keeps only its last revision, as the others show no lag."""
+    if all(np.array_equal(each.counts[0, 1], each.counts[-1, 1]) for each in days):
+        return days
+    usual = np.bincount([each.ages[0] for each in days]).argmax()
+    alike = [each for each in days if each.ages[0] == usual]
+    visitors, sales = np.array([each.counts[0] for each in alike]).swapaxes(0, 1)
+    found = broken_days(visitors, visitors, sales, np.zeros(len(alike), bool))
+    ended = max(set(range(len(alike))) - found.keys(), default=0)
+    repaired = {alike[position].day for position in found if position < ended}
+    return [replace(d, ages=d.ages[-1:], counts=d.counts[-1:]) if d.day in repaired else d for d in days]
 
 
 def _reported(lag: Lag, days: list[Day], counts: Array, ages: Positions, running: Mask) -> Reported:
@@ -66,8 +86,8 @@ def _reported(lag: Lag, days: list[Day], counts: Array, ages: Positions, running
         if len(days[row].ages) > 1:
             settled[row], settled_ages[row] = days[row].counts[-2], days[row].ages[-2]
     visitors, sales = settled.swapaxes(0, 1)[:, :, None]
-    holds = lag.holds(settled_ages, visitors, sales)
-    start, end = lag.reported(settled_ages).where(holds).share, lag.reported(ages).where(holds)
+    trust = lag.trust(settled_ages, visitors, sales)
+    start, end = lag.reported(settled_ages, trust).share, lag.reported(ages, trust)
     rate = sales.sum(0) / (visitors * start).sum(0).clip(min=1e-300)
     came, hour = (counts[:, 1] - settled[:, 1]).sum(1), np.array([each.progress for each in days])
     return partway(start * ~begun[:, None, None], end, counts[:, :1] * rate, came, hour, running)

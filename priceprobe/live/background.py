@@ -15,7 +15,7 @@ from pathlib import Path
 
 from priceprobe.core.schedule import Schedule
 from priceprobe.live.refit import Request, record_failure
-from priceprobe.live.store import Store, events, visitors
+from priceprobe.live.store import Store, events, tallies
 
 #: Seconds from one refit to the next: at least the first, and with any new data at most the second.
 SOONEST, LATEST = 15.0, 3600.0
@@ -32,7 +32,7 @@ def refit_if_due(store: Store) -> None:
     """Claim the next refit for this server, if there is enough new data, and start it."""
     now = time.time()
     with store.transaction() as connection:
-        last, arrived = events.latest(connection, "refit"), visitors.arrivals(connection)
+        last, arrived = events.latest(connection, "refit"), tallies.arrivals(connection)
         age = now - last["at"]
         enough = arrived > last["arrivals"] if age > LATEST else _SCHEDULE.due(arrived, last["arrivals"])
         due = age >= SOONEST and (enough or events.unfitted_record(connection))

@@ -49,13 +49,11 @@ class Days:
         return is_running(self.log.clock % 1)
 
     def weighed(self) -> Array:
-        """`counts` that any model can take as final. They are whole, as some models need, and keep their totals."""
-        visitors, sales = (each[:, 0] for each in self.reported.weigh(*self.counts.swapaxes(0, 1)[:, :, None]))
-        refusals, sales = np.diff(np.cumsum([visitors - sales, sales], 1).round(), axis=1, prepend=0)
-        return np.stack([refusals + sales, sales], 1)
+        """`counts` that any model can take as final."""
+        return self.reported.weigh_whole(*self.counts.swapaxes(0, 1)[:, :, None])[:, :, 0]
 
     def _ageing(self, days: list[Day]) -> Ageing:
-        return Ageing.of(days, self.log.clock, self.plan.window, len(self.prices))
+        return Ageing.of(days, self.log.clock, self.plan)
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
         visitors, sales = ageing.counts.swapaxes(0, 1)

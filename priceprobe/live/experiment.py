@@ -320,22 +320,24 @@ class Experiment:
             plan.overspent &= not changes.keys() & {"loss_budget", "control"}
 
     def set_stopping(self, **changes: Any) -> None:
-        """Change fields of the test's `Stopping`, or ``matures``."""
-        with self._changing() as (_, plan):
+        """Change fields of the test's `Stopping`, or ``matures``, which then overrules the late changes seen so far."""
+        with self._changing() as (connection, plan):
             for name in changes.keys() - {*asdict(plan.stopping), "matures"}:
                 raise checks.unknown("setting", name, [*asdict(plan.stopping), "matures"])
-            plan.matures = as_window(changes.pop("matures", plan.window))
+            if "matures" in changes:
+                plan.matures = as_window(changes.pop("matures"))
+                plan.window_set_on = int(log.Log.read(connection).clock)
             plan.stopping = replace(plan.stopping, **changes)
 
     def exclude(self, days: Any) -> None:
         """Set aside a date, or a list of them. Their counts stay in the log, and out of the shares and the report."""
-        self._judge(days, sound=False)
+        self._mark(days, sound=False)
 
     def restore(self, days: Any) -> None:
         """Count these days after all, whether you or the test set them aside. Later ones are then held against them."""
-        self._judge(days, sound=True)
+        self._mark(days, sound=True)
 
-    def _judge(self, days: Any, sound: bool) -> None:
+    def _mark(self, days: Any, sound: bool) -> None:
         given = set(times.as_days(days, self._zone))
         with self._changing() as (connection, plan):
             held = [each.day for each in log.Log.read(connection).days]
@@ -348,7 +350,7 @@ class Experiment:
             excluded, restored = set(plan.excluded) - given, set(plan.restored) - given
             (restored if sound else excluded).update(given)
             plan.excluded, plan.restored = sorted(excluded), sorted(restored)
-            events.append(connection, "judged", {"days": sorted(given), "sound": sound})
+            events.append(connection, "marked", {"days": sorted(given), "sound": sound})
 
     def set_auto_refresh(self, on: bool) -> None:
         """Turn refitting as data arrives on or off, for every server."""
@@ -392,7 +394,7 @@ class Experiment:
         return pd.to_datetime(seconds.astype(float), unit="s", utc=True).dt.round("us").dt.tz_convert(self._zone)
 
     def _keep_up(self, work: Callable[[Store], None] | None) -> None:
-        """The caller's work is stored, so this cannot fail it. A refit or a report meets the same fault, and raises."""
+        """The caller's work is stored, so this cannot fail it. The report says so if the tally falls behind."""
         try:
             if work:
                 work(self._store)

@@ -52,6 +52,8 @@ class Log:
     records: list[Event]
     #: Visitors from `ask` on each day for which a record stands instead.
     replaced: dict[int, int]
+    #: Visits and reports that the stored tally lacks.
+    untallied: int
 
     @classmethod
     def read(cls, connection: sa.Connection, mark: Mark | None = None) -> Self:
@@ -59,9 +61,10 @@ class Log:
         # The plan is read last, so that it lists every price that the rest refers to.
         mark, records = mark or tallies.latest(connection), events.every(connection, "record")
         plan = Plan.read(connection)
-        zone, tally = ZoneInfo(plan.timezone), Tally.stored(connection, plan).up_to(mark, connection, plan)
+        zone, stored = ZoneInfo(plan.timezone), Tally.stored(connection, plan)
+        tally = stored.up_to(mark, connection, plan)
         if tally.cells["price"].max() >= len(plan.prices):
-            return cls.read(connection)
+            return cls.read(connection, mark)
         for each, time in zip(records, _clocks(records, zone), strict=True):
             each["clock"] = time
         # Recording zeros undoes a record.
@@ -74,8 +77,9 @@ class Log:
         days = [_recorded_day(day, each, size, clock, progress) for day, each in recorded.items()]
         days += _asked_days(cells, clock, size)
         asked = tally.cells[replaced].groupby("day")["count"].sum().round().astype(int).to_dict()
+        untallied = sum(tally.mark) - sum(stored.mark)
         standing = [each[-1] for each in recorded.values()]
-        return cls(plan, tally, clock, sorted(days, key=lambda each: each.day), cells, standing, asked)
+        return cls(plan, tally, clock, sorted(days, key=lambda each: each.day), cells, standing, asked, untallied)
 
     @property
     def later_sales(self) -> pd.DataFrame:

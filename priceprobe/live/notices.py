@@ -2,11 +2,13 @@
 
 from priceprobe.analysis.broken import WEEK
 from priceprobe.analysis.text import amount
-from priceprobe.live.days import Days
+from priceprobe.live.days import EXCLUDED, Days
 from priceprobe.live.times import day_name
 from priceprobe.live.traffic import Mismatch
+from priceprobe.live.upkeep import MOST_ROWS
 
 _RUNS_NAMED = 5
+_UPKEEPS_MISSED = 5
 
 
 def notices(days: Days, failure: str | None, mismatch: Mismatch | None) -> list[str]:
@@ -19,6 +21,11 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None) -> list[
         found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
     if failure:
         found.append(f"The last background refit failed, so the shares are out of date: {failure}")
+    if log.untallied > _UPKEEPS_MISSED * MOST_ROWS:
+        found.append(
+            f"The tally is {log.untallied:,} entries behind the log, so refits are slow and only they check the loss "
+            "budget. If this lasts, the priceprobe logger of the servers has the cause."
+        )
     found += _about_days(days)
     if later_sales:
         found.append(
@@ -45,7 +52,8 @@ def _about_days(days: Days) -> list[str]:
     plan, found = days.log.plan, []
     for reason in dict.fromkeys(days.set_aside.values()):
         named = listed([day for day, why in days.set_aside.items() if why == reason])
-        found.append(f"Set aside, as {reason}: {named}. If those counts are real, bring them back with restore().")
+        mend = "" if reason == EXCLUDED else " If those counts are real, bring them back with restore()."
+        found.append(f"Set aside, as {reason}: {named}.{mend}")
     if days.trouble:
         if plan.limits.control is None:
             effect = "The shares hold until the counts recover."
@@ -57,7 +65,7 @@ def _about_days(days: Days) -> list[str]:
     if days.window > plan.window:
         found.append(
             f"Outcomes have changed up to {days.window} days after the visit, so the test waits that long and not "
-            f"{plan.window}. If they can change later still, say so with set_stopping(matures=...)."
+            f"{plan.window}. To wait longer still, or if those were only corrections, call set_stopping(matures=...)."
         )
     return found
 

@@ -43,6 +43,8 @@ class Plan:
     overspent: bool = False
     #: Days until an outcome is final, if not the mechanism's.
     matures: int | None = None
+    #: The log's day when the user last set that. Late changes up to then no longer lengthen it.
+    window_set_on: int = 0
     stopping: Stopping = field(default_factory=Stopping)
     #: Days that the user has set aside, and those that they have vouched for.
     excluded: list[int] = field(default_factory=list)

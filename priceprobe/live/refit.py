@@ -11,7 +11,7 @@ from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
 from priceprobe.live.plan import changing
-from priceprobe.live.store import Store, events, visitors
+from priceprobe.live.store import Store, events, tallies
 
 
 class Request(NamedTuple):
@@ -44,7 +44,7 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
         from priceprobe.live.replay import Replay
 
         with transaction() as connection:
-            read = {"arrivals": visitors.arrivals(connection), "record": events.last_record(connection)}
+            read = {"arrivals": tallies.arrivals(connection), "record": events.last_record(connection)}
             days = Days(Log.read(connection))
             replay, held = Replay.read(connection, days, transaction), events.latest(connection, "refit")["shares"]
         wanted, lost = held if days.trouble else replay.decide(), Accounts(days).lost()

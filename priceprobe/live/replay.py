@@ -126,7 +126,7 @@ class Replay:
         plan, seen = self.plan, self.totals[0].sum()
         prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
         horizon = plan.horizon if plan.horizon and (plan.horizon > seen or needs_horizon) else None
-        waiting = self.days.window + 1 if self.days and not self.days.matured.any() else 0
+        waiting = np.inf if self.days and not self.days.matured.any() else 0
         return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold, plan.stopping, waiting)
 
     def start(self, source: ModelSource | None) -> PriceModel:

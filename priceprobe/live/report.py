@@ -14,6 +14,7 @@ from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain, band
 from priceprobe.analysis.text import amount, as_text, in_notebook, percent
 from priceprobe.core.checks import positions
+from priceprobe.core.errors import InputError
 from priceprobe.live import background, traffic
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
@@ -78,7 +79,14 @@ class Report:
     @property
     def days_left(self) -> DaysLeft:
         """The median and the 90th percentile of the days until it can stop, at today's traffic."""
-        return DaysLeft(0.0, 0.0) if self.stop else self._verdict.days_left
+        if self.stop or self._blocked:
+            return DaysLeft(*[0.0 if self.stop else math.inf] * 2)
+        return self._verdict.days_left
+
+    @property
+    def _blocked(self) -> bool:
+        """Whether something must be put right before more data can lead to a stop."""
+        return bool(self._mismatch or self._days.trouble or not self._verdict.trusted)
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -91,16 +99,16 @@ class Report:
         return self._accounts.shares()
 
     def recommendation(self) -> str:
-        """The answer in words."""
+        """The answer in words: the decision, and then a line for each thing behind it."""
         sentences = [self._decision(), self._window()]
         if self.gain and self.fit.sales:
             same = self.gain.price == self.gain.versus
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
         if self.earned and self.fit.sales:
             sentences.append(str(self.earned))
-        if not self.stop and self.fit.sales and not self._obstacle():
+        if not self.stop and self.fit.sales and not self._blocked:
             sentences.append(str(self.days_left))
-        return " ".join(filter(None, sentences))
+        return "\n".join(sentences)
 
     def _decision(self) -> str:
         fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
@@ -109,20 +117,17 @@ class Report:
         loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
             return f"Stop and use {best}. It {near}, and stopping {loss}."
-        if obstacle := self._obstacle():
-            return f"Do not decide {obstacle} leader is {best}."
-        if verdict.sales < max(rule.least_sales, 1):
+        if self._mismatch:
+            return f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
+        if self._days.trouble:
+            return f"Do not decide yet: the latest counts are broken. The leader is {best}."
+        if not verdict.trusted:
+            return f"Do not decide by this model: the data contradicts it. Its leader is {best}."
+        if verdict.sales < rule.sales_needed:
             sales = f"{verdict.sales:,} {'matured ' * (verdict.sales != fit.sales)}sales so far"
             leader = f" The leader is {best}." * (fit.sales > 0)
-            return f"Keep going: there are {sales}, and a decision needs at least {max(rule.least_sales, 1):,}.{leader}"
+            return f"Keep going: there are {sales}, and a decision needs at least {rule.sales_needed:,}.{leader}"
         return f"Keep going. The leader, {best}, {near}; stopping needs {percent(rule.confidence)}, and now {loss}."
-
-    def _obstacle(self) -> str:
-        if self._mismatch:
-            return "yet: the recorded traffic does not match the shares. The"
-        if self._days.trouble:
-            return "yet: the latest counts are broken. The"
-        return "" if self._verdict.trusted else "by this model: the data contradicts it. Its"
 
     def _window(self) -> str:
         when = "at once" if not self.matures else f"after {self.matures} day{'s' * (self.matures > 1)}"
@@ -140,6 +145,8 @@ class Report:
         """Over time: the shares, the profit per visitor and, with a control, the money earned."""
         from priceprobe.analysis.timeline import plot_days
 
+        if self.daily.empty:
+            raise InputError("This test has no visitors yet, so there are no days to plot.")
         return plot_days(self.daily, self.shares, self.fit.mechanism, self.fit.earnings, axes)
 
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:

@@ -23,9 +23,9 @@ def grouped(log: Log, days: Collection[int]) -> list[Outcomes]:
     cells = cells[cells["count"] > 0]
     count, total, squares = (cells[name].to_numpy() for name in ("count", "total", "squares"))
     mean = total / count * (cells["bucket"].to_numpy() > 0)
-    spread = np.divide(squares / count, mean**2, out=np.ones_like(mean), where=mean > 0)
+    relative_square = np.divide(squares / count, mean**2, out=np.ones_like(mean), where=mean > 0)
     sizes = cells.groupby(["day", "block"]).size().tolist()
-    columns = cells["price"].to_numpy()[None], mean[None], np.stack([count, spread])[:, None]
+    columns = cells["price"].to_numpy()[None], mean[None], np.stack([count, relative_square])[:, None]
     return _blocks(log, columns, sizes)
 
 

@@ -76,7 +76,10 @@ class Tally:
         # Reports come first, so that the visit of each is there to be read.
         for after in range(self.mark.report, mark.report, _CHUNK):
             reports = visitors.reports_around(connection, after, min(after + _CHUNK, mark.report))
-            new = reports["seq"] > after
+            new, created = reports["seq"] > after, events.created(connection)
+            # Format 1 did not log when a row was stored, but none was before the test began.
+            stored = {"visit_stored_at": created, "stored_at": reports["at"].clip(lower=created)}
+            reports = reports.astype(dict.fromkeys(stored, float)).fillna(stored)
             parts.append(self._of_changes(told.changes(reports, zone), plan, zone))
             if not new.all():
                 undone = self._of_changes(told.changes(reports[~new], zone), plan, zone)

@@ -12,7 +12,7 @@ from priceprobe.live.plan import Plan, changing
 from priceprobe.live.store import Store, tallies
 
 #: Visits and reports from one upkeep to the next.
-SOONEST, LATEST = 100, 4000
+FEWEST_ROWS, MOST_ROWS = 100, 4000
 #: Between two, the log grows by at most this share, and at most about this share of the budget that is left can go.
 _BITE = 0.25
 #: A spent budget opens again only if late sales or a correction show that under this share of it was lost.
@@ -21,7 +21,7 @@ _MISTAKEN = 0.5
 
 def if_unclaimed(store: Store) -> None:
     with store.transaction() as connection:
-        claimed = tallies.claim(connection, LATEST)
+        claimed = tallies.claim(connection, MOST_ROWS)
     if claimed:
         run(store)
 
@@ -31,13 +31,11 @@ def run(store: Store) -> None:
         mark = tallies.settled(connection)
     with store.transaction() as connection:
         log = Log.read(connection, mark)
-    budget, arrivals, wait, lost = log.plan.limits.loss_budget, sum(log.tally.mark), LATEST, 0.0
+    budget, arrivals, wait, lost = log.plan.limits.loss_budget, sum(log.tally.mark), MOST_ROWS, 0.0
     if budget is not None:
-        accounts = Accounts(Days(log))
-        lost, profit = accounts.lost(), accounts.profit_per_visitor()
-        most_per_visitor = profit[accounts.control].clip(min=1e-300) - profit.min(initial=0)
+        lost, largest_sale = Accounts(Days(log)).lost(), np.abs(log.plan.margin).max() or 1.0
         if lost <= budget:
-            wait = int(np.clip(_BITE * min((budget - lost) / most_per_visitor, arrivals), SOONEST, LATEST))
+            wait = int(np.clip(_BITE * min((budget - lost) / largest_sale, arrivals), FEWEST_ROWS, MOST_ROWS))
     with store.transaction(exclusive=True) as connection:
         if mark is not None:
             log.tally.store(connection)

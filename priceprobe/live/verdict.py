@@ -44,8 +44,7 @@ class Verdict:
 
     @property
     def met(self) -> bool:
-        enough = self.sales >= max(self.stopping.least_sales, 1)
-        return enough and self.confidence >= self.stopping.confidence and self.trusted
+        return self.stopping.is_met(self.confidence, self.sales) and self.trusted
 
     @cached_property
     def days_left(self) -> DaysLeft:

@@ -11,7 +11,7 @@ from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import SECOND_PRICE
 from priceprobe.models.base import PriceModel
 from priceprobe.models.beliefs import Belief, Sum
-from priceprobe.outcomes import Outcomes
+from priceprobe.outcomes import Outcomes, still_takes_groups
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ class AuctionModel(PriceModel):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "takes_groups" not in vars(cls) and vars(cls).keys() & {"observe", "absorb"}:
-            cls.takes_groups = False
+        cls.takes_groups = still_takes_groups(cls)
 
     def __init__(self, reserves: Any) -> None:
         super().__init__(reserves)

@@ -211,7 +211,7 @@ class LogitGP(TimedModel):
         if self.lag.longest:
             ages = [MAX_LAG if slot.age is None else slot.age for slot in self.history.slots]
             known = counts.transpose(1, 2).cpu().numpy()
-            reported = self.lag.reported(ages).where(self.lag.holds(ages, *known))
+            reported = self.lag.reported(ages, self.lag.trust(ages, *known))
             counts = counts.new_tensor(np.stack(reported.weigh(*known))).transpose(1, 2)
         return torch.maximum(counts[0], counts[1]), counts[1]
 

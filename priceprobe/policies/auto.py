@@ -6,6 +6,7 @@ from priceprobe.core.schedule import Schedule
 from priceprobe.models.registry import ModelSource
 from priceprobe.policies.acquisitions import Acquisition
 from priceprobe.policies.base import Setting
+from priceprobe.policies.caution import LARGE_BATCH
 from priceprobe.policies.lookahead import LookAhead
 from priceprobe.policies.policy import Policy
 from priceprobe.policies.settling import SETTLING
@@ -32,6 +33,9 @@ class Auto(Policy):
         self._seen_at_fit: int | None = None
 
     def shares(self, seen: int, batch: int) -> Tensor:
+        if not seen and batch >= LARGE_BATCH and self.source is None and self.acquisition == LookAhead():
+            # The prior alone would stake a whole day on the dearest prices. A live test starts evenly too.
+            return self.setting.zeros() + 1 / len(self.setting.prices)
         if REFITS.due(seen, self._seen_at_fit):
             self._seen_at_fit = seen
             # The shares stand until the next refit, so they are planned for all the customers until then.

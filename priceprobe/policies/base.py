@@ -12,7 +12,7 @@ from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
 from priceprobe.core.stopping import Stopping
-from priceprobe.outcomes import Outcomes
+from priceprobe.outcomes import Outcomes, still_takes_groups
 
 #: Draws behind shares that are estimated by sampling.
 SPLIT_DRAWS = 256
@@ -30,7 +30,7 @@ class Setting:
         horizon: Customers in all, if known.
         unsold: The worth of an unsold item.
         stopping: The rule by which the test will end, if it has one.
-        matures: Batches until the first outcomes are final.
+        matures: Batches until the first outcomes are final, or infinity if none is yet and the day is not known.
     """
 
     kind: str
@@ -40,7 +40,7 @@ class Setting:
     horizon: int | None = None
     unsold: float = 0.0
     stopping: Stopping | None = None
-    matures: int = 0
+    matures: float = 0
 
     @cached_property
     def mechanism(self) -> Mechanism:
@@ -93,9 +93,9 @@ class BasePolicy(ABC):
     #: Whether it can learn from `Outcomes.groups`. If not, each refit of a live auction test reads every round.
     takes_groups = False
 
-    def __init_subclass__(cls) -> None:
-        if "takes_groups" not in vars(cls) and vars(cls).keys() & {"observe", "learn"}:
-            cls.takes_groups = False
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.takes_groups = still_takes_groups(cls)
 
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""

@@ -1,6 +1,6 @@
 """A rehearsal's own record of its blocks, for what a live test reads from its log: maturity and money earned."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 
 from priceprobe.analysis import maturing
 from priceprobe.analysis.earned import Takings, earned_by_block
-from priceprobe.analysis.lag import Lag
+from priceprobe.analysis.lag import Lag, Reported
 from priceprobe.core.checks import Array, Positions
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import Setting
@@ -16,19 +16,22 @@ from priceprobe.policies.base import Setting
 
 @dataclass
 class _Block:
-    """``sums`` is ``(4, runs, prices)`` visitors, sales, profit and its squares, as known at ``age``."""
+    """``sums`` is ``(4, runs, prices)`` visitors, sales, profit and its squares, by ascending price."""
 
-    outcomes: Outcomes
+    parts: list[Outcomes]
     sums: Array
     batch: int
     age: int = 0
 
 
 class Blocks:
-    """Each batch as last known. Those that are final at once are merged until `close` is called."""
+    """Each batch as last known. Those that are final at once are merged until `close` is called.
 
-    def __init__(self, setting: Setting, matures: int) -> None:
-        self._setting, self._matures = setting, matures
+    It ``keeps`` their outcomes only if a model will ask for them.
+    """
+
+    def __init__(self, setting: Setting, matures: int, keeps: bool) -> None:
+        self._setting, self._matures, self._keeps = setting, matures, keeps
         self._ascending = setting.ascending.cpu().numpy()
         self._blocks: list[_Block] = []
         self._labelled: dict[Hashable, int] = {}
@@ -46,8 +49,9 @@ class Blocks:
             self._labelled[outcomes.block] = len(self._blocks)
         if self._open:
             self._blocks[-1].sums += sums
+            self._blocks[-1].parts += [outcomes] * self._keeps
         else:
-            self._blocks.append(_Block(outcomes, sums, self._batch))
+            self._blocks.append(_Block([outcomes] * self._keeps, sums, self._batch))
             self._open = outcomes.block is None and not self._matures
 
     def close(self) -> None:
@@ -61,10 +65,26 @@ class Blocks:
         sales = np.array([each.sums[1].sum() for each in self._blocks])
         return maturing.window(self._matures, changes, self._ages(), sales)
 
-    def matured(self, window: int) -> list[Outcomes]:
-        """The blocks that have reached an age of 1 or more, as final."""
-        old = (each.outcomes for each, age in zip(self._blocks, self._ages(), strict=True) if age >= window)
-        return [each if each.block is None else Outcomes(each.visitors, each.sales) for each in old]
+    def matured(self, window: int, after: int) -> Iterator[list[Outcomes]]:
+        """The blocks that have reached this age, as final, ``after`` the first so many.
+
+        One that cannot be revised is handed over only once, as no later window will differ.
+        """
+        for block in self._blocks[after : (self._ages() >= window).sum()]:
+            if self._labelled:
+                yield [Outcomes(each.visitors, each.sales) for each in block.parts]
+            else:
+                yield block.parts
+                block.parts = []
+
+    def young(self, window: int) -> list[Outcomes]:
+        """The others, allowing for what is still to come."""
+        young = self._ages() < window
+        if not self._lag.longest:
+            return [part for each in self._blocks[(~young).sum() :] for part in each.parts]
+        visitors, sales = self._stacked()[:2]
+        counts = self._reported(visitors, sales).weigh_whole(visitors, sales)[young][..., self._ascending.argsort()]
+        return [Outcomes(*each) for each in self._setting.prices.new_tensor(counts)]
 
     def sales(self, window: int) -> Array:
         """``(runs,)`` in the blocks that have reached this age."""
@@ -72,11 +92,14 @@ class Blocks:
 
     def earned(self, control: int) -> tuple[Array, Array]:
         """``(runs,)`` gain over the price at that position, and half the width of its interval."""
-        visitors, sales, money, squares = self._stacked()[..., self._ascending]
-        reported = self._lag.reported(self._ages()).where(self._lag.holds(self._ages(), visitors, sales))
+        visitors, sales, money, squares = self._stacked()
         margin, place = self._setting.margin.cpu().numpy()[self._ascending], self._ascending.argsort()[control]
-        gain, half = earned_by_block(Takings.at_fixed_shares(visitors, money, squares), reported, place, margin)
+        takings = Takings.at_fixed_shares(visitors, money, squares)
+        gain, half = earned_by_block(takings, self._reported(visitors, sales), place, margin)
         return gain[-1], half[-1]
+
+    def _reported(self, visitors: Array, sales: Array) -> Reported:
+        return self._lag.reported(self._ages(), self._lag.trust(self._ages(), visitors, sales))
 
     def _ages(self) -> Positions:
         return self._batch - np.array([each.batch for each in self._blocks])
@@ -87,10 +110,10 @@ class Blocks:
     def _revise(self, index: int, outcomes: Outcomes, sums: Array) -> None:
         block = self._blocks[index]
         age = block.age + 1 if outcomes.age is None else outcomes.age
-        self._lag.revise([block.age, age], *(each[None, :2, :, :][..., self._ascending] for each in (block.sums, sums)))
+        self._lag.revise([block.age, age], block.sums[None, :2], sums[None, :2])
         if age > block.age and (change := np.abs(sums[1] - block.sums[1]).sum()) and age <= self._lag.longest:
             self._changes[index, age] = change
-        block.outcomes, block.sums, block.age = outcomes, sums, age
+        block.parts, block.sums, block.age = [outcomes], sums, age
 
     def _sums(self, outcomes: Outcomes) -> Array:
         setting = self._setting
@@ -99,4 +122,4 @@ class Blocks:
             money = [setting.zeros().scatter_add_(1, arm, each) for each in (profit, profit.square())]
         else:
             money = [outcomes.sales * setting.margin, outcomes.sales * setting.margin.square()]
-        return torch.stack([outcomes.visitors, outcomes.sales, *money]).cpu().numpy()
+        return torch.stack([outcomes.visitors, outcomes.sales, *money]).cpu().numpy()[..., self._ascending]

@@ -9,6 +9,7 @@ from torch import Tensor
 from priceprobe.analysis.deciding import gain_to_come, within_reach
 from priceprobe.core.checks import Array
 from priceprobe.core.limits import Limits, as_limits
+from priceprobe.core.schedule import Schedule
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.models.registry import ModelSource
 from priceprobe.outcomes import Outcomes
@@ -17,6 +18,9 @@ from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.blocks import Blocks
 from priceprobe.policies.caution import LARGE_BATCH
 from priceprobe.policies.modelled import Modelled
+
+#: Batches that could be days are each checked, until a hundred have passed.
+_DAILY = Schedule(growth=0.01)
 
 
 class Guarded(BasePolicy):
@@ -55,18 +59,18 @@ class Guarded(BasePolicy):
         self._prices = setting.prices.cpu().numpy()
         self.limits.bounds(self._prices)
         self._control = self.limits.control_position(self._prices)
-        self._blocks = Blocks(setting, self.matures) if self.stopping or self.limits.loss_budget is not None else None
-        self._judge = self.stopping and Modelled(self.judge(), setting)
-        #: The model of the matured blocks alone, the window that they were chosen by, and how many it holds.
-        self._matured: Modelled | None = None
-        self._window = self._held = 0
+        watched = self.stopping or self.limits.loss_budget is not None
+        self._blocks = Blocks(setting, self.matures, keeps=bool(self.stopping)) if watched else None
+        #: The model of the matured batches, the window that they were chosen by, and how many it holds.
+        self._matured = self.stopping and Modelled(self.judge(), setting)
+        self._window, self._held = self.matures, 0
         self._checked_at: int | None = None
         self._choice = np.full(setting.runs, -1)
         names = "stopped", "overspent", "earned", "earned_low", "earned_high", "gain"
         self._figures = {name: np.full(setting.runs, np.nan) for name in names}
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        due = batch >= LARGE_BATCH or REFITS.due(seen, self._checked_at)
+        due = (_DAILY if batch >= LARGE_BATCH else REFITS).due(seen, self._checked_at)
         if self._blocks is not None and seen and due and (self._choice < 0).any():
             self._checked_at = seen
             self._check(self._blocks, seen)
@@ -85,23 +89,25 @@ class Guarded(BasePolicy):
                 self._figures[name][running] = values[running]
             over = running & self.limits.overspent(gain)
             self._choice[over], self._figures["overspent"][over] = self._control, seen
-        if self._judge and self.stopping:
-            self._decide(blocks, self._judge, self.stopping, seen)
+        if self.stopping:
+            self._decide(blocks, self.stopping, seen)
 
-    def _decide(self, blocks: Blocks, judge: Modelled, stopping: Stopping, seen: int) -> None:
+    def _decide(self, blocks: Blocks, stopping: Stopping, seen: int) -> None:
         window = blocks.window()
-        done = (self._choice < 0) & (blocks.sales(window) >= max(stopping.least_sales, 1))
+        sales = blocks.sales(window)
+        done = (self._choice < 0) & stopping.is_met(1.0, sales)
         if not done.any():
             return
+        matured = self._matured_by(blocks, window)
+        judge = copy.deepcopy(matured) if window else matured
+        for outcomes in blocks.young(window):
+            judge.observe(outcomes)
         summary = judge.summary()
         done &= within_reach(summary, stopping)
-        if done.any():
-            done[done] = judge.standing(summary, done, summary.best, stopping).confidence >= stopping.confidence
-        if window and done.any():
-            matured = self._matured_by(blocks, window)
-            done[done] = (
-                matured.standing(matured.summary(), done, summary.best, stopping).confidence >= stopping.confidence
-            )
+        for each in [judge, matured] if window else [judge]:
+            if done.any():
+                found = each.standing(summary if each is judge else each.summary(), done, summary.best, stopping)
+                done[done] = stopping.is_met(found.confidence, sales[done])
         if done.any():
             done[done] = judge.trusted({int(run): int(summary.best[run]) for run in np.flatnonzero(done)}, stopping)
         self._choice[done], self._figures["stopped"][done] = summary.best[done], seen
@@ -110,18 +116,17 @@ class Guarded(BasePolicy):
             self._figures["gain"][run] = gain.gain
 
     def _matured_by(self, blocks: Blocks, window: int) -> Modelled:
-        if self._matured is None or window != self._window:
+        if not self._matured or window != self._window:
             self._matured, self._window, self._held = Modelled(self.judge(), self.setting), window, 0
-        for outcomes in blocks.matured(window)[self._held :]:
-            self._matured.observe(outcomes)
+        for parts in blocks.matured(window, self._held):
+            for outcomes in parts:
+                self._matured.observe(outcomes)
             self._held += 1
         return self._matured
 
     def observe(self, outcomes: Outcomes) -> None:
         if (self._choice < 0).any():
             self._inner.observe(outcomes)
-            if self._judge:
-                self._judge.observe(outcomes)
             if self._blocks is not None:
                 self._blocks.add(outcomes)
 

@@ -20,15 +20,17 @@ class Settling:
 
     Attributes:
         nearly: A run is nearly decided once its model's risk is at most this many times what the rule allows.
+        settled: It is settled once the rule's risk is this many times that, as a report's draws differ from these.
         most: The challengers' largest share.
         cost: Below that, their share is what costs this share of the leader's profit.
         unproven: Until some outcomes are final, this share goes to the prices that trials or returns could yet make
             the best. Otherwise those would have no matured visitors when it turned out so.
     """
 
-    nearly: float = 4.0
-    most: float = 0.4
-    cost: float = 0.01
+    nearly: float = 6.0
+    settled: float = 0.5
+    most: float = 0.5
+    cost: float = 0.015
     unproven: float = 0.3
 
     def __call__(self, shares: Tensor, modelled: Modelled, stopping: Stopping, unproven: bool) -> Tensor:
@@ -40,8 +42,7 @@ class Settling:
         challengers, profit = _as_shares(found.challengers), summary.profit.mean(0)
         leading = np.take_along_axis(profit, summary.best[:, None], 1)
         forgone = (challengers * (leading - profit)).sum(1) / np.abs(leading[:, 0]).clip(min=1e-300)
-        # They go on past the rule's own bar, as the report's draws differ a little from these.
-        unsettled = found.confidence < (1 + stopping.confidence) / 2
+        unsettled = 1 - found.confidence > self.settled * (1 - stopping.confidence)
         moves = np.zeros((2, *shares.shape))
         moves[0, runs] = challengers * (unsettled * self.cost / forgone.clip(min=self.cost / self.most))[:, None]
         if unproven:

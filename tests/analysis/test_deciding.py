@@ -39,7 +39,7 @@ def test_a_curve_alone_cannot_settle_a_near_tie():
 def test_daily_reading_marks_up_the_odds_against_a_leader():
     profit = np.where(np.arange(1000)[:, None] < 40, [2, 1, 0], [0, 1, 0.0])
     found = deciding.standing(Summary(profit, PRICES, PRICES, 30, 1000), None, np.array(1), pp.Stopping())
-    assert 1 / found.confidence - 1 == pytest.approx(1.7 * 40 / 960)
+    assert 1 / found.confidence - 1 == pytest.approx(2 * 40 / 960)
 
 
 def test_an_early_lead_counts_for_less_than_a_late_one_that_is_as_many_errors_ahead():
@@ -72,7 +72,7 @@ def test_days_left_is_the_sample_size_of_a_two_arm_test_plus_the_window():
         variance = 1 / (1 / 0.02 + day / 0.2)
         estimate += variance / 0.2 * (truth + rng.normal(0, 0.2**0.5, 4000) - estimate)
         density = np.exp(-((gaps - leads) ** 2) / variance / 2) * (1 + 12 * np.exp(-((gaps / 0.05) ** 2) / 2))
-        enough = leads[(1.7 * density @ (gaps < -0.02) < 0.05 * density.sum(1)).argmax()]
+        enough = leads[(2 * density @ (gaps < -0.02) < 0.05 * density.sum(1)).argmax()]
         first[np.isinf(first) & (np.abs(estimate) > enough)] = day
     assert found[0].median == pytest.approx(np.median(first), rel=0.3)
     assert found[0].p90 == pytest.approx(np.quantile(first, 0.9, method="higher"), rel=0.35)

@@ -24,6 +24,7 @@ def test_broken_days_are_named_and_the_shares_hold(tmp_path, traffic, sales, rea
     ]
     assert [report.stop for _, report in seen[2:]] == [True, False, False, False, True]
     assert seen[2][0] == seen[5][0] and "since 2026-03-04" in seen[5][1].warnings[-1]
+    assert seen[5][1].to_dict()["days_left"] == {"median": None, "p90": None}
     report = seen[-1][1]
     assert list(report.set_aside) == [day(3), day(4), day(5)] and reason in report.warnings[0]
     assert report.curve["profit"][1] == pytest.approx(0.903, rel=0.02)

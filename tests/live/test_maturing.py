@@ -102,3 +102,37 @@ def test_an_auction_is_final_at_once(tmp_path):
     test = pp.Experiment.create(tmp_path / "test.db", reserves=[1, 5], auction="second-price", auto_refresh=False)
     test.tell_many(range(600), revenue=[offer.price for offer in test.ask_many(range(600))])
     assert test.report().stop and "final at once" in test.report().recommendation()
+
+
+def test_the_first_trials_to_convert_are_no_sign_of_an_outage(tmp_path):
+    test, ids = create(tmp_path, PRICES, matures=4, limits=pp.Limits(19)), np.arange(10_000).reshape(5, -1)
+    for number, visitors in enumerate(ids):
+        test.ask_many(visitors, at=f"{day(number)}T09:00")
+    test.tell_many(ids[0, :200], True, at=f"{day(4)}T09:00")
+    report = test.report()
+    assert not report.set_aside and report.fit.curve["demand"].mean() == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize("age", [9, 20])
+def test_a_real_lag_does_not_vouch_for_a_correction(tmp_path, age):
+    def known(today, visitors):
+        sales = visitors * DEMAND * (1 if today else 0.4)
+        return visitors, {0: sales / 2, 1: sales}
+
+    test = create(tmp_path, PRICES, policy="uniform")
+    run(test, age + 1, 30_000, known)
+    test.record(day(0), [10_000] * 3, 10_000 * DEMAND, as_of=day(age))
+    np.testing.assert_allclose(test.report().curve["profit"], DEMAND * PRICES, rtol=0.01)
+
+
+def test_a_repaired_outage_shows_no_lag_and_the_user_can_overrule_what_does(tmp_path):
+    test = create(tmp_path, PRICES, policy="uniform", matures=0)
+    run(test, 8, 3000, lambda today, n: (n, {0: n * DEMAND * (not 3 <= today < 6)}))
+    for number in (3, 4, 5):
+        test.record(day(number), [1000] * 3, 1000 * DEMAND, as_of=day(8))
+    assert test.report().matures == 0
+    for number in (0, 1, 2):
+        test.record(day(number), [1000] * 3, 1000 * DEMAND + 5, as_of=day(8))
+    assert test.report().matures > 5
+    test.set_stopping(matures=0)
+    assert test.report().matures == 0

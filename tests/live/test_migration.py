@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 import priceprobe as pp
-from priceprobe.live.store import Store, migration
+from priceprobe.live.store import Store, events, migration
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "format-1.json").read_text())
@@ -123,3 +123,12 @@ def test_a_stored_time_in_the_future_does_not_switch_off_the_allowance_for_late_
                 test.tell_many(part, True, at=f"2026-04-0{day + lag}")
     assert test.counts()["sales"][0] < 0.25 * test.counts()["visitors"][0]
     assert test.report().fit.curve.set_index("price")["demand"][30] == pytest.approx(0.3, abs=0.02)
+
+
+def test_backdated_visits_that_were_told_after_the_test_began_do_not_lengthen_its_window(old):
+    visits = [{"id": f"back-{n}", "price": 30, "probability": 1, **moment(f"2025-01-0{n % 5 + 1}")} for n in range(200)]
+    today = moment(date.today().isoformat())
+    test = pp.Experiment.open(old(visits=visits, reports=[{"visit": 14 + n, "value": 1, **today} for n in range(60)]))
+    with test._store.transaction() as connection:
+        waited = today["day"] - date.fromtimestamp(events.created(connection)).toordinal()
+    assert 14 <= test.report().matures <= max(waited + 1, 14)

@@ -20,7 +20,7 @@ def test_earned_compares_within_each_day(tmp_path):
         and report.earned.high > 500
         and report.to_dict()["earned"]["gain"] == pytest.approx(20)
     )
-    assert "earned 20.0 more than 29" in report.recommendation()
+    assert "serving 29 to everyone, the test has so far earned 20.0" in report.recommendation()
 
 
 def test_earned_follows_the_logged_probabilities_when_shares_and_demand_change_within_a_day(tmp_path):
@@ -81,3 +81,10 @@ def test_a_broken_day_is_charged_and_a_corrected_loss_opens_the_budget_again(tmp
     assert test.allocation()[10] == 1
     test.record(day(0), [1000, 1000], [200, 100], as_of=day(0))
     assert test.allocation()[10] == 0.5
+
+
+def test_sales_that_are_told_long_after_their_visits_spend_the_budget_at_once(tmp_path):
+    test = create(tmp_path, [10, 20], limits=pp.Limits(10, loss_budget=500))
+    cheap = np.flatnonzero([each.price == 10 for each in test.ask_many(range(20_000))])
+    test.tell_many(cheap[:150], True)
+    assert test.ask("next").probability == 1

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 import priceprobe as pp
 from priceprobe.live import replay
-from priceprobe.live.store import Store, postgres, visitors
+from priceprobe.live.store import Store, postgres, tallies
 
 pytest.importorskip("psycopg")
 
@@ -77,7 +77,7 @@ def test_repeated_asks_are_not_arrivals(where):
     for id in "aaaaab":
         test.ask(id)
     with test._store.transaction() as connection:
-        assert visitors.arrivals(connection) == 2
+        assert tallies.arrivals(connection) == 2
 
 
 def test_a_refresh_that_raises_has_changed_nothing(new_schema, admin, monkeypatch):

@@ -11,6 +11,7 @@ from shop import day
 
 import priceprobe as pp
 from priceprobe import models, policies
+from priceprobe.core import specs
 from priceprobe.live import rounds, serving, tally, times, upkeep
 from priceprobe.live.log import Log
 from priceprobe.live.store import schema
@@ -111,15 +112,35 @@ def test_grouped_auctions_teach_a_policy_what_single_ones_do(auctions, name, hel
     torch.testing.assert_close(*found, equal_nan=True)
 
 
-def test_code_that_reads_single_rounds_gets_them():
-    class Counting(models.CensoredBids):
-        def absorb(self, increment): ...
+def test_code_that_reads_single_rounds_gets_them(tmp_path, monkeypatch):
+    seen = []
 
-    class Watching(policies.Uniform):
-        def observe(self, outcomes): ...
+    class Watching:
+        def observe(self, outcomes):
+            seen.extend(outcomes.rounds()[1][0].tolist())
 
-    assert not Counting.takes_groups and not Watching.takes_groups
-    assert not policies.make("bmab-spar-ns", "auction").takes_groups
+    class Mine(Watching, policies.Uniform):
+        pass
+
+    monkeypatch.setattr(specs, "_registered", {})
+    pp.register("mine", Mine)
+    test = pp.Experiment.create(
+        tmp_path / "t.db", reserves=[1], auction="second-price", policy="mine", auto_refresh=False
+    )
+    test.ask_many(["a", "c"])
+    test.tell_many(["a", "c"], revenue=[1.25, 1.5])
+    test.refresh()
+    assert seen == [1.25, 1.5]
+
+
+def test_a_tally_that_falls_behind_is_reported(tmp_path, monkeypatch):
+    test = pp.Experiment.create(tmp_path / "t.db", [19], auto_refresh=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(tally.Tally, "store", None)
+        test.ask_many(range(21_000))
+    assert "21,000 entries behind" in test.report().warnings[-1]
+    test.ask_many(range(21_000, 25_000))
+    assert "behind" not in " ".join(test.report().warnings)
 
 
 def test_a_refit_reads_no_visit_that_has_been_tallied(auctions):

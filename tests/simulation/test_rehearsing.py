@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import priceprobe as pp
 from priceprobe import envs, policies
@@ -36,20 +37,24 @@ def test_a_rehearsal_waits_for_its_outcomes_as_a_live_test_does():
     assert (ends["earned_low"] < ends["earned"]).all() and np.nanmean(ends["gain"]) == pytest.approx(0.1, abs=0.04)
 
 
-def test_a_rehearsal_and_a_live_test_stop_on_the_same_day(tmp_path):
-    rule, profit = pp.Stopping(tolerance=0.01, confidence=0.9, least_sales=50), np.array([1.0, 1.1, 1.0])
-    prices = np.array([20.0, 25, 30])
-    test = pp.Experiment.create(tmp_path / "t.db", prices, seed=0, policy="uniform", matures=2, stopping=rule)
-    guarded, stops = policies.Guarded(policies.Uniform(), stop=rule, matures=2), []
-    guarded.start(policies.Setting("posted", *[pp.models.LogitGP(prices).prices] * 2))
-    counts = guarded.setting.prices.new_tensor(np.array([[[3000] * 3], [3000 * profit / prices]]))
-    for day in range(1, 10):
-        test.record(f"2026-03-0{day}", *counts[:, 0].numpy().round(), as_of=f"2026-03-0{day}")
-        guarded.observe(Outcomes(*counts))
-        guarded.shares(9000 * day, 9000)
-        stops.append((test.report().stop, guarded.extras()["choice"][0] == 1))
+@pytest.mark.parametrize("model", ["logit-gp", "beta"])
+def test_a_rehearsal_and_a_live_test_stop_on_the_same_day(tmp_path, model):
+    rule, prices = pp.Stopping(tolerance=0.01, confidence=0.9, least_sales=50), np.array([30.0, 20, 25])
+    visitors, shown = np.full(3, 4000), np.array([[0.3, 0.9, 0.4], [0.5, 1, 0.6], [1, 1, 1]])
+    sales = (shown * visitors * [0.9, 0.9, 1.1] / prices).round()
+    test = pp.Experiment.create(
+        tmp_path / "t.db", prices, policy="uniform", model=model, matures=2, stopping=rule, seed=0
+    )
+    guarded, stops = policies.Guarded(policies.Uniform(), stop=rule, model=model, matures=2), []
+    guarded.start(policies.Setting("posted", *[torch.tensor(prices)] * 2))
+    for today in range(1, 8):
+        for day in range(max(today - 2, 1), today + 1):
+            test.record(f"2026-03-0{day}", visitors, sales[today - day], as_of=f"2026-03-0{today}")
+            guarded.observe(Outcomes(*torch.tensor(np.array([[visitors], [sales[today - day]]])), day, today - day))
+        guarded.shares(12_000 * today, 12_000)
+        stops.append((test.report().stop, guarded.extras()["choice"][0] == 2))
     live, rehearsed = np.argmax(stops, 0)
-    assert live > 2 and abs(live - rehearsed) <= 1
+    assert live == rehearsed > 2
 
 
 @pytest.mark.parametrize(

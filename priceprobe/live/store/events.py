@@ -39,6 +39,11 @@ def every(connection: sa.Connection, kind: str) -> list[Event]:
     return [_event(row) for row in connection.execute(_OF_KIND.order_by(events.c.seq), {"kind": kind})]
 
 
+def created(connection: sa.Connection) -> float:
+    """When the test was."""
+    return connection.execute(sa.select(events.c.at).order_by(events.c.seq).limit(1)).scalar_one()
+
+
 def last_seq(connection: sa.Connection, *kinds: str) -> int:
     """The number of the last event of any of these kinds, or 0."""
     last = (connection.scalar(sa.select(sa.func.max(events.c.seq)).where(events.c.kind == kind)) for kind in kinds)
@@ -58,7 +63,7 @@ def record_before(connection: sa.Connection, day: int) -> Event:
 
 
 def last_record(connection: sa.Connection) -> int:
-    return last_seq(connection, "record", "judged")
+    return last_seq(connection, "record", "marked")
 
 
 def unfitted_record(connection: sa.Connection) -> bool:

@@ -24,6 +24,11 @@ def latest(connection: sa.Connection) -> Mark:
     return Mark(*connection.execute(sa.select(*_LAST)).one())
 
 
+def arrivals(connection: sa.Connection) -> int:
+    """About how many visits and reports there are, in constant time."""
+    return sum(latest(connection))
+
+
 def settled(connection: sa.Connection) -> Mark | None:
     """A mark before which no row can still appear, or ``None`` if a long write is under way.
 

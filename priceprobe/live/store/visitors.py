@@ -67,11 +67,6 @@ def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
         connection.execute(_ADD_REPORT, rows)
 
 
-def arrivals(connection: sa.Connection) -> int:
-    """About how many visits and reports there are, in constant time."""
-    return sum(connection.scalar(sa.select(sa.func.max(table.c.seq))) or 0 for table in (visits, reports))
-
-
 def asked_on(connection: sa.Connection, day: int) -> int:
     return connection.execute(sa.select(sa.func.count()).where(visits.c.day == day)).scalar_one()
 

@@ -19,7 +19,7 @@ class Timing:
 
     calm_sd: float = 0.06
     event_odds: float = 0.1
-    promotion_sd: float = 0.5
+    promotion_sd: float = 0.3
     change_sd: float = 1.5
     sure: float = 0.98
     remembered: float = 1.0
