@@ -66,7 +66,8 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, margin: 
     # What a typical sale brings, which in an auction can be more than the reserve.
     sale = np.maximum(np.abs(margin), takings.squares.sum(0) / np.abs(takings.money.sum(0)).clip(min=1e-300))
     others = visitors[..., ~is_control].sum(-1)
-    stood_for = _stood_for(others, takings.effective[..., control] > 0)
+    compared = takings.effective[..., control] > 0
+    stood_for = others * compared
     # Each price's mean profit counts for its own visitors, and the control's against all of those.
     count = np.where(is_control, -stood_for[..., None], visitors)
     mean = np.where(is_control, takings.mean, takings.money / visitors.clip(min=1))
@@ -75,31 +76,38 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, margin: 
 
     exposure = (visitors * reported.share).sum(0).clip(min=1)
     rate, due = (visitors * mean).sum(0) / exposure, (count * (1 - reported.share)).cumsum(0)
+    borrowed, sales_behind = _borrowed(takings, reported, compared, control)
+    due[..., control] -= borrowed * exposure[:, control]
     gain = (count * mean).cumsum(0) + due * rate
     # The average rate shares its noise with the blocks. One more sale allows for a price that has had none.
     rate_noise = ((visitors**2 * noise).sum(0) + sale**2) / exposure**2
     variance = (count**2 * noise).cumsum(0) + 2 * due * (count * visitors * noise).cumsum(0) / exposure
     variance += due**2 * rate_noise
+    variance[..., control] += (borrowed * (exposure * rate)[:, control]) ** 2 / sales_behind
     lag_sd = (np.abs(count * rate) * np.minimum(reported.share, 1) * np.sqrt(reported.variance)).cumsum(0)
     variance = (variance + lag_sd**2).sum(-1).clip(min=0)
 
     weight = (stood_for**2 / takings.effective[..., control].clip(min=1)).sum(0) / others.sum(0).clip(min=1)
+    weight = np.maximum(weight, borrowed[-1])
     served = (visitors[..., ~is_control].sum(0) * sale[:, ~is_control] ** 2).sum(-1) / others.sum(0).clip(min=1)
     mixing = _MIXING_SALES * np.maximum((weight * sale[:, control]) ** 2, served).clip(min=1e-300)
     half = np.sqrt((variance + mixing) * np.log((1 + variance / mixing) / _MISS**2))
     # Until the control has had a visitor, there is nothing to compare with.
-    known = (takings.effective[..., control] > 0).any(0) | (others.cumsum(0) == 0)
+    known = compared.any(0) | (others.cumsum(0) == 0)
     return np.where(known, gain.sum(-1), np.nan), np.where(known, half * (others.cumsum(0) > 0), np.nan)
 
 
-def _stood_for(others: Array, has_control: Mask) -> Array:
-    """``(blocks, runs)`` visitors that each block's control speaks for.
+def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int) -> tuple[Array, Array]:
+    """What the control would have brought, up to each block, in those with no visitor to be ``compared`` with.
 
-    Those of a block with no control visitor go to the next that has one, or else to the last.
+    It is a multiple of all that the control did bring, by how busy those blocks were at their own prices. Also gives
+    the number of sales by which those prices are known.
     """
-    index = np.arange(len(others))[:, None]
-    last = np.where(has_control, index, 0).max(0, initial=0)
-    to = np.flip(np.minimum.accumulate(np.flip(np.where(has_control, index, last), 0)), 0)
-    found = np.zeros_like(others)
-    np.add.at(found, (to, np.arange(others.shape[1])), others)
-    return found
+    exposure = takings.visitors * reported.share
+    money, squares, shown = ((each * compared[..., None]).sum(0) for each in (takings.money, takings.squares, exposure))
+    usual, took = (exposure * money / shown.clip(min=1e-300)).sum(-1), (takings.money * (shown > 0)).sum(-1)
+    level = np.divide(took, usual, out=np.ones_like(usual), where=usual > 0).clip(min=0)
+    alone = takings.visitors * ~compared[..., None]
+    multiple = (alone.sum(-1) * level).cumsum(0) / (exposure[..., control] * level).sum(0).clip(min=1)
+    mix = alone.sum(0) / alone.sum((0, 2))[:, None].clip(min=1)
+    return multiple, 1 / (mix**2 / (money**2 / squares.clip(min=1e-300) + 1)).sum(-1).clip(min=1e-300)

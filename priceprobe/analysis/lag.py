@@ -39,8 +39,6 @@ _ALL_AGES = 2
 _OLDEST_AHEAD = 2
 #: Of `LagSettings.price_sd`: how far a price lies off the trend along the list, and a step off its price's others.
 _OWN_PART = 0.5
-#: The sd of how much of a day's late sales have come by some hour, beside that hour's share of the day.
-_HOUR_SD = 0.5
 
 
 @dataclass(frozen=True)
@@ -102,8 +100,11 @@ class Lag:
         """``(revisions, runs)`` sales that came or went, between counts as for `revise`."""
         return np.abs(np.subtract(*_comparable(earlier, later))).sum(-1)
 
-    def revise(self, ages: Any, earlier: Array, later: Array) -> None:
-        """Learn from ``(revisions, 2)`` ages, and ``(revisions, 2, runs, prices)`` visitors and sales at each."""
+    def revise(self, ages: Any, earlier: Array, later: Array, made_on: Any = 0) -> None:
+        """Learn from ``(revisions, 2)`` ages, and ``(revisions, 2, runs, prices)`` visitors and sales at each.
+
+        Revisions that were ``made_on`` one day may be one correction, so together they count as one revised block.
+        """
         ages = np.asarray(ages, int).reshape(-1, 2)
         start, gap = ages[:, 0], (ages[:, 1] - ages[:, 0]).clip(min=0)
         first, last = _comparable(earlier, later)
@@ -115,7 +116,11 @@ class Lag:
         before = first[row] + passed[:, None, None] * each
         for known, values in zip(self._known, (before, before + each), strict=True):
             np.add.at(known, start[row] + passed + 1, values)
-        np.add.at(self._revised, start[row] + passed + 1, each.any(-1))
+        day = np.broadcast_to(made_on, gap.shape)[row]
+        occasions, which = np.unique(day * len(self._revised) + start[row] + passed + 1, return_inverse=True)
+        changed = np.zeros((len(occasions), each.shape[1]), bool)
+        np.logical_or.at(changed, which, each.any(-1))
+        np.add.at(self._revised, occasions % len(self._revised), changed)
         self._learned = None
 
     def reported(self, ages: Any, trust: Any = _ALL_AGES) -> Reported:
@@ -151,26 +156,6 @@ class Lag:
         if (more := ages - len(self._revised)) > 0:
             self._known = np.pad(self._known, ((0, 0), (0, more), (0, 0), (0, 0)))
             self._revised = np.pad(self._revised, ((0, more), (0, 0)))
-
-
-def partway(start: Array, end: Reported, due: Array, came: Array, hour: Array, running: Mask) -> Reported:
-    """What blocks show that are ``running`` from the shares at ``start`` to those at ``end``, in a single run.
-
-    Late sales do not come evenly over a day, so how far a block has got is read from the sales that have come. Until
-    the day is over those then say how the prices compare, but not how much they all sell.
-
-    Args:
-        due: ``(blocks, 1, prices)`` final sales, at the rates of the days that are over.
-        came: ``(blocks,)`` sales since ``start``, which is 0 for a block that began today.
-        hour: ``(blocks,)`` the share of the day that has passed.
-    """
-    step, begun = (due * (end.share - start)).sum((1, 2)), ~start.any((1, 2))
-    # The sales that a whole day leaves for later are mostly owed by its last hours.
-    owed = ((1 - step / due.sum((1, 2)).clip(min=1e-300)) / hour.clip(min=1e-9)).clip(0, 1) * (step > 0)
-    guess, sd = np.where(begun, 1 - owed / 2, hour), np.where(begun, owed, _HOUR_SD)
-    done = (guess + (came - guess * step) * np.sign(step) * sd**2 / (np.abs(step) * sd**2 + 1)).clip(min=1e-3)
-    share = (start + done[:, None, None] * (end.share - start)).clip(min=1e-9)
-    return Reported(np.where(running[:, None, None], share, end.share), end.variance)
 
 
 def _comparable(earlier: Array, later: Array) -> tuple[Array, Array]:

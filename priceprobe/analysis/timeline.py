@@ -49,7 +49,7 @@ def plot_days(
         for index, each in enumerate(day[aside]):
             label = "set aside" if not index else None
             ax.axvspan(each - _HALF_DAY, each + _HALF_DAY, color="C3", alpha=0.15, lw=0, label=label)
-        ax.legend(fontsize="small", loc="upper left", ncols=3, frameon=False, columnspacing=1)
+        ax.legend(fontsize="small", loc="upper left", ncols=3, framealpha=1, columnspacing=1)
     for ax in axes:
         new_axes(ax).set_axisbelow(True)
         ax.set_xlim(day[0] - 2 * _HALF_DAY, day[-1] + 2 * _HALF_DAY)

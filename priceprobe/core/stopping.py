@@ -1,9 +1,10 @@
 """When a test may end: how sure it must be, and how long an outcome takes to be final."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from priceprobe.core.checks import as_count, as_number
+from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError
 
 #: No outcome is waited for longer than this many days, or batches.
@@ -29,10 +30,10 @@ class Stopping:
             ("tolerance", 0, 0.5, "0.02 for 2%"),
             ("confidence", 0.5, 0.995, "0.9 for 90%"),
         ):
-            value = as_number(getattr(self, name), name)
-            if not low <= value <= high:
-                raise InputError(f"{name}={value:g} must lie from {low:g} to {high:g}; write {example}.")
-            object.__setattr__(self, name, value)
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+                raise InputError(f"{name}={value!r} must lie from {low:g} to {high:g}; write {example}.")
+            object.__setattr__(self, name, float(value))
         object.__setattr__(self, "least_sales", as_count(self.least_sales, "least_sales", low=0))
 
     def is_met(self, confidence: Any, matured_sales: Any) -> Any:
@@ -51,6 +52,8 @@ def as_stopping(value: Any) -> Stopping:
 
 def as_window(matures: Any) -> int:
     """The days, or batches, until an outcome is final."""
+    if isinstance(matures, bool):
+        raise InputError(f"matures={matures} must be a number of days, such as 14.")
     window = as_count(matures, "matures", low=0)
     if window > LONGEST_WINDOW:
         raise InputError(f"matures={window:,} is over the limit of {LONGEST_WINDOW}; give it in days.")

@@ -7,11 +7,14 @@ import numpy as np
 
 from priceprobe.analysis import maturing
 from priceprobe.analysis.broken import broken_days
-from priceprobe.analysis.lag import Lag, Reported, partway
+from priceprobe.analysis.lag import Lag, Reported
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.stopping import LONGEST_WINDOW
 from priceprobe.live.log import Day, is_running
 from priceprobe.live.plan import Plan
+
+#: Sales that lean a running day's level toward that of the days before.
+_DOUBT = 0.5
 
 
 class _Steps(NamedTuple):
@@ -33,12 +36,23 @@ class _Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Ageing:
-    """Of some days, with ``(days, 2, prices)`` ``counts`` as last known. Those that are ``window`` old have matured."""
+    """Of some days, with ``(days, 2, prices)`` ``counts`` as last known.
+
+    Attributes:
+        matured: Those that are ``window`` old.
+        reported: What the counts show of the final sales.
+        settled: The counts as a model should see them, at ``settled_ages``, and ``evident`` is what those show. Late
+            sales do not come evenly over a day, so they wait for its end. Nor do visitors buy evenly, so until then the
+            day's own say how the prices compare, but not how much they all sell.
+    """
 
     counts: Array
     window: int
     matured: Mask
     reported: Reported
+    settled: Array
+    settled_ages: Positions
+    evident: Reported
 
     @classmethod
     def of(cls, days: list[Day], clock: float, plan: Plan) -> Self:
@@ -46,7 +60,8 @@ class Ageing:
         counts, steps = np.array([each.counts[-1] for each in days]).reshape(-1, 2, size), _Steps.of(days, size)
         dates, last = (np.array(each, int) for each in ([d.day for d in days], [d.ages[-1] for d in days]))
         reached, changes = int(clock) - dates, np.zeros((len(days), steps.ages.max(initial=0) + 1))
-        heeded = dates[steps.owner] + steps.ages[:, 1] > plan.window_set_on
+        made_on = dates[steps.owner] + steps.ages[:, 1]
+        heeded = made_on > plan.window_set_on
         changes[steps.owner, steps.ages[:, 1]] = heeded * Lag.changes(steps.before, steps.after)[:, 0]
         window = maturing.window(plan.window, changes, reached, counts[:, 1].sum(1))
         matured = (reached - is_running(clock % 1) >= window) | (window == 0)
@@ -57,12 +72,11 @@ class Ageing:
         running &= last <= steps.ages[~today].max(initial=0)
         teaching = ~(today & running[steps.owner]) & (steps.ages[:, 1] <= window)
         lag = Lag(1, size)
-        lag.revise(steps.ages[teaching], steps.before[teaching], steps.after[teaching])
+        lag.revise(steps.ages[teaching], steps.before[teaching], steps.after[teaching], made_on[teaching])
         # A day that matured unrevised did not change.
         unrevised = matured & (last < window)
         lag.revise(np.stack([last, np.full_like(last, window)], 1)[unrevised], *[counts[unrevised, :, None]] * 2)
-        ages = np.where(matured, LONGEST_WINDOW, last)
-        return cls(counts, window, matured, _reported(lag, days, counts, ages, running & ~matured))
+        return cls(counts, window, matured, *_shown(lag, days, counts, np.where(matured, window, last), running))
 
 
 def _without_repairs(days: list[Day]) -> list[Day]:
@@ -78,16 +92,22 @@ def _without_repairs(days: list[Day]) -> list[Day]:
     return [replace(d, ages=d.ages[-1:], counts=d.counts[-1:]) if d.day in repaired else d for d in days]
 
 
-def _reported(lag: Lag, days: list[Day], counts: Array, ages: Positions, running: Mask) -> Reported:
-    """The days whose last revision is still ``running`` are judged from the one before, and then brought up to now."""
-    settled, settled_ages, begun = counts.copy(), ages.copy(), running & (ages == 0)
-    settled[begun] = 0
-    for row in np.flatnonzero(running):
+def _shown(
+    lag: Lag, days: list[Day], counts: Array, ages: Positions, running: Mask
+) -> tuple[Reported, Array, Positions, Reported]:
+    """The last four fields of an `Ageing`, for days whose last revisions may still be ``running``."""
+    settled, settled_ages = counts.copy(), ages.copy()
+    cut = np.array([each.ages[-1] for each in days], int)
+    today = running & (cut == 0)
+    for row in np.flatnonzero(running & (cut <= ages)):
         if len(days[row].ages) > 1:
             settled[row], settled_ages[row] = days[row].counts[-2], days[row].ages[-2]
+            cut[row] = settled_ages[row]
     visitors, sales = settled.swapaxes(0, 1)[:, :, None]
-    trust = lag.trust(settled_ages, visitors, sales)
-    start, end = lag.reported(settled_ages, trust).share, lag.reported(ages, trust)
-    rate = sales.sum(0) / (visitors * start).sum(0).clip(min=1e-300)
-    came, hour = (counts[:, 1] - settled[:, 1]).sum(1), np.array([each.progress for each in days])
-    return partway(start * ~begun[:, None, None], end, counts[:, :1] * rate, came, hour, running)
+    trust = lag.trust(settled_ages[~today], visitors[~today], sales[~today])
+    start, end = lag.reported(settled_ages, trust), lag.reported(ages, trust)
+    exposure, hour = visitors * start.share, np.array([each.progress for each in days])[:, None, None]
+    due = (exposure * sales[~today].sum(0) / exposure[~today].sum(0).clip(min=1e-300)).sum((1, 2))
+    level = np.where(today & (due > 0), (sales.sum((1, 2)) + _DOUBT) / (due + _DOUBT), 1)
+    reported = Reported(start.share + hour * (end.share - start.share), end.variance)
+    return reported, settled, cut, Reported(start.share * level[:, None, None], start.variance)

@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from priceprobe.analysis import broken
-from priceprobe.core.checks import Array
+from priceprobe.analysis import broken, hours
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.live.ageing import Ageing
 from priceprobe.live.log import Day, Log, is_running
+from priceprobe.live.tally import KEYS
 
 EXCLUDED = "you excluded them"
+#: A shop may report a day's sales in one batch, up to this share of the next day later.
+_GRACE = 0.5
+#: A running day that shows under this share of its due has not been reported yet.
+_UNREPORTED = 0.5
 
 
 class Days:
@@ -36,7 +41,10 @@ class Days:
         self.dates, self.counts = np.array([each.day for each in kept], int), ageing.counts
         self.window, self.matured, self.reported = ageing.window, ageing.matured, ageing.reported
         self.set_aside = {each.day: found.get(each.day, EXCLUDED) for each in log.days if each.day not in self.dates}
+        self._ageing_of_sound = ageing
         self.trouble = [day for day in found if day > self.dates.max(initial=0)]
+        if self.running and min(self.trouble, default=0) >= int(log.clock - _GRACE):
+            self.trouble = []
 
     @property
     def blind(self) -> bool:
@@ -50,13 +58,38 @@ class Days:
 
     def weighed(self) -> Array:
         """`counts` that any model can take as final."""
-        return self.reported.weigh_whole(*self.counts.swapaxes(0, 1)[:, :, None])[:, :, 0]
+        ageing = self._ageing_of_sound
+        (visitors, sales), (level, weight) = ageing.settled.swapaxes(0, 1), self._evened_out(ageing.settled_ages)
+        return ageing.evident.weigh_whole((visitors * level * weight)[:, None], (sales * weight)[:, None])[:, :, 0]
+
+    @property
+    def told(self) -> Mask:
+        """The days whose outcomes have mostly come, for a model that cannot weigh them."""
+        return self._ageing_of_sound.evident.share.mean((1, 2)) > _UNREPORTED
+
+    def _evened_out(self, ages: Positions) -> Array:
+        """`hours.evened_out` for the days on which `ask` served several allocations, and ones for the others."""
+        found, cells = np.ones((2, *self.counts[:, 0].shape)), self.log.cells
+        day, block, price, age, bucket, count = (cells[name].to_numpy() for name in (*KEYS[:-1], "count"))
+        split = np.intersect1d(day[1:][(day[1:] == day[:-1]) & (block[1:] != block[:-1])], self.dates)
+        if not split.size:
+            return found
+        kept = np.isin(day, split)
+        kept[kept] = age[kept] <= ages[self.dates.searchsorted(day[kept])]
+        day, block, price, bucket, count = (each[kept] for each in (day, block, price, bucket, count))
+        begins = np.append(True, (day[1:] != day[:-1]) | (block[1:] != block[:-1]))
+        place = (begins.cumsum() - 1) * len(self.prices) + self.order.argsort()[price]
+        size = begins.sum() * len(self.prices)
+        counts = np.array([np.bincount(place, each, size) for each in (count, count * (bucket > 0))], float)
+        visitors, sales = counts.reshape(2, -1, len(self.prices))
+        found[:, self.dates.searchsorted(split)] = hours.evened_out(day[begins].searchsorted(split), visitors, sales)
+        return found
 
     def _ageing(self, days: list[Day]) -> Ageing:
         return Ageing.of(days, self.log.clock, self.plan)
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
-        visitors, sales = ageing.counts.swapaxes(0, 1)
+        visitors, sales = ageing.settled.swapaxes(0, 1)
         vouched = np.isin([each.day for each in days], self.plan.restored)
-        found = broken.broken_days(visitors, visitors * ageing.reported.share[:, 0], sales, vouched)
+        found = broken.broken_days(visitors, visitors * ageing.evident.share[:, 0], sales, vouched)
         return {days[position].day: reason for position, reason in found.items()}

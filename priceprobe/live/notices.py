@@ -64,8 +64,8 @@ def _about_days(days: Days) -> list[str]:
         found.append(f"The counts have been broken since {day_name(days.trouble[0])}; check the tracking. {effect}")
     if days.window > plan.window:
         found.append(
-            f"Outcomes have changed up to {days.window} days after the visit, so the test waits that long and not "
-            f"{plan.window}. To wait longer still, or if those were only corrections, call set_stopping(matures=...)."
+            f"Outcomes have changed as late as day {days.window} after the visit, so the test waits that long, not "
+            f"{plan.window} days. To wait longer, or if those were corrections, call set_stopping(matures=...)."
         )
     return found
 

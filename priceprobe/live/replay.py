@@ -117,10 +117,11 @@ class Replay:
         if not self.plan.mechanism.sees_revenue:
             counts = self.days.weighed()[self._rows][..., self.days.order.argsort()]
             return [Outcomes(*each) for each in torch.from_numpy(counts[counts[:, 0].any(1), :, None])]
+        dates = self.days.dates[self._rows][self.days.told[self._rows]]
         if learner.takes_groups:
-            return rounds.grouped(self.days.log, self.days.dates[self._rows])
+            return rounds.grouped(self.days.log, dates)
         with self.transaction() as connection:
-            return rounds.singly(self.days.log, self.days.dates[self._rows], connection)
+            return rounds.singly(self.days.log, dates, connection)
 
     def setting(self, among: Any, needs_horizon: bool) -> policies.Setting:
         plan, seen = self.plan, self.totals[0].sum()

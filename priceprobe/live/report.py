@@ -12,7 +12,7 @@ from priceprobe.analysis.days_left import DaysLeft
 from priceprobe.analysis.deciding import gain_to_come
 from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain, band
-from priceprobe.analysis.text import amount, as_text, in_notebook, percent
+from priceprobe.analysis.text import amount, as_text, figure, in_notebook, percent
 from priceprobe.core.checks import positions
 from priceprobe.core.errors import InputError
 from priceprobe.live import background, traffic
@@ -106,15 +106,17 @@ class Report:
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
         if self.earned and self.fit.sales:
             sentences.append(str(self.earned))
-        if not self.stop and self.fit.sales and not self._blocked:
+        if not self.stop and self.fit.sales and not self._blocked and self._days.plan.paused is None:
             sentences.append(str(self.days_left))
         return "\n".join(sentences)
 
     def _decision(self) -> str:
         fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
         best = f"{fit.mechanism.price_name} {amount(self.best_price)}"
-        near = f"is within {percent(rule.tolerance)} of the best with confidence {math.floor(100 * self.confidence)}%"
-        loss = f"is expected to forgo {self.expected_loss:.2g} in {fit.earnings} per {fit.mechanism.customer}"
+        # An estimate from draws is never quite sure, and must not be rounded up to the bar.
+        sure = min(math.floor(100 * self.confidence), 99)
+        near = f"is within {percent(rule.tolerance)} of the best with confidence {sure}%"
+        loss = f"is expected to forgo {figure(self.expected_loss)} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
             return f"Stop and use {best}. It {near}, and stopping {loss}."
         if self._mismatch:

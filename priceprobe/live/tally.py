@@ -20,8 +20,8 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.tallies import Mark
 
-#: ``block`` is where a run of auctions starts, ``bucket`` is where the outcome lies among the edges, ``price`` is a
-#: position, and so is ``paid``, for a sale under a later offer. Otherwise that is −1.
+#: ``block`` is the allocation that served a posted price, or where a run of auctions starts. ``bucket`` is where the
+#: outcome lies among the edges. ``price`` is a position, and so is ``paid`` for a sale under a later offer, or else −1.
 KEYS = ["day", "block", "price", "age", "bucket", "paid"]
 #: Of 1, the outcome and its square; and of the odds against the offer, their square, and them times the outcome.
 SUMS = ["count", "total", "squares", "odds", "odds_squares", "weighted"]
@@ -93,7 +93,8 @@ class Tally:
             return self
         mark = Mark(*map(max, self.mark, mark))
         cells = {name: np.concatenate([self.cells[name], *(each[name] for each in parts)]) for name in KEYS + SUMS}
-        cells["block"] = _blocks(cells["block"], mark.visit)
+        if plan.mechanism.sees_revenue:
+            cells["block"] = _blocks(cells["block"], mark.visit)
         summed = pd.DataFrame(cells).groupby(KEYS, as_index=False).sum()
         kept = (summed["count"] != 0) | (summed[SUMS].abs().max(axis=1) > TIE)
         return Tally(summed[kept].reset_index(drop=True), self.edges, mark, clock)
@@ -113,7 +114,7 @@ class Tally:
     ) -> dict[str, Array]:
         outcome, odds = np.asarray(value, float), 1 / visits["probability"].to_numpy(float) - 1
         bucket = sum(np.searchsorted(self.edges * (1 + side * TIE), outcome) for side in (-1, 1))
-        block = visits["visit"].to_numpy(int) * plan.mechanism.sees_revenue
+        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"]
         keys = visits["visit_day"], block, _positions(visits["price"], plan), age, bucket, paid
         sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome
         columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]

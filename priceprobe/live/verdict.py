@@ -16,6 +16,7 @@ from priceprobe.seeding import one_thread, seeded
 
 #: Today's traffic is the average over this many days.
 _RECENT = 7
+_CLEARLY_AGAINST = 0.5
 
 
 class Verdict:
@@ -65,7 +66,10 @@ class Verdict:
         so_far[-1] = totals.sum(0)
         daily = self._daily()
         pace = Pace(daily, daily * so_far[-1, 1] / max(so_far[-1, 0], 1), noise, shares[days.order], so_far)
-        return days_left(np.where(fit.summary.offered, self._standing.profit, -np.inf), pace, self.stopping)
+        found = days_left(np.where(fit.summary.offered, self._standing.profit, -np.inf), pace, self.stopping)
+        # If the matured days speak against the leader, demand has changed, and the young ones must mature first.
+        changed = self.sales > 0 and self.confidence < _CLEARLY_AGAINST
+        return found._replace(p90=max(found.p90, days.window * changed))
 
     def _daily(self) -> float:
         """Visitors a day over the last week of sound days, leaving out one that is still running."""

@@ -34,6 +34,10 @@ class Settling:
     unproven: float = 0.3
 
     def __call__(self, shares: Tensor, modelled: Modelled, stopping: Stopping, unproven: bool) -> Tensor:
+        # A test that was given a horizon is there to earn until then.
+        hurries = modelled.setting.horizon is None
+        if not hurries and not unproven:
+            return shares
         everyone = modelled.summary()
         runs = within_reach(everyone, stopping, self.nearly)
         if not runs.any():
@@ -42,7 +46,7 @@ class Settling:
         challengers, profit = _as_shares(found.challengers), summary.profit.mean(0)
         leading = np.take_along_axis(profit, summary.best[:, None], 1)
         forgone = (challengers * (leading - profit)).sum(1) / np.abs(leading[:, 0]).clip(min=1e-300)
-        unsettled = 1 - found.confidence > self.settled * (1 - stopping.confidence)
+        unsettled = hurries & (1 - found.confidence > self.settled * (1 - stopping.confidence))
         moves = np.zeros((2, *shares.shape))
         moves[0, runs] = challengers * (unsettled * self.cost / forgone.clip(min=self.cost / self.most))[:, None]
         if unproven:

@@ -15,7 +15,7 @@ from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError, LimitError
 from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.mechanisms import POSTED
-from priceprobe.core.stopping import Stopping, as_stopping
+from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import Setting
 from priceprobe.policies.guarded import Guarded
@@ -117,8 +117,10 @@ def plan(
     listed, limits, stopping = checks.as_prices(prices), as_limits(limits), as_stopping(stopping)
     margin, visitors = checks.as_margin(listed, cost, None), checks.as_count(visitors, "visitors")
     days, runs, seed = checks.as_count(days, "days"), checks.as_count(runs, "runs"), checks.as_count(seed, "seed", 0)
-    if not 0 < checks.as_number(conversion, "conversion") < 1:
+    if not 0 < checks.as_positive(conversion, "conversion") < 1:
         raise InputError(f"conversion={conversion:g} must lie between 0 and 1; write 0.03 for 3%.")
+    if days <= as_window(matures):
+        raise InputError(f"No outcome matures within days={days}; raise it above matures={matures}, or lower that.")
     if margin.max() <= 0:
         raise InputError(f"No price is above cost={cost:g}; check both.")
     if runs * days * len(listed) > _MOST_WORK:

@@ -27,7 +27,7 @@ def test_no_stop_rests_on_visitors_who_are_younger_than_the_window(tmp_path):
 def test_outcomes_that_change_later_lengthen_the_window_and_a_correction_does_not(tmp_path):
     test = create(tmp_path, PRICES, matures=2, policy="uniform")
     run(test, 6, 3000, trials(5))
-    assert test.report().matures == 5 and "up to 5 days" in " ".join(test.report().warnings)
+    assert test.report().matures == 5 and "as late as day 5" in " ".join(test.report().warnings)
     run(test, 6, 3000, trials(5), start=6)
     test.record(day(0), [1000] * 3, [60, 50, 30], as_of=day(9))
     assert test.report().matures == 5
@@ -136,3 +136,38 @@ def test_a_repaired_outage_shows_no_lag_and_the_user_can_overrule_what_does(tmp_
     assert test.report().matures > 5
     test.set_stopping(matures=0)
     assert test.report().matures == 0
+
+
+def test_a_price_is_not_blamed_for_the_hours_in_which_it_was_served(tmp_path):
+    test, demand, start = create(tmp_path, [20, 30], policy="uniform", matures=0), {20: 0.2, 30: 0.11}, 0
+    for hour, control, level in [("03", 20, 0.25), ("15", 30, 1)]:
+        test.set_limits(control=control, control_share=0.85)
+        offers = test.ask_many(range(start, start + 12_000), at=f"2026-03-01T{hour}:00")
+        for price, rate in demand.items():
+            ids = start + np.flatnonzero([each.price == price for each in offers])
+            test.tell_many(ids[: round(len(ids) * rate * level)], True, at=f"2026-03-01T{hour}:00")
+        start += 12_000
+    report = test.report()
+    plain = report.curve["sales"] / report.curve["visitors"] * [20, 30]
+    assert plain[1] > 1.5 * plain[0] and report.best_price == 20
+    np.testing.assert_allclose(report.curve["profit"], np.array([4, 3.3]) * 0.625, rtol=0.04)
+
+
+@pytest.mark.parametrize("now", ["T01:00", "T18:00"])
+def test_sales_that_are_sent_each_night_with_their_own_times_are_no_outage(tmp_path, now):
+    test, ids = create(tmp_path, [20], matures=0), np.arange(8000).reshape(4, -1)
+    for number in range(3):
+        test.ask_many(ids[number], at=f"{day(number)}T12:00")
+        if number < 2 or now == "T18:00":
+            test.tell_many(ids[number, :200], True, at=f"{day(number)}T12:30")
+    test.ask_many(ids[3], at=f"{day(3)}{now}")
+    report = test.report()
+    assert report.stop and report.curve["profit"][0] == pytest.approx(2, rel=0.02)
+
+
+def test_days_that_are_corrected_together_show_no_lag(tmp_path):
+    test = create(tmp_path, PRICES, policy="uniform")
+    run(test, 10, 30_000, lambda today, n: (n, {0: n * DEMAND * (1 if today > 1 else 0.8)}))
+    for number in (0, 1):
+        test.record(day(number), [10_000] * 3, 10_000 * DEMAND, as_of=day(9))
+    np.testing.assert_allclose(test.report().curve["profit"], DEMAND * PRICES, rtol=0.01)

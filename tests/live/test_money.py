@@ -88,3 +88,10 @@ def test_sales_that_are_told_long_after_their_visits_spend_the_budget_at_once(tm
     cheap = np.flatnonzero([each.price == 10 for each in test.ask_many(range(20_000))])
     test.tell_many(cheap[:150], True)
     assert test.ask("next").probability == 1
+
+
+def test_a_pause_is_not_judged_by_the_promotion_that_follows_it(tmp_path):
+    test = create(tmp_path, [10, 20], limits=pp.Limits(control=10))
+    for number, (visitors, lift) in enumerate([([1000, 1000], 1), ([0, 5000], 1), ([0, 5000], 2), ([1000, 1000], 3)]):
+        test.record(day(number), visitors, np.multiply(visitors, [0.1, 0.08]) * lift, day(number), shares=visitors)
+    np.testing.assert_allclose(test.report().daily["earned"], 0.6 * np.cumsum([1000, 5000, 10_000, 3000]))

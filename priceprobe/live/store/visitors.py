@@ -25,6 +25,8 @@ _ADD_UNLESS_THERE = {
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
     for table in (visits, moves)
 }
+#: Format 1 did not log it.
+_ALLOCATION = sa.func.coalesce(visits.c.allocation, 0).label("allocation")
 _ADD_REPORT = reports.insert()
 
 
@@ -85,6 +87,7 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
     query = sa.select(
         *reports.c["seq", "visit", "value", "at", "day", "move", "stored_at"],
         sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
+        _ALLOCATION,
         *visits.c["price", "probability"],
         *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
         moves.c.price.label("paid"),
@@ -97,7 +100,10 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
 
 def visits_between(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
     query = sa.select(
-        visits.c.seq.label("visit"), visits.c.day.label("visit_day"), *visits.c["price", "probability", "at"]
+        visits.c.seq.label("visit"),
+        visits.c.day.label("visit_day"),
+        _ALLOCATION,
+        *visits.c["price", "probability", "at"],
     )
     return frame(connection, query.where(visits.c.seq.between(after + 1, through)))
 
