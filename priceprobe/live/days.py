@@ -6,6 +6,7 @@ import numpy as np
 
 from priceprobe.analysis import broken, hours
 from priceprobe.core.checks import Array, Mask, Positions
+from priceprobe.live import times
 from priceprobe.live.ageing import Ageing
 from priceprobe.live.log import Day, Log, is_running
 from priceprobe.live.tally import KEYS
@@ -43,7 +44,8 @@ class Days:
         self.set_aside = {each.day: found.get(each.day, EXCLUDED) for each in log.days if each.day not in self.dates}
         self._ageing_of_sound = ageing
         self.trouble = [day for day in found if day > self.dates.max(initial=0)]
-        if self.running and min(self.trouble, default=0) >= int(log.clock - _GRACE):
+        asked = self.trouble and self.trouble[0] not in [each["day"] for each in log.records]
+        if asked and not times.is_bare(log.clock) and self.trouble[0] >= int(log.clock - _GRACE):
             self.trouble = []
 
     @property

@@ -43,6 +43,11 @@ def clock(seconds: Any, days: Any, zone: ZoneInfo) -> Array:
     return np.asarray(days, int) + np.where(passed == 0, _ALL_DAY, passed.clip(0, _ALL_DAY))
 
 
+def is_bare(clock: float) -> bool:
+    """Whether a `clock` came from a date with no time."""
+    return clock == int(clock) + _ALL_DAY
+
+
 def day_name(day: int) -> str:
     return date.fromordinal(day).isoformat()
 

@@ -153,12 +153,12 @@ def test_a_price_is_not_blamed_for_the_hours_in_which_it_was_served(tmp_path):
     np.testing.assert_allclose(report.curve["profit"], np.array([4, 3.3]) * 0.625, rtol=0.04)
 
 
-@pytest.mark.parametrize("now", ["T01:00", "T18:00"])
+@pytest.mark.parametrize("now", ["T01:00", "T18:00", "T23:50"])
 def test_sales_that_are_sent_each_night_with_their_own_times_are_no_outage(tmp_path, now):
     test, ids = create(tmp_path, [20], matures=0), np.arange(8000).reshape(4, -1)
     for number in range(3):
         test.ask_many(ids[number], at=f"{day(number)}T12:00")
-        if number < 2 or now == "T18:00":
+        if number < 2 or now != "T01:00":
             test.tell_many(ids[number, :200], True, at=f"{day(number)}T12:30")
     test.ask_many(ids[3], at=f"{day(3)}{now}")
     report = test.report()
