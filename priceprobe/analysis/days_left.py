@@ -18,10 +18,12 @@ _PLACES = special.ndtr(np.linspace(-2.5, 2.5, _CONTENDERS))
 _LOOKS = np.unique(np.geomspace(1, 1000, 40).round())
 #: Once it has a leader, an adaptive policy gives its challengers about this share of the traffic.
 _CHALLENGED = 0.15
+#: The 90th percentile is stretched by this, for what the Gaussian and these shares miss of the real test.
+_SLACK = 1.1
 
 
 class DaysLeft(NamedTuple):
-    """The median and the 90th percentile of the days until a test can stop. Beyond 1,000 they are infinite."""
+    """The median and the 90th percentile of the days until a test can stop. Beyond about 1,000 they are infinite."""
 
     median: float
     p90: float
@@ -70,7 +72,8 @@ def days_left(profit: Array, pace: Pace, stopping: Stopping) -> DaysLeft:
     then = day.searchsorted(day + window, side="right") - 1
     stops = sure & sure[then] & ((sales >= stopping.sales_needed) & (day + window > 0))[:, None]
     needed = np.where(stops.any(0), (day + window)[stops.argmax(0)], np.inf)
-    return DaysLeft(*np.quantile(needed, [0.5, 0.9], method="higher").tolist())
+    median, p90 = np.quantile(needed, [0.5, 0.9], method="higher").tolist()
+    return DaysLeft(median, float(np.ceil(_SLACK * p90)))
 
 
 def _contenders(profit: Array) -> Positions:
