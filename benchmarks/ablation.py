@@ -54,6 +54,7 @@ CHANGES = {
         "calm_sd": (OFF, "busy"),
         "event_odds": (1e-300, "changing"),
         "promotion_sd": (OFF, "promoted"),
+        "lift_sd": (1.0, "changing"),
         "change_sd": (0.2, "changing"),
         "sure": (1.1, "changing"),
         "remembered": (OFF, "seasons"),

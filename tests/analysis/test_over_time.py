@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from priceprobe.analysis import broken
+from priceprobe.analysis import broken, hours
 from priceprobe.analysis.earned import Takings, earned_by_block
 from priceprobe.analysis.lag import Lag, Reported
 
@@ -94,3 +94,13 @@ def test_faint_sales_are_trouble_for_a_week_and_then_the_new_normal():
 
 def test_a_price_that_stops_selling_while_another_goes_on_is_no_outage():
     assert not found_in([[1, 1, 1]] * 5 + [[0, 0, 1]] * 3, daily=10**4)
+
+
+def test_prices_that_seldom_met_within_a_stretch_keep_only_the_information_of_their_meetings():
+    visitors = np.array([[9e4, 1e4], [1e4, 9e4], [5e4, 5e4], [5e4, 5e4]])
+    level, weight = hours.evened_out(
+        np.array([0, 2]), visitors, visitors * 0.05 * np.array([[0.5], [1.5], [0.5], [1.5]])
+    )
+    np.testing.assert_allclose(level, [[0.6, 1.4], [1, 1]], atol=0.005)
+    # Mantel and Haenszel: 0.1 × 0.9 of the sales, against 0.3 × 0.7 if the day had one level.
+    np.testing.assert_allclose(weight, [[0.09 / 0.21] * 2, [1, 1]], atol=0.005)

@@ -4,6 +4,7 @@ import pytest
 from shop import create, day, evenings, run
 
 import priceprobe as pp
+from priceprobe.live import replay
 
 PRICES, DEMAND = [19, 29, 39], np.array([0.06, 0.043, 0.018])
 
@@ -76,3 +77,12 @@ def test_an_outage_in_an_auction(tmp_path):
     test.ask_many(range(200, 900), day(1))
     assert list(test.report().set_aside) == [day(1)]
     np.testing.assert_allclose(test.report().curve["profit"], [1, 5], rtol=0.05)
+
+
+def test_no_refit_moves_the_shares_while_the_counts_are_broken(tmp_path, monkeypatch):
+    test = create(tmp_path, PRICES, cost=8)
+    run(test, 1, 9000, shop())
+    before = test.allocation().tolist()
+    monkeypatch.setattr(replay.Replay, "decide", lambda _: [0, 0, 1])
+    run(test, 1, 9000, shop({1}), start=1)
+    assert test.allocation().tolist() == before

@@ -171,3 +171,19 @@ def test_days_that_are_corrected_together_show_no_lag(tmp_path):
     for number in (0, 1):
         test.record(day(number), [10_000] * 3, 10_000 * DEMAND, as_of=day(9))
     np.testing.assert_allclose(test.report().curve["profit"], DEMAND * PRICES, rtol=0.01)
+
+
+def test_young_visitors_alone_cannot_bring_a_stop(tmp_path):
+    test = create(tmp_path, [20, 30], matures=3, policy="uniform")
+    test.record(day(0), [2000, 2000], [100, 68], as_of=day(0))
+    test.record(day(3), [10**5, 10**5], [5000, 3900], as_of=day(3))
+    report = test.report()
+    assert report.fit.summary.confidence > 0.99 and not report.stop and report.confidence < 0.8
+
+
+@pytest.mark.parametrize(("horizon", "explores"), [(None, True), (210_000, False)])
+def test_the_last_challenger_gets_traffic_unless_a_horizon_is_near(tmp_path, horizon, explores):
+    test = create(tmp_path, [20, 30], matures=0, horizon=horizon)
+    test.record(day(0), [190_000, 15_000], [9500, 490], as_of=day(0), shares=[190, 15])
+    test.refresh()
+    assert not test.report().stop and (test.allocation()[30] > 0.45) == explores

@@ -84,3 +84,8 @@ def test_a_plan_is_quicker_with_more_traffic_and_never_quicker_than_the_window()
     for given, message in [((4, 100), "0.03 for 3%"), ((0.04, 0), "visitors"), ((0.04, 100, 50), "above cost=50")]:
         with pytest.raises(pp.InputError, match=message):
             pp.plan([19, 29], *given)
+
+
+def test_a_first_day_is_split_evenly_as_in_a_live_test():
+    plays = pp.simulate(envs.PostedPrice([40, 50, 60], **RETURNS), "auto", 3000, 3000, runs=10).plays("auto")
+    np.testing.assert_allclose(plays.mean(0), 1000, rtol=0.05)

@@ -67,13 +67,14 @@ def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible
     centred = trend - (variance @ trend / variance.sum(-1))[..., None]
     tilt, slope = ((new_sales - fit) * centred).sum(-1), (variance * centred.square()).sum(-1)
 
+    promotion_sd = torch.where(shift > 0, shift.new_tensor(TIMING.lift_sd), TIMING.promotion_sd)
     calm, promotion, change = (
         math.log(chance / level.shape[-1])
         + log_bayes_factor((deviance * level).sqrt(), level, level_sd)
         + log_bayes_factor(tilt, slope, slope_sd)
         for chance, level_sd, slope_sd in (
             (1, TIMING.calm_sd, TIMING.calm_sd),
-            (TIMING.event_odds, TIMING.promotion_sd, TIMING.calm_sd),
+            (TIMING.event_odds, promotion_sd, TIMING.calm_sd),
             (TIMING.event_odds, TIMING.change_sd, TIMING.change_sd),
         )
     )
