@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
@@ -72,7 +73,7 @@ def test_it_ends_with_the_tables_of_a_new_test(tmp_path):
             }
 
     migrated = layout(pp.Experiment.open(shutil.copy(HERE / "format-1.db", tmp_path)))
-    assert len(migrated) == 6 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
+    assert len(migrated) == 7 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
 
 
 def test_a_migration_that_fails_leaves_format_1_whole(old, monkeypatch):
@@ -132,3 +133,11 @@ def test_backdated_visits_that_were_told_after_the_test_began_do_not_lengthen_it
     with test._store.transaction() as connection:
         waited = today["day"] - date.fromtimestamp(events.created(connection)).toordinal()
     assert 14 <= test.report().matures <= max(waited + 1, 14)
+
+
+def test_a_server_that_is_waiting_to_upgrade_does_not_deadlock_the_one_that_is(old, monkeypatch):
+    where, upgrade = old(), migration.upgrade
+    monkeypatch.setattr(migration, "upgrade", lambda connection: (time.sleep(0.3), upgrade(connection)))
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(pp.Experiment.open, [where] * 2)
+    assert first.counts().equals(second.counts())

@@ -22,10 +22,10 @@ def upgrade(connection: sa.Connection) -> None:
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
     added = visits.c["allocation", "stored_at"], reports.c["move", "counts_from", "stored_at"]
-    for column in (head.c.upkeep_due, events.c.day, *added[0], *added[1]):
+    for column in (events.c.day, *added[0], *added[1]):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")
-    for part in (schema.events_by_day, schema.reports_by_visit, schema.moves, schema.tally):
+    for part in (schema.events_by_day, schema.reports_by_visit, schema.moves, schema.tally, schema.upkeep):
         part.create(connection)
     first_plan = every(connection, "plan")[0]
     zone, now = ZoneInfo(first_plan["timezone"]), time.time()

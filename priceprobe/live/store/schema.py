@@ -23,14 +23,12 @@ def _offer() -> list[sa.Column]:
     ]
 
 
-#: One row, which writers lock.
+#: One row, which writers lock. A migration must not alter this table, or it would deadlock with those who wait.
 head = sa.Table(
     "priceprobe_head",
     tables,
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("refit_started", sa.Double, nullable=False),
-    # The number of visits and reports at which the tally and the loss budget are next looked at.
-    sa.Column("upkeep_due", sa.BigInteger, nullable=False, server_default="0"),
 )
 #: Plans, priors, allocations, refits and daily records, each as JSON.
 events = sa.Table(
@@ -75,3 +73,6 @@ reports = sa.Table(
 reports_by_visit = sa.Index("priceprobe_reports_visit", reports.c.visit)
 #: At most one row: the sums of the visits and reports up to some point, as NumPy arrays. It can be deleted.
 tally = sa.Table("priceprobe_tally", tables, sa.Column("body", sa.LargeBinary, nullable=False))
+#: One row: the number of visits and reports at which the tally and the loss budget are next looked at.
+upkeep = sa.Table("priceprobe_upkeep", tables, sa.Column("due", sa.BigInteger, nullable=False))
+sa.event.listen(upkeep, "after_create", lambda table, connection, **_: connection.execute(table.insert(), {"due": 0}))

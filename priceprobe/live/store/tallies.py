@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from priceprobe.live.store.schema import head, reports, tally, visits
+from priceprobe.live.store.schema import reports, tally, upkeep, visits
 
 #: Milliseconds to wait for the writes under way. New ones queue behind that wait, so it is short.
 _PATIENCE = "200"
 _LAST = [sa.select(sa.func.coalesce(sa.func.max(each.c.seq), 0)).scalar_subquery() for each in (visits, reports)]
 _ARRIVALS = _LAST[0] + _LAST[1]
-_IS_DUE = sa.select(head.c.upkeep_due <= _ARRIVALS)
+_IS_DUE = sa.select(upkeep.c.due <= _ARRIVALS)
 
 
 class Mark(NamedTuple):
@@ -65,9 +65,9 @@ def is_due(connection: sa.Connection) -> bool:
 
 def claim(connection: sa.Connection, wait: int) -> bool:
     """Take on the upkeep that is due, unless another server has. Should it fail, it is due again after ``wait``."""
-    due = head.update().where(head.c.upkeep_due <= _ARRIVALS)
-    return bool(connection.execute(due.values(upkeep_due=_ARRIVALS + wait)).rowcount)
+    due = upkeep.update().where(upkeep.c.due <= _ARRIVALS)
+    return bool(connection.execute(due.values(due=_ARRIVALS + wait)).rowcount)
 
 
 def schedule(connection: sa.Connection, arrivals: int) -> None:
-    connection.execute(head.update().values(upkeep_due=arrivals))
+    connection.execute(upkeep.update().values(due=arrivals))
