@@ -1,6 +1,7 @@
 """A test's days as evidence: which of them are sound, and what they show."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class Days:
         """Whether the log's last day is still under way."""
         return is_running(self.log.clock % 1)
 
+    @cached_property
     def weighed(self) -> Array:
         """`counts` that any model can take as final."""
         ageing = self._ageing_of_sound

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from priceprobe.core import specs
 from priceprobe.live import upkeep
-from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
 from priceprobe.live.plan import changing
@@ -47,7 +46,7 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
             read = {"arrivals": tallies.arrivals(connection), "record": events.last_record(connection)}
             days = Days(Log.read(connection))
             replay, held = Replay.read(connection, days, transaction), events.latest(connection, "refit")["shares"]
-        wanted, lost = held if days.trouble else replay.decide(), Accounts(days).lost()
+        wanted, lost = held if days.trouble else replay.decide(), upkeep.lost_against_budget(days)
         with transaction() as connection, changing(connection) as plan:
             events.append(connection, "refit", {"shares": wanted, **read})
             plan.overspent, plan.blind = upkeep.is_overspent(lost, days.plan, plan), days.blind

@@ -115,7 +115,7 @@ class Replay:
         if not self.days or not self.transaction:
             return []
         if not self.plan.mechanism.sees_revenue:
-            counts = self.days.weighed()[self._rows][..., self.days.order.argsort()]
+            counts = self.days.weighed[self._rows][..., self.days.order.argsort()]
             return [Outcomes(*each) for each in torch.from_numpy(counts[counts[:, 0].any(1), :, None])]
         dates = self.days.dates[self._rows][self.days.told[self._rows]]
         if learner.takes_groups:

@@ -57,7 +57,7 @@ class Report:
         self._verdict = verdict = Verdict(replay, days, padded(shares, len(plan.prices)))
         self.fit = fit = verdict.fit
         self.best_price, self.confidence, self.matures = fit.best_price, verdict.confidence, days.window
-        self.stop = verdict.met and self._mismatch is None and not days.trouble
+        self.stop = verdict.met and not self._blocked
 
         summary, (low, high), (visitors, sales) = fit.summary, band(fit.profit), replay.totals.astype(int)
         columns = {"price": fit.prices, "visitors": visitors, "sales": sales}

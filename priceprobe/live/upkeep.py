@@ -33,7 +33,7 @@ def run(store: Store) -> None:
         log = Log.read(connection, mark)
     budget, arrivals, wait, lost = log.plan.limits.loss_budget, sum(log.tally.mark), MOST_ROWS, 0.0
     if budget is not None:
-        lost, largest_sale = Accounts(Days(log)).lost(), np.abs(log.plan.margin).max() or 1.0
+        lost, largest_sale = lost_against_budget(Days(log)), np.abs(log.plan.margin).max() or 1.0
         if lost <= budget:
             wait = int(np.clip(_BITE * min((budget - lost) / largest_sale, arrivals), FEWEST_ROWS, MOST_ROWS))
     with store.transaction(exclusive=True) as connection:
@@ -44,6 +44,11 @@ def run(store: Store) -> None:
         if is_overspent(lost, log.plan, now) != now.overspent:
             with changing(connection) as plan:
                 plan.overspent = not plan.overspent
+
+
+def lost_against_budget(days: Days) -> float:
+    """With no budget, nothing needs working out."""
+    return 0.0 if days.plan.limits.loss_budget is None else Accounts(days).lost()
 
 
 def is_overspent(lost: float, then: Plan, now: Plan) -> bool:

@@ -16,6 +16,7 @@ from priceprobe.seeding import one_thread, seeded
 
 #: Today's traffic is the average over this many days.
 _RECENT = 7
+#: Under this confidence, the matured days speak against the leader.
 _CLEARLY_AGAINST = 0.5
 
 
@@ -23,7 +24,7 @@ class Verdict:
     """Whether the leader of ``fit``, which has all the sound days, is borne out by the matured ones.
 
     Attributes:
-        so_far: The confidence in the leader from all of those days, and ``confidence`` the lower of that and theirs.
+        confidence: In the leader: the lower of that from all of those days, and that from the matured ones.
         sales: Those of the matured days.
         trusted: Whether the data agrees with the model, or alone confirms the leader.
     """
@@ -33,11 +34,11 @@ class Verdict:
         with seeded(replay.seed()), one_thread():
             self.fit = fit = replay.fit()
             self._standing = self._standing_in(fit)
-            self.so_far = self.confidence = float(self._standing.confidence)
+            self.confidence = float(self._standing.confidence)
             if not days.matured.any():
                 self.confidence = 0.0
             elif not days.matured.all():
-                self.confidence = min(self.so_far, float(self._standing_in(replay.matured().fit()).confidence))
+                self.confidence = min(self.confidence, float(self._standing_in(replay.matured().fit()).confidence))
         self.sales = int(days.counts[days.matured, 1].sum())
         offered = fit.summary.offered
         choices = fit.prices[offered], fit.margin[offered], int(offered[: fit.best].sum())
@@ -53,10 +54,11 @@ class Verdict:
         days, fit = self._days, self.fit
         if not len(days.dates):
             return DaysLeft(np.inf, np.inf)
-        takings, totals, plan = Accounts(days).takings, days.weighed().sum(2), days.log.plan
+        totals, plan = days.weighed.sum(2), days.plan
         rate = fit.draws.mean(0)
         noise = fit.margin**2 * rate * (1 - rate)
         if plan.mechanism.sees_revenue:
+            takings = Accounts(days).takings
             visitors, money, squares = (each.sum((0, 1)) for each in (takings.visitors, takings.money, takings.squares))
             noise = (squares - money**2 / visitors.clip(min=1) + noise + fit.profit.mean(0) ** 2) / (visitors + 1)
         adapts = plan.policy == "auto" and plan.paused is None and not (plan.overspent or plan.blind)

@@ -110,8 +110,9 @@ class Blocks:
     def _revise(self, index: int, outcomes: Outcomes, sums: Array) -> None:
         block = self._blocks[index]
         age = block.age + 1 if outcomes.age is None else outcomes.age
-        self._lag.revise([block.age, age], block.sums[None, :2], sums[None, :2])
-        if age > block.age and (change := np.abs(sums[1] - block.sums[1]).sum()) and age <= self._lag.longest:
+        counts = block.sums[None, :2], sums[None, :2]
+        self._lag.revise([block.age, age], *counts)
+        if age > block.age and (change := Lag.changes(*counts).sum()):
             self._changes[index, age] = change
         block.parts, block.sums, block.age = [outcomes], sums, age
 
