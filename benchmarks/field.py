@@ -19,8 +19,9 @@ from speed import seconds
 import priceprobe as pp
 from priceprobe import envs, policies
 from priceprobe.fitting.comparison import held_out, log_scores
-from priceprobe.fitting.counts import Counts, read_rows
+from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.posterior import draws_of, loaded
+from priceprobe.fitting.sales import SaleColumns, read_rows
 
 
 def monotone(options):
@@ -57,9 +58,9 @@ def isotonic(x, visitors, sales):
 
 def scores(options):
     """Mean held-out log probability per visitor, over 10 folds."""
-    loans = read_rows(markets.DATA / "loan_offers.csv", "rate", "applied", by="risk")
+    loans = read_rows(markets.DATA / "loan_offers.csv", SaleColumns("rate", "applied"), by="risk")
     sets = {
-        name: read_rows(markets.DATA / f"{name}.csv", "price", "bought").counts()[0]
+        name: read_rows(markets.DATA / f"{name}.csv", SaleColumns("price")).counts()[0]
         for name in ("bednets", "malaria_act")
     }
     rows = {}

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from priceprobe.core.errors import InputError
+from priceprobe.core.values import Values
 
 #: How many of the latest labelled blocks can still be revised.
 REVISABLE = 256
@@ -29,6 +31,7 @@ class Outcomes:
         groups: Auctions only, and only for code that sets ``takes_groups``. Each column of ``arm`` and ``revenue`` is
             then a group of rounds with one reserve, whose revenues no reserve lies between, and ``revenue`` is their
             mean. This is ``(2, runs, groups)``: how many they are, and their mean square over that mean squared.
+        values: What the sales were worth, if that is not simply their margin.
     """
 
     visitors: Tensor
@@ -39,6 +42,7 @@ class Outcomes:
     revenue: Tensor | None = None
     timed: bool = True
     groups: Tensor | None = None
+    values: Values | None = None
 
     @staticmethod
     def of_auctions(reserves: Tensor, arm: Tensor, revenue: Tensor, groups: Tensor | None = None) -> "Outcomes":
@@ -66,11 +70,16 @@ class Outcomes:
         """The same outcomes on a list of ``size`` prices, in which each of this one's stands at ``place``."""
         empty = self.visitors.new_zeros(self.visitors.shape[0], size)
         visitors, sales = (empty.index_copy(1, place, each) for each in (self.visitors, self.sales))
-        return replace(self, visitors=visitors, sales=sales, arm=None if self.arm is None else place.take(self.arm))
+        arm = None if self.arm is None else place.take(self.arm)
+        values = None if self.values is None else self.values.moved(place.cpu().numpy(), size)
+        return replace(self, visitors=visitors, sales=sales, arm=arm, values=values)
 
     def among(self, kept: Tensor) -> "Outcomes":
         """One run's outcomes at the prices in the mask ``kept``."""
         found = replace(self, visitors=self.visitors[:, kept], sales=self.sales[:, kept])
+        if self.values is not None:
+            place = np.where(kept.numpy(), kept.cumsum(0).numpy() - 1, -1)
+            found = replace(found, values=self.values.moved(place, int(kept.sum())))
         if self.arm is None or self.revenue is None:
             return found
         rounds = kept[self.arm[0]]
@@ -88,7 +97,7 @@ class Outcomes:
             for name, each in given.items()
             if each is not None
         }
-        return replace(self, **rows)
+        return replace(self, **rows, values=None if self.values is None else self.values.of_run(run))
 
     def rounds(self) -> tuple[Tensor, Tensor]:
         """``arm`` and ``revenue``, for code that cannot work without them."""
@@ -149,7 +158,8 @@ class Ledger:
 
     def state(self) -> dict[str, Any]:
         blocks = [[label, each.age, each.visitors.tolist(), each.sales.tolist()] for label, each in self.open.items()]
-        return {"open": blocks, "closed": list(self._closed)}
+        values = [[label, each.values.state()] for label, each in self.open.items() if each.values is not None]
+        return {"open": blocks, "closed": list(self._closed)} | ({"values": values} if values else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any], like: Tensor) -> "Ledger":
@@ -157,6 +167,8 @@ class Ledger:
         ledger._closed = set(state["closed"])
         for label, age, visitors, sales in state["open"]:
             ledger.open[label] = Outcomes(like.new_tensor(visitors), like.new_tensor(sales), label, age)
+        for label, values in state.get("values", []):
+            ledger.open[label] = replace(ledger.open[label], values=Values.from_state(values))
         return ledger
 
     def increment(self, outcomes: Outcomes) -> Outcomes:
@@ -177,4 +189,6 @@ class Ledger:
             self._closed.add(oldest)
         if earlier is None:
             return outcomes
+        if earlier.values is not None:
+            outcomes = replace(outcomes, values=Values.joined([outcomes.values, earlier.values.weighted(-1)]))
         return replace(outcomes, visitors=outcomes.visitors - earlier.visitors, sales=outcomes.sales - earlier.sales)

@@ -75,9 +75,8 @@ def within_reach(summary: Summary, stopping: Stopping, times: float = 1 / _MODEL
 def standing(summary: Summary, own: OwnCounts | None, leader: Any, stopping: Stopping) -> Standing:
     """That of the price at position ``leader``. With no ``own`` counts, as in an auction, there are no quirks."""
     profit = summary.profit
-    if own is not None:
-        rates = np.divide(profit, summary.margin, out=np.zeros_like(profit), where=summary.margin != 0)
-        profit = _with_quirks(rates, summary.prices, own) * summary.margin
+    if own is not None and summary.rates is not None and summary.earning is not None:
+        profit = summary.earning(_with_quirks(summary.rates, summary.prices, own))
     choices, leads = np.where(summary.offered, profit, -np.inf), np.arange(profit.shape[-1]) == leader[..., None]
     leading, rival = (np.where(each, choices, -np.inf).max(-1) for each in (leads, ~leads))
     beaten = ~near_best(choices, leader, stopping.tolerance)

@@ -12,11 +12,14 @@ import numpy as np
 from priceprobe.analysis.lag import Reported
 from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array, Mask
+from priceprobe.core.stock import Stock
 
 #: The chance that the interval ever misses the truth.
 _MISS = 0.1
 #: The sequence is mixed at the variance of this many control sales, which keeps it wide while there are only a few.
 _MIXING_SALES = 10
+#: With stock: places across the interval that are tried, and the standard errors allowed on a unit's worth.
+_ACROSS, _WORTH_ERRORS = np.linspace(-1, 1, 21), 3.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, margin: 
     """
     visitors, is_control = takings.visitors, np.arange(len(margin)) == control
     # What a typical sale brings, which in an auction can be more than the reserve.
-    sale = np.maximum(np.abs(margin), takings.squares.sum(0) / np.abs(takings.money.sum(0)).clip(min=1e-300))
+    squares = takings.squares.sum(0).clip(min=0)
+    sale = np.maximum(np.abs(margin), squares / np.maximum(np.abs(takings.money.sum(0)), np.sqrt(squares)).clip(1e-300))
     others = visitors[..., ~is_control].sum(-1)
     compared = takings.effective[..., control] > 0
     stood_for = others * compared
@@ -111,3 +115,32 @@ def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int
     multiple = (alone.sum(-1) * level).cumsum(0) / (exposure[..., control] * level).sum(0).clip(min=1)
     mix = alone.sum(0) / alone.sum((0, 2))[:, None].clip(min=1)
     return multiple, 1 / (mix**2 / (money**2 / squares.clip(min=1e-300) + 1)).sum(-1).clip(min=1e-300)
+
+
+def with_stock(
+    earned: tuple[Array, Array], takings: Takings, units: Array, reported: Reported, control: int, stock: Stock
+) -> tuple[Array, Array]:
+    """`earned_by_block`, where the control too would have had only this ``stock`` from the start.
+
+    The gain is that of handing over to the control now, against having served it all along. So a unit that the control
+    would have sold anyway gains only the difference in price. ``units`` is laid out like the takings.
+    """
+    (gain, half), visitors, shown = earned, takings.visitors, takings.visitors * reported.share
+    money, sold = (
+        (each + (visitors - shown) * each.sum(0) / shown.sum(0).clip(min=1)).sum(-1).cumsum(0)
+        for each in (takings.money, units)
+    )
+    worth = takings.money[..., control].sum(0) / units[..., control].sum(0).clip(min=1e-300)
+    seen = visitors.sum(-1).cumsum(0)
+    # The units that the control would have sold, across the interval.
+    wanted = ((money - gain - _ACROSS[:, None, None] * half) / np.where(worth > 0, worth, np.inf)).clip(min=0)
+    to_come = wanted * (stock.customers - seen).clip(min=0) / seen.clip(min=1)
+    whole = np.maximum(stock.units, sold)
+    gains = money + worth * (np.minimum(whole - sold, to_come) - np.minimum(whole, wanted + to_come))
+    middle = gains[len(_ACROSS) // 2]
+    # Where values vary, what a unit brings at the control is in doubt too.
+    scatter = takings.squares[..., control].sum(0) - worth**2 * units[..., control].sum(0)
+    doubt = _WORTH_ERRORS * sold * np.sqrt(scatter.clip(min=0)) / units[..., control].sum(0).clip(min=1)
+    wide = np.maximum(np.abs(gains - middle).max(0), np.minimum(doubt, half))
+    binds = (worth > 0) & (np.maximum(wanted, sold) + to_come > whole).any(0)
+    return np.where(binds, middle, gain), np.where(binds, wide, half)

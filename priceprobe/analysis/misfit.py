@@ -16,6 +16,8 @@ FALSE_ALARM = 0.002
 _NAMED = 6
 #: Auctions needed before their mean revenue is taken to be normal.
 _NORMAL_FROM = 200
+#: Values need that many times their dispersion, which counts as at least this.
+_LEAST_DISPERSION = 0.1
 
 
 def contradicted_rates(prices: Array, visitors: Array, sales: Array, rates: Array) -> list[str]:
@@ -43,6 +45,17 @@ def contradicted_revenue(prices: Array, auctions: Array, paid: Array, squares: A
         return np.where(count >= _NORMAL_FROM, np.minimum(below, 1 - below), 1)
 
     return _contradicted(prices, revenue[None], np.stack([auctions, paid, squares]), tail, figure)
+
+
+def contradicted_values(
+    prices: Array, sales: Array, mean: Array, error: Array, dispersion: Array, fitted: Array
+) -> list[str]:
+    """Each price whose ``mean`` value, with that standard ``error``, is far from the ``fitted`` one."""
+    # A mean that fell short by chance also understates its own error.
+    error = np.maximum(error, np.abs(fitted) * np.sqrt(dispersion / sales.clip(min=1)))
+    unlikely = special.ndtr(-np.abs(mean - fitted) / error) < FALSE_ALARM / (4 * len(prices))
+    places = np.flatnonzero(unlikely & (sales >= _NORMAL_FROM * dispersion.clip(min=_LEAST_DISPERSION)))
+    return [f"{amount(prices[at])} ({figure(mean[at])} seen, {figure(fitted[at])} fitted)" for at in places]
 
 
 def _contradicted(

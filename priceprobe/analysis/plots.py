@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from priceprobe.analysis.summary import band
+from priceprobe.analysis.bands import band
 from priceprobe.core.checks import Array
 from priceprobe.core.mechanisms import Mechanism
 from priceprobe.plotting import new_axes

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from priceprobe.analysis.bands import band
+from priceprobe.analysis.earning import Earning
 from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stopping import Stopping
@@ -14,11 +16,6 @@ from priceprobe.core.stopping import Stopping
 TOLERANCE, CONFIDENCE = Stopping.tolerance, Stopping.confidence
 #: The price with the highest expected profit can give way to one this many times as likely to be best, at this cost.
 _LIKELIER, _MOST_FORGONE = 4, 0.1
-
-
-def band(draws: Array) -> Array:
-    """The ends of the 90% interval, over the first dimension."""
-    return np.quantile(draws, [0.05, 0.95], axis=0)
 
 
 def near_best(profit: Array, position: Any, tolerance: float = TOLERANCE) -> Any:
@@ -64,6 +61,7 @@ class Summary:
         dearest: ``(...,)`` the dearest price that has sold, in the test or in a prior's data.
         sales: ``(...,)`` in the test itself.
         offered: ``(prices,)`` false for a price that can no longer be chosen.
+        rates: Draws of demand, which ``earning`` turns into the profit. A second-price auction has neither.
     """
 
     profit: Array
@@ -72,9 +70,14 @@ class Summary:
     dearest: Any
     sales: Any
     offered: Any = True
+    rates: Array | None = None
+    earning: Earning | None = None
 
     def of(self, runs: Mask) -> "Summary":
-        return replace(self, profit=self.profit[:, runs], dearest=self.dearest[runs], sales=self.sales[runs])
+        found = replace(self, profit=self.profit[:, runs], dearest=self.dearest[runs], sales=self.sales[runs])
+        if self.rates is None or self.earning is None:
+            return found
+        return replace(found, rates=self.rates[:, runs], earning=self.earning.of(runs))
 
     @cached_property
     def choices(self) -> Array:

@@ -16,10 +16,13 @@ from priceprobe.cli.output import (
     LossBudget,
     Matures,
     Tolerance,
+    ValueModel,
     announce,
+    chosen_model,
     numbers,
     show,
 )
+from priceprobe.core.errors import InputError
 from priceprobe.core.stopping import Stopping
 
 app = Typer(help="Run a test on real traffic.", no_args_is_help=True, rich_markup_mode=None)
@@ -38,9 +41,10 @@ def create(
     where: Where,
     prices: Annotated[str, Option(help="The prices, or with --auction the reserves: 19,29,39.")],
     cost: Cost = 0.0,
-    auction: Annotated[str | None, Option(help="The auction's type. Only second-price is supported.")] = None,
+    auction: Annotated[str | None, Option(help="The auction's type: second-price or first-price.")] = None,
     policy: Annotated[str, Option(help="A policy's name.")] = "auto",
     model: Annotated[str | None, Option(help="A model's name, built in or from a plugin.")] = None,
+    value_model: ValueModel = None,
     prior: Annotated[Path | None, Option(help="A model from 'priceprobe fit --save' to start from.")] = None,
     control: Control = None,
     control_share: ControlShare = 0.1,
@@ -52,6 +56,7 @@ def create(
     confidence: Confidence = Stopping.confidence,
     least_sales: LeastSales = Stopping.least_sales,
     horizon: Annotated[int | None, Option(help="Visitors expected in all.")] = None,
+    stock: Annotated[float | None, Option(help="The units that there are for those visitors.")] = None,
     timezone: Annotated[str, Option(help="Where a day begins and ends.")] = "UTC",
     seed: Annotated[int | None, Option(help="With an id, it decides the offer.  [default: drawn]")] = None,
     as_json: Json = False,
@@ -64,9 +69,10 @@ def create(
         seed,
         auction=auction,
         policy=policy,
-        model=model,
+        model=chosen_model(model, value_model),
         prior=prior and pp.models.load(prior),
         horizon=horizon,
+        stock=stock,
         limits=pp.Limits(control, control_share, floor, cap, loss_budget),
         matures=matures,
         stopping=Stopping(tolerance, confidence, least_sales),
@@ -81,6 +87,9 @@ def record(
     day: Annotated[str, Argument(help="The day of the visits: 2026-03-01.")],
     visitors: Annotated[str, Option(help="Visitors at each price, in the order of the allocation: 410,380,210.")],
     sales: Annotated[str, Option(help="Their sales so far: 19,12,3.")],
+    value: Annotated[str | None, Option(help="The profit of those sales so far, at each price: 610,505.5,98.")] = None,
+    units: Annotated[str | None, Option(help="Or the units that they took.")] = None,
+    revenue: Annotated[str | None, Option(help="In a first-price auction, what they paid.")] = None,
     as_of: Annotated[str | None, Option(help="When the counts were taken.  [default: now]")] = None,
     shares: Annotated[str | None, Option(help="The split that served the day, if not the test's: 50,25,25.")] = None,
     replace: Annotated[bool, Option("--replace", help="Stand even in place of far more visitors from ask.")] = False,
@@ -89,7 +98,9 @@ def record(
     """Store or revise a day's counts, and print the totals."""
     with pp.Experiment.open(where) as test:
         shown, sold = numbers(visitors, "--visitors"), numbers(sales, "--sales")
-        test.record(day, shown, sold, as_of, shares=numbers(shares, "--shares") if shares else None, replace=replace)
+        given = {"value": value, "units": units, "revenue": revenue, "shares": shares}
+        lists = {name: numbers(each, f"--{name}") for name, each in given.items() if each is not None}
+        test.record(day, shown, sold, as_of, replace=replace, **lists)
         counts = test.counts()
         show(counts.to_string(index=False), {"counts": counts.to_dict("records")}, as_json)
 
@@ -107,6 +118,22 @@ def restore(where: Where, days: Dates, as_json: Json = False) -> None:
     """Count days that were set aside, and print the new allocation."""
     with pp.Experiment.open(where) as test:
         test.restore(days)
+        _show_allocation(test, as_json)
+
+
+@app.command()
+def stock(
+    where: Where,
+    left: Annotated[float | None, Option(help="The units left after the sales recorded so far.")] = None,
+    horizon: Annotated[int | None, Option(help="With --left, the visitors still to come.")] = None,
+    add: Annotated[float | None, Option(help="Or the units of a delivery.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Correct or refill the stock, and print the new allocation."""
+    if (left is None) == (add is None) or (left is None and horizon is not None):
+        raise InputError("Give either --left, with --horizon if that has changed, or --add.")
+    with pp.Experiment.open(where) as test:
+        test.set_stock(left, horizon) if add is None else test.add_stock(add)
         _show_allocation(test, as_json)
 
 

@@ -6,7 +6,18 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import priceprobe as pp
-from priceprobe.cli.output import FOLDER, Decimal, Folder, Json, Seed, announce, save_figure, show
+from priceprobe.cli.output import (
+    FOLDER,
+    Decimal,
+    Folder,
+    Json,
+    Seed,
+    ValueModel,
+    announce,
+    chosen_model,
+    save_figure,
+    show,
+)
 from priceprobe.core.errors import InputError
 
 
@@ -29,11 +40,16 @@ def fit(
     ignore: Annotated[list[str] | None, Option(help="A column to leave out unchecked. Repeat for several.")] = None,
     by: Annotated[str | None, Option(help="A column, such as the product, whose values each get a curve.")] = None,
     cost: Annotated[str | None, Option(help="Unit cost, or its column. With none, revenue is maximised.")] = None,
+    value: Annotated[str | None, Option(help="The column of what each row's sales brought, net of costs.")] = None,
+    units: Annotated[str | None, Option(help="Or the column of how many units they took.")] = None,
+    stock: Annotated[float | None, Option(help="Units left to sell, with --horizon.")] = None,
+    horizon: Annotated[int | None, Option(help="The visitors that the stock must last for.")] = None,
+    value_model: ValueModel = None,
     model: Annotated[str | None, Option(help="logit-gp (the default), monotone-gp, gp, beta or a plugin's.")] = None,
     train: Annotated[str | None, Option(help="Train the hyperparameters: marginal or nuts.")] = None,
     reserve: Annotated[str | None, Option(help="For an auction log, the column of reserves.")] = None,
     revenue: Annotated[str | None, Option(help="For an auction log, the column of revenue.")] = None,
-    auction: Annotated[str | None, Option(help="The auction's type. Only second-price is supported.")] = None,
+    auction: Annotated[str | None, Option(help="The auction's type: second-price or first-price.")] = None,
     decimal: Decimal = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -46,7 +62,8 @@ def fit(
         if target and target.resolve() == file.resolve():
             raise InputError(f"{target} is the input file and would be overwritten; choose another name.")
     columns: dict[str, Any] = {"by": by, "person": person, "ignore": ignore, "reserve": reserve, "revenue": revenue}
-    options = {"model": model, "train": train, "auction": auction, "decimal": decimal}
+    columns |= {"value": value, "units": units, "stock": stock, "horizon": horizon}
+    options = {"model": chosen_model(model, value_model), "train": train, "auction": auction, "decimal": decimal}
     found = pp.fit(file, price, sales, visitors, _number_or_column(cost), block, seed=seed, **columns, **options)
     if report:
         found.report(report, f"Price test: {file.name}")

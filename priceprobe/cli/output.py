@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import priceprobe as pp
 from priceprobe.core.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
@@ -20,6 +21,7 @@ Matures = Annotated[int | None, typer.Option(help="Days until an outcome is fina
 Tolerance = Annotated[float, typer.Option(help="Stop on a price within this share of the best profit.")]
 Confidence = Annotated[float, typer.Option(help="How sure a stop must be.")]
 LeastSales = Annotated[int, typer.Option(help="Matured sales that a stop needs.")]
+ValueModel = Annotated[str | None, typer.Option(help="For values: value-gp (the default), mean-value or a plugin's.")]
 FOLDER = Path("priceprobe-output")
 
 
@@ -28,6 +30,10 @@ def numbers(text: str, option: str) -> list[float]:
         return [float(each) for each in text.split(",")]
     except ValueError:
         raise InputError(f"{option} {text!r} must be numbers with commas between, such as 19,29.5,39.") from None
+
+
+def chosen_model(demand: str | None, value: str | None) -> Any:
+    return demand if value is None else pp.models.Valued(demand, value)
 
 
 def show(result: Any, plain: Any, as_json: bool) -> None:

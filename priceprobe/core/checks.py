@@ -103,15 +103,16 @@ def as_counts(visitors: Any, sales: Any, prices: Array) -> tuple[Array, Array]:
     return shown, sold
 
 
-def as_auctions(reserve: Any, revenue: Any) -> tuple[Array, Array]:
-    """Each auction's reserve and revenue, which a second-price auction could have given."""
+def as_auctions(reserve: Any, revenue: Any, ids: list[str] | None = None) -> tuple[Array, Array]:
+    """Each auction's reserve and revenue, which an auction could have given."""
     floors, paid = np.atleast_1d(as_amounts(reserve, "reserve"), as_amounts(revenue, "revenue"))
     if floors.shape != paid.shape:
         raise InputError(f"reserve has shape {floors.shape} and revenue {paid.shape}; give one of each per auction.")
     short = (paid > 0) & (paid < floors * (1 - TIE))
     if short.any():
+        whose = "" if ids is None else f", for the id {ids[short.argmax()]!r}"
         raise InputError(
-            f"Revenue {paid[short][0]:g} lies between 0 and its reserve, {floors[short][0]:g}; "
+            f"Revenue {paid[short][0]:g} lies between 0 and its reserve, {floors[short][0]:g}{whose}; "
             "an auction pays at least the reserve, or 0 if unsold."
         )
     return floors, paid
@@ -155,11 +156,3 @@ def unknown(kind: str, name: Any, known: Iterable[Any]) -> UnknownName:
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UnknownName(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
-
-
-def require_second_price(auction: str | None) -> None:
-    if "".join(filter(str.isalnum, str(auction).lower())) != "secondprice":
-        raise InputError(
-            f"auction={auction!r}: state the auction's type, and it must be 'second-price'. In a first-price auction "
-            "bidders change their bids with the reserve, so this method would give a confidently wrong one."
-        )

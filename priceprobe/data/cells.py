@@ -29,6 +29,8 @@ _AMOUNT = re.compile(
 )
 #: As in 19,- for 19,00.
 _WHOLE_AMOUNT = re.compile(r"(?<=\d)([.,])[-–—]")
+#: Accounts show a loss as (12.50) or $ (12.50).
+_IN_BRACKETS = re.compile(r"^([^\d\s(]{0,4})\s*\(([^()]*\d[^()]*)\)$")
 #: Rows of other columns that are searched for the decimal mark.
 _EVIDENCE = 1000
 #: Cells that decide what a column holds.
@@ -41,7 +43,7 @@ def _readings(cell: Any, outcome: bool) -> tuple[float, float, str]:
         value = float(str(cell) if isinstance(cell, np.floating) else cell)  # type: ignore[arg-type]
         return value, value, ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().replace("−", "-")
-    text = _WHOLE_AMOUNT.sub(r"\g<1>00", text)
+    text = _IN_BRACKETS.sub(r"-\1\2", _WHOLE_AMOUNT.sub(r"\g<1>00", text))
     if outcome and text.casefold() in _OUTCOMES:
         return _OUTCOMES[text.casefold()], _OUTCOMES[text.casefold()], ""
     signs = [each for each in text if unicodedata.category(each) == "Sc"]
@@ -96,6 +98,28 @@ def read_numbers(table: Table, name: Hashable) -> Array:
         cell = table.column(name).iloc[int(bad.argmax())]
         raise table.fault(name, bad, problem_with(cell) or _problem_as_number(cell, values[bad][0], counts))
     return values
+
+
+def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
+    """A column of amounts that may be negative. It may be left empty in the ``idle`` rows, if that is its habit."""
+    values, column = scan_numbers(table, name), table.column(name)
+    if len(units := sorted(table.units_of(name))) > 1:
+        problem = f"the numbers are shown with {' and '.join(units)}; use one currency."
+        raise table.fault(name, np.ones(len(values), bool), problem)
+    bad = np.isnan(values)
+    if idle is not None and bad[idle].sum() > idle.sum() / 2:
+        codes, cells = distinct_cells(column[bad & idle])
+        bad[bad & idle] = ~np.array([*map(_is_left_empty, cells), True])[codes]
+    if bad.any():
+        cell = column.iloc[int(bad.argmax())]
+        mend = "the cell is empty; give what the sale was worth, or 0 where nothing sold." * is_blank(cell)
+        raise table.fault(name, bad, mend or problem_with(cell) or _problem_as_number(cell, np.nan, False))
+    return np.where(np.isnan(values), 0, values)
+
+
+def _is_left_empty(cell: Any) -> bool:
+    """Accounting formats show nothing as a dash."""
+    return is_blank(cell) or str(cell).strip() in ("-", "–", "—")
 
 
 def _problem_as_number(cell: Any, value: float, counts: bool) -> str:

@@ -16,6 +16,7 @@ from priceprobe.data.table import Table, name_key
 #: The columns by which `Experiment.history` and `Experiment.records` are known.
 _HISTORY = "id", "probability", "asked_at", "moved"
 _RECORDS = {"day", "as of", "price", "visitors", "sales", "share", "allocation"}
+_WORTH = "value", "units", "revenue"
 #: Cells that decide whether a column holds labels.
 _SAMPLE = 100
 
@@ -44,7 +45,8 @@ def leave_out_superseded(table: Table) -> None:
 
 def _leave_out_revised(table: Table, day: str) -> None:
     """Of the counts for one day, price and set of labels, only those with the latest ``as_of`` stand."""
-    extra = [each for each in table.others() if name_key(each.name) not in {*_RECORDS, day}]
+    known = [day, *(_WORTH if is_export(table) else ())]
+    extra = [each for each in table.others() if name_key(each.name) not in {*_RECORDS, *known}]
     numeric = [all(map(is_number, each.dropna().head(_SAMPLE))) for each in extra]
     labels = [table.column(name) for name in (day, *table.wanted.labels) if name is not None]
     labels += [each for each, is_numeric in zip(extra, numeric, strict=True) if not is_numeric]

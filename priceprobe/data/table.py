@@ -156,6 +156,11 @@ class Table:
     def units_of(self, name: Hashable) -> set[str]:
         return self.units.setdefault(name_key(name), set())
 
+    def differs_in_currency(self, name: Hashable) -> bool:
+        """Whether a column that has been read is in another unit than the prices. $ and USD may be one."""
+        own, priced = ("".join(self.units_of(each)) for each in (name, self.wanted.price))
+        return own != priced and (own == "%" or bool(own and priced and len(own) == len(priced)))
+
     def reordered(self, order: NDArray[np.intp]) -> "Table":
         parsed = {name: values[order] for name, values in self.parsed.items()}
         return replace(self, rows=self.rows.iloc[order], parsed=parsed)

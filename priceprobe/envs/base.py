@@ -22,6 +22,7 @@ class Truth:
 
     profit: Array  # (runs or 1, prices)
     optimum: Array  # (runs or 1,) at the best price on or off the grid
+    best: Array | None = None  # (runs or 1,) on the grid, if that is not the highest profit
 
 
 class Traffic(ABC):
@@ -33,6 +34,8 @@ class Traffic(ABC):
     def __init__(self, runs: int, period: int | None, rng: np.random.Generator, device: torch.device) -> None:
         self.runs, self.period, self.rng, self.device = runs, period, rng, device
         self.served = 0
+        #: The customers that there will be in all.
+        self.horizon = 0
         self._tape = torch.empty(0, runs, 0)
         self._cursor = 0
         self._scored = 0
@@ -62,6 +65,14 @@ class Traffic(ABC):
         """Each change to a customer's count of sales: ``(runs, n)`` batches until it is known, and its size."""
         return [(torch.zeros_like(arm), self.respond(customers, arm))]
 
+    def value(self, customers: Tensor, arm: Tensor) -> Tensor:
+        """``(runs, n)`` what a sale to each would be worth, in a market that is ``valued``."""
+        raise NotImplementedError(f"{type(self).__name__} is the traffic of a valued market, and needs value().")
+
+    def admit(self, customers: Tensor, arm: Tensor) -> Tensor | None:
+        """Take their purchases from the stock, and give ``(runs, n)`` 1 for each who found some; or ``None``."""
+        return None
+
     def tensor(self, array: NDArray[np.float64]) -> Tensor:
         return torch.tensor(array, dtype=torch.float64, device=self.device)
 
@@ -72,7 +83,7 @@ class Traffic(ABC):
             if not into:
                 self._settle()
                 truth = self.enter(phase)
-                best = truth.profit.max(-1)
+                best = truth.profit.max(-1) if truth.best is None else truth.best
                 self._rates[0], self._rates[1] = best, np.maximum(best, truth.optimum)
                 self.profit = self.tensor(truth.profit).expand(self.runs, -1)
             drawn = self.draw(min(TAPE, self.period - into) if self.period else TAPE)
@@ -105,13 +116,17 @@ class Traffic(ABC):
 class Market(ABC):
     """A market draws outcomes, and knows the true expected profit for scoring."""
 
-    kind: Literal["posted", "auction"]
+    kind: Literal["posted", "auction", "first-price"]
     prices: Array
     margin: Array
     #: What the seller gets for an unsold item.
     unsold: float = 0.0
     #: Batches until every outcome is known.
     final_after: int = 0
+    #: Whether each sale has a value of its own.
+    valued: bool = False
+    #: The units that each run has to sell, if they are limited.
+    stock: int | None = None
 
     @property
     def mechanism(self) -> Mechanism:

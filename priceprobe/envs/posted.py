@@ -1,16 +1,18 @@
 """A posted price: each visitor buys or leaves."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.analysis.stock import best_mix
 from priceprobe.core.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
 from priceprobe.core.errors import InputError
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.valuations import as_valuations, with_left_digit_bias
+from priceprobe.envs.values import SaleValues
 
 MAX_DELAY = 200
 
@@ -31,9 +33,12 @@ class PostedPrice(Market):
         delay: The chance that a sale is reported 0, 1, 2 … batches late, or a row of them for each price.
         returns: The share of sales that are refunded, at all prices or at each. ``demand`` is before returns.
         returned_after: Batches from the report of a sale to that of its return.
+        value: The profit that a sale brings at each price: a ``scipy.stats`` distribution, a sample or a number.
+            Policies are told each sale's, and take the margin as a first guess.
+        stock: Units for each run. Once they are sold, later customers leave with nothing.
     """
 
-    kind = "posted"
+    kind: Literal["posted", "auction", "first-price"] = "posted"
 
     def __init__(
         self,
@@ -50,11 +55,15 @@ class PostedPrice(Market):
         delay: Any = None,
         returns: Any = 0.0,
         returned_after: int = 1,
+        value: Any = None,
+        stock: int | None = None,
     ) -> None:
         self.prices = as_prices(prices)
         self.margin = as_margin(self.prices, cost, margin)
         # With a margin per price, nothing says what an unlisted price would earn.
         self.cost = cost if margin is None else None
+        self.values = value if value is None or isinstance(value, SaleValues) else SaleValues.of(value, self.prices)
+        self.valued, self.stock = value is not None, None if stock is None else as_count(stock, "stock")
         self.period = None if period is None else as_count(period, "period")
         self.season = 0.0 if season is None else as_number(season, "season", low=0)
         if sum(each is not None for each in (wtp, demand, scenarios)) != 1:
@@ -112,14 +121,16 @@ class PostedPrice(Market):
         unknown = np.array([-np.inf])
         if self.valuations is not None:
             shift = rng.uniform(-self.season, self.season, runs) if self.season else np.zeros(1)
-            listed_only = self.cost is None or self.returns.any()
+            listed_only = self.cost is None or self.returns.any() or self.valued or self.stock
             optimum = unknown if listed_only else self.valuations.optimum(shift, self.cost or 0)
             return self.valuations.demand(self.prices - shift[:, None]), optimum, self.valuations.worth(shift)
         rows = rng.integers(len(self.demand), size=runs) if self._per_run else [phase % len(self.demand)]
-        # A customer is taken to be worth the highest listed price that they would pay.
+        return self.demand[rows], unknown, self._mean_valuation(self.demand[rows])
+
+    def _mean_valuation(self, demand: Array) -> Array:
+        """A customer is taken to be worth the highest listed price that they would pay."""
         falling = np.argsort(-self.prices)
-        reached = np.maximum.accumulate(self.demand[rows][:, falling], axis=1)
-        return self.demand[rows], unknown, np.diff(reached, prepend=0) @ self.prices[falling]
+        return np.diff(np.maximum.accumulate(demand[:, falling], axis=1), prepend=0) @ self.prices[falling]
 
     def __repr__(self) -> str:
         return f"PostedPrice({len(self.prices)} prices from {self.prices.min():g} to {self.prices.max():g})"
@@ -134,15 +145,33 @@ class _Visitors(Traffic):
         self.kept = self.tensor(1 - market.returns)
         so_far = market.delay.cumsum(-1) / market.delay.sum(-1, keepdims=True)
         self.reported = self.tensor(so_far).expand(len(market.prices), -1)
+        self.sale, self.quantiles = market.margin, None
+        if market.values is not None:
+            self.sale, shift = market.values.for_runs(runs, rng)
+            self.quantiles, self.shift = self.tensor(market.values.quantiles), self.tensor(shift)
+        #: The stock as customers are served, and as they are scored, which comes later.
+        self._left, self._left_to_score = self.tensor(np.full((2, runs, 1), float(market.stock or 0)))
 
     def enter(self, phase: int) -> Truth:
-        demand, optimum, worth = self.market.truth(phase, self.runs, self.rng)
+        market, sale = self.market, self.sale
+        demand, optimum, worth = market.truth(phase, self.runs, self.rng)
         self.demand, self.worth = self.tensor(demand).expand(self.runs, -1), self.tensor(worth[:, None])
-        return Truth(demand * (1 - self.market.returns) * self.market.margin, optimum)
+        kept = demand * (1 - market.returns)
+        best = None if market.stock is None else best_mix(kept, sale, market.stock / self.horizon)
+        return Truth(kept * sale + (1 - kept) * market.unsold, optimum, best)
 
     def draw(self, n: int) -> Array:
-        """A rank, and in a market with a delay another for that."""
-        return self.rng.random((1 + (self.reported.shape[1] > 1), self.runs, n))
+        """A rank; then in a market with values a place among those, and with a delay another rank."""
+        ranks = self.rng.random((1 + (self.reported.shape[1] > 1), self.runs, n))
+        return np.insert(ranks, 1, SaleValues.draw((self.runs, n), self.rng), 0) if self.market.valued else ranks
+
+    def value(self, customers: Tensor, arm: Tensor) -> Tensor:
+        if self.quantiles is None:
+            return self.margin[arm]
+        return self.quantiles[arm, customers[1].long()] + self.shift.gather(1, arm)
+
+    def admit(self, customers: Tensor, arm: Tensor) -> Tensor | None:
+        return None if self.market.stock is None else _from_stock(self._left, self.respond(customers, arm))
 
     def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
         """Whether they bought and kept it. The buyers who value it least are those who return it."""
@@ -151,10 +180,22 @@ class _Visitors(Traffic):
 
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
         sold, expected = self.respond(customers, arm), self.profit.gather(1, arm)
-        return torch.stack([expected, sold * self.prices[arm], self.worth.expand_as(sold), sold * self.margin[arm]])
+        if self.market.stock is not None:
+            served = _from_stock(self._left_to_score, sold)
+            sold, expected = sold * served, expected * served
+        money = sold * self.value(customers, arm)
+        revenue = money if self.market.valued else sold * self.prices[arm]
+        return torch.stack([expected, revenue, self.worth.expand_as(sold), money + (1 - sold) * self.market.unsold])
 
     def reports(self, customers: Tensor, arm: Tensor) -> list[tuple[Tensor, Tensor]]:
         bought = (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)
         lag = (customers[-1, ..., None] >= self.reported[arm, :-1]).sum(-1)
         returned = (lag + self.market.returned_after, self.respond(customers, arm) - bought)
         return [(lag, bought), returned] if self.market.returns.any() else [(lag, bought)]
+
+
+def _from_stock(left: Tensor, wanted: Tensor) -> Tensor:
+    """1 for each of ``(runs, n)`` customers who comes while there is stock ``left``, which is then reduced."""
+    served = (wanted.cumsum(1) - wanted < left).to(wanted)
+    left -= (wanted * served).sum(1, keepdim=True)
+    return served

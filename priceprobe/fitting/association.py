@@ -65,8 +65,9 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
     cell = crossed(rows.group, held, rows.price, labels)
     row = np.zeros(cell.max() + 1, np.intp)
     row[cell] = np.arange(len(cell))
-    sums = np.stack([np.bincount(cell, each) for each in (rows.visitors, rows.sales, *rows.outcome)], dtype=float)
-    row, (size, sales, total, squares) = row[sums[0] > 0], sums[:, sums[0] > 0]
+    columns = rows.visitors, rows.sales, *rows.outcome, *(rows.money or ())
+    sums = np.stack([np.bincount(cell, each) for each in columns], dtype=float)
+    row, (size, sales, total, squares, *money) = row[sums[0] > 0], sums[:, sums[0] > 0]
     group = 0 * row if rows.group is None else rows.group[row]
     stratum, level = crossed(group, None if held is None else held[row]), crossed(group, labels[row])
     place = _place(group, rows.price[row])
@@ -91,7 +92,8 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
     given_outcome = of_price(sales) + of_unsold
     # A difference at all prices, or one that changes with the price.
     within, keys = crossed(stratum, rows.price[row]), [(level, group), (crossed(level, band), crossed(group, band))]
-    outcome = np.stack([scores(key, within, margin, size, total, squares) for key, margin in keys])
+    measures = [(size, total, squares), *([(sales, *money)] if money else [])]
+    outcome = np.stack([scores(key, within, margin, *each) for key, margin in keys for each in measures])
     visitors = np.append(np.bincount(group, size, len(rows.groups)), size.sum()).clip(min=1)
     # A basket holds the price, but only a buyer's. Those who did not buy owe their share of the evidence.
     others = np.append(np.bincount(group, size - sales, len(rows.groups)), (size - sales).sum())
@@ -126,7 +128,7 @@ def _score(
     count = count.clip(min=1e-300)
     noise = size * (square - summed**2 / count).clip(min=0) / (count - 1).clip(min=1)
     # The variance of one more event keeps a rare one in a small level from passing for a difference.
-    variance = np.bincount(key, noise) + (squares.sum() / max(total.sum(), 1e-300)) ** 2
+    variance = np.bincount(key, noise) + (squares.sum() / max(np.abs(total).sum(), 1e-300)) ** 2
     variance = variance.clip(min=1e-300)
     pair = crossed(key, within)
     expected = np.bincount(key, noise * (1 - np.bincount(pair, size)[pair] / count)) / variance

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from priceprobe.analysis.summary import Gain, band
+from priceprobe.analysis.bands import band
+from priceprobe.analysis.summary import Gain
 from priceprobe.analysis.text import amount
 from priceprobe.core.checks import Array, as_number, positions
 from priceprobe.core.errors import InputError

@@ -10,10 +10,13 @@ from scipy import stats
 from priceprobe.core.checks import Array, as_count
 from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
-from priceprobe.fitting.counts import Codes, Counts, Names, Rows, crossed, read_rows
+from priceprobe.fitting import costs
+from priceprobe.fitting.counts import Codes, Counts, Names, Rows, crossed
 from priceprobe.fitting.people import Answers
 from priceprobe.fitting.posterior import draws_of, loaded
+from priceprobe.fitting.sales import SaleColumns, read_rows
 from priceprobe.fitting.surveys import require_people, with_implied_answers
+from priceprobe.fitting.value_scores import value_scores
 from priceprobe.models.registry import ModelSource
 from priceprobe.seeding import seeded
 
@@ -25,8 +28,11 @@ def compare(
     models: Iterable[ModelSource] | Mapping[str, ModelSource] = ("logit-gp", "monotone-gp", "gp", "beta"),
     *,
     price: Hashable = "price",
-    sales: Hashable = "bought",
+    sales: Hashable | None = None,
     visitors: Hashable | None = None,
+    value: Hashable | None = None,
+    units: Hashable | None = None,
+    cost: float | Hashable | None = None,
     person: Hashable | None = None,
     ignore: Names = None,
     folds: int = 5,
@@ -40,7 +46,9 @@ def compare(
     Returns:
         By model: ``log_score``, the mean log probability of a held-out outcome; ``behind``, its gap to the best
         model; the standard error of each; and ``coverage``, the share of held-out sales counts per price that fall
-        in the model's 90% predictive interval.
+        in the model's 90% predictive interval. With ``value`` or ``units``, ``value_error`` is the root mean square
+        error of the model's mean value on held-out sales, and ``value_behind`` its gap to the best model's, with a
+        standard error. Give `models.Valued` pairs to compare models of values.
     """
     if not isinstance(models, Mapping):
         listed = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else [models]
@@ -48,7 +56,8 @@ def compare(
         if len(set(names)) < len(names):
             raise InputError(f"The models {names} repeat a name; give a dict from labels to models.")
         models = dict(zip(names, listed, strict=True))
-    rows = read_rows(data, price, sales, visitors, decimal=decimal, person=person, ignore=ignore)
+    named = SaleColumns(price, sales, visitors, value, units)
+    rows = read_rows(data, named, decimal=decimal, cost=costs.cost_column(cost), person=person, ignore=ignore)
     require_people(rows, [])
     rows = with_implied_answers(rows)
     rows.table.warn()
@@ -71,7 +80,12 @@ def compare(
         place = (stats.binom.cdf(sold - 1, shown, draws) + jitter * stats.binom.pmf(sold, shown, draws)).mean(0)
         coverage[name] = (np.abs(place - 0.5) <= 0.45)[shown > 0].mean()
     scores = people.log_scores(predictions) if people else log_scores(predictions, shown, sold)
-    return scores.assign(coverage=pd.Series(coverage))
+    scores = scores.assign(coverage=pd.Series(coverage))
+    if rows.worth is None:
+        return scores
+    with seeded(seed):
+        of_values = value_scores(rows, models, costs.margins(rows, cost, None)[0][0], folds, rng)
+    return scores.join(of_values).sort_values(["behind", "value_behind"])
 
 
 class _People:

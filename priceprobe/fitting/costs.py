@@ -37,7 +37,7 @@ def margins(rows: Rows, cost: Any, margin: Any) -> Margins:
         return [(as_margin(each, cost or 0, margin), None) for each in rows.listed]
     if cost_column(cost) is not None:
         return _from_column(rows, cost)
-    if cost is None:
+    if cost is None and (rows.worth is None or rows.in_units):
         _refuse_unused_cost(rows)
     cost = as_number(0 if cost is None else cost, "cost", low=0)
     return [(each - cost, cost) for each in rows.listed]
@@ -56,10 +56,8 @@ def _refuse_unused_cost(rows: Rows) -> None:
 def _from_column(rows: Rows, name: Hashable) -> Margins:
     """A cost may differ between groups and between prices, but not within one price of one group."""
     costs = read_numbers(rows.table, name)
-    own, priced = ("".join(rows.table.units_of(each)) for each in (name, rows.table.wanted.price))
-    # $ and USD may be one currency, but two signs or two codes are not.
-    if own != priced and (own == "%" or (own and priced and len(own) == len(priced))):
-        problem = f"the cost is in {own}; give it as an amount in the prices' currency."
+    if rows.table.differs_in_currency(name):
+        problem = f"the cost is in {''.join(rows.table.units_of(name))}; give it as an amount in the prices' currency."
         raise rows.table.fault(name, np.ones(len(costs), bool), problem)
     key = rows.price if rows.group is None else rows.price + len(rows.prices) * rows.group
     cells, first, cell = np.unique(key, return_index=True, return_inverse=True)

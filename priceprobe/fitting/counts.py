@@ -1,7 +1,7 @@
 """A table of visitors or of counts, summed by group, block and price."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,20 +9,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from priceprobe.analysis.values.evidence import SPREAD
 from priceprobe.core.checks import MAX_PRICES, TIE, Array
 from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data.bands import BANDS, are_codes, in_bands
-from priceprobe.data.cells import guess_numbers, read_numbers
+from priceprobe.data.cells import guess_numbers
 from priceprobe.data.dates import periods, read_days
-from priceprobe.data.files import Source, read_table
 from priceprobe.data.labels import read_labels
-from priceprobe.data.table import Columns, Table
+from priceprobe.data.table import Table
 
 MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
 #: Visitors that an average block needs, if its level is to be told from chance.
 LEAST_BLOCK = 20
 #: Rows that decide what kind a left-out column is. More would only cost time.
 SAMPLED_ROWS = 20_000
+#: The share of values, at either end, that a test for confounding draws in.
+_CLIPPED = 0.02
 Codes = NDArray[np.intp]
 #: A column's name, or several.
 Names = Hashable | Iterable[Hashable] | None
@@ -54,6 +56,9 @@ class Rows:
     person: Codes | None = None
     #: In an auction log, the revenue and the sum of each auction's revenue squared.
     paid: tuple[Array, Array] | None = None
+    #: What each row's sales were worth, in money or ``in_units``. It is NaN for an answer that was only implied.
+    worth: Array | None = None
+    in_units: bool = False
 
     @property
     def summed(self) -> bool:
@@ -64,6 +69,16 @@ class Rows:
     def outcome(self) -> tuple[Array, Array]:
         """What the price is judged by, sales or an auction's revenue, and its sum of squares."""
         return self.paid or (self.sales, self.sales)
+
+    @cached_property
+    def money(self) -> tuple[Array, Array] | None:
+        """`worth` and its sum of squares, with no order so large that it would drown a test. Totals hide the latter."""
+        if self.worth is None or not self.sales.any():
+            return None
+        sales = self.sales.clip(min=1)
+        mean = np.nan_to_num(self.worth) / sales
+        mean = mean.clip(*np.quantile(mean[self.sales > 0], [_CLIPPED, 1 - _CLIPPED], method="nearest"))
+        return mean * self.sales, mean**2 * self.sales * (1 + SPREAD.dispersion * (1 - 1 / sales))
 
     def members(self) -> list[Codes]:
         """The positions of each group's rows that have visitors."""
@@ -151,34 +166,6 @@ def sampled(positions: Codes) -> Codes:
     if len(positions) <= SAMPLED_ROWS:
         return positions
     return np.random.default_rng(0).choice(positions, SAMPLED_ROWS, replace=False)
-
-
-def read_rows(
-    data: Source,
-    price: Hashable,
-    sales: Hashable,
-    visitors: Hashable | None = None,
-    block: Names = None,
-    by: Hashable | None = None,
-    decimal: str | None = None,
-    cost: Hashable | None = None,
-    person: Hashable | None = None,
-    ignore: Names = None,
-) -> Rows:
-    labels = (*as_names(block), by, person)
-    table = read_table(data, Columns(price, counts=(visitors, sales), labels=labels, cost=cost), decimal)
-    prices, sold = read_numbers(table, price), read_numbers(table, sales)
-    shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors)
-    if (sold > shown).any():
-        row = int((sold > shown).argmax())
-        mend = (
-            "write 1 for a buyer and 0 for others, or name the column of visitors"
-            if visitors is None
-            else "count every buyer as a visitor"
-        )
-        raise table.fault(sales, sold > shown, f"sales ({sold[row]:g}) exceed visitors ({shown[row]:g}); {mend}.")
-    rows = labelled(table, prices, shown, sold, block, by, ignore)
-    return rows if person is None else replace(rows, person=read_labels(table, person, fold_case=False)[0])
 
 
 def labelled(

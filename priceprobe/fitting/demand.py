@@ -7,6 +7,7 @@ import numpy as np
 
 from priceprobe.core.checks import Array
 from priceprobe.core.mechanisms import POSTED
+from priceprobe.core.stock import Stock
 from priceprobe.data.bands import BANDS
 from priceprobe.fitting.association import associate
 from priceprobe.fitting.costs import Margins
@@ -15,6 +16,7 @@ from priceprobe.fitting.people import SurveyFit, answers_of
 from priceprobe.fitting.pooling import pooled_by_mix
 from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.fitting.worth import worth_of
 from priceprobe.models.base import PriceModel
 from priceprobe.models.inference.nuts import NUTS
 from priceprobe.models.registry import ModelSource, build
@@ -29,6 +31,8 @@ class Demand:
     margins: Margins
     train: str | NUTS | None
     seed: int
+    stock: Stock | None = None
+    result: type[Fit] = Fit
 
     def separates_blocks(self, prices: Array) -> bool:
         return build(self.source, prices, POSTED).separates_blocks
@@ -52,13 +56,16 @@ class Demand:
             training = holding[0].learn(holding, as_method(self.train))
         # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
         size, fits = max(400, min(DRAWS, 25 * DRAWS // len(groups))), {}
+        own_rows = rows.members() if rows.worth is not None else [rows.price] * len(rows.groups)
         for batch in together:
             counts = [fitted[index] for index in batch]
             members = _members(self.source, counts, training)
             draws = np.concatenate([draws_of(each, counts, size // len(members)) for each in members], 1)
             for run, index in enumerate(batch):
                 alone = members if len(groups) == 1 else None
-                fits[index] = (partial(SurveyFit, answers[index], fitted[index]) if answers else Fit)(
+                prices, margin = given[index].prices, self.margins[index][0]
+                worth = worth_of(rows, own_rows[index], prices, margin, first, draws.shape[1], self.stock)
+                fits[index] = (partial(SurveyFit, answers[index], fitted[index]) if answers else self.result)(
                     given[index],
                     *self.margins[index],
                     draws[run],
@@ -67,6 +74,7 @@ class Demand:
                     tuple(dict.fromkeys(members[0].concerns(run))),
                     self.seed,
                     sold_before(first),
+                    worth=worth,
                 )
         return [fits[index] for index in groups]
 

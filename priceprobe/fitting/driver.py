@@ -3,20 +3,24 @@
 from collections.abc import Hashable
 from typing import Any
 
-from priceprobe.core.checks import as_count, require_second_price
+from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError
+from priceprobe.core.mechanisms import auction_of
+from priceprobe.core.stock import as_stock
 from priceprobe.data.files import Source
 from priceprobe.fitting import costs
 from priceprobe.fitting.blocks import with_dates
 from priceprobe.fitting.confounding import Check
-from priceprobe.fitting.counts import Names, as_names, as_typed, read_rows
+from priceprobe.fitting.counts import Names, as_names, as_typed
 from priceprobe.fitting.covariates import covariates, named_times
 from priceprobe.fitting.demand import Demand
+from priceprobe.fitting.floors import FloorFit
 from priceprobe.fitting.groups import Fits
 from priceprobe.fitting.linkage import unlinked
-from priceprobe.fitting.logs import read_log
+from priceprobe.fitting.logs import read_log, require_second_price
 from priceprobe.fitting.people import design_effect
 from priceprobe.fitting.reserves import Reserves
+from priceprobe.fitting.sales import SaleColumns, read_rows
 from priceprobe.fitting.surveys import require_people, with_implied_answers
 from priceprobe.models.inference.nuts import NUTS
 from priceprobe.models.registry import ModelSource
@@ -32,6 +36,10 @@ def fit(
     block: Names = None,
     *,
     margin: Any = None,
+    value: Hashable | None = None,
+    units: Hashable | None = None,
+    stock: float | None = None,
+    horizon: int | None = None,
     by: Hashable | None = None,
     person: Hashable | None = None,
     ignore: Names = None,
@@ -54,16 +62,19 @@ def fit(
             that has a column of costs is refused.
         margin: In place of a cost: a mapping from price to profit per sale, or a list with one per price, in the
             order of the rows if each price has one, and otherwise ascending.
+        value: The column of what each row's sales brought, net of all costs. Or ``units`` is that of how many were
+            bought, each at the margin. With no column of sales, any amount but 0 is a sale.
+        stock: Units left to sell to ``horizon`` more visitors. Profit is then that of one price kept until the end.
         block: A column or a list of them, such as a village or an ad slot, whose values differ in demand. There is
             one curve, for the same mix of them at every price. A column of dates is allowed for unasked.
         by: A column, such as a product, whose values each get a curve of their own.
         person: The column of people, where each answered at several prices.
         ignore: A column or a list of them to leave out, with no check for dates, people or confounding.
         model: ``"logit-gp"`` (the default), ``"monotone-gp"``, ``"gp"``, ``"beta"``, a registered name, or any
-            model, model class or ``ExactGP`` subclass.
+            model, model class or ``ExactGP`` subclass. `models.Valued` also chooses the model of values.
         train: ``"marginal"``, ``"nuts"`` or a `NUTS` trains the hyperparameters; with ``by``, one set for all groups.
         reserve: For auctions, the column of reserves; ``revenue`` is the column of what was paid.
-        auction: The auction's type, which must be stated and be ``"second-price"``.
+        auction: The auction's type, which must be stated: ``"second-price"`` or ``"first-price"``.
         decimal: ``"."`` or ``","``, where a number such as 1,299 could be read either way.
         seed: For the posterior draws.
 
@@ -75,19 +86,29 @@ def fit(
         RepeatedAnswers: A column holds people and ``person`` is not given, or a price ladder left gaps.
     """
     seed, named = as_count(seed, "seed", low=0), as_names(block)
+    if horizon is not None and stock is None:
+        raise InputError(
+            f"horizon={horizon!r} is the visitors that a stock must last for; give stock= too, or drop it."
+        )
     fitter: Demand | Reserves
     if any(each is not None for each in (reserve, revenue, auction)):
-        for name, value in {"cost": cost or None, "margin": margin, "person": person, "train": train}.items():
-            if value is not None:
+        mechanism = auction_of(auction)
+        unfit = {"cost": cost or None, "margin": margin, "person": person, "value": value, "units": units}
+        for name, given in (unfit | {"stock": stock, "train": train if mechanism.sees_revenue else None}).items():
+            if given is not None:
                 raise InputError(f"{name}= does not apply to an auction log; drop it.")
-        require_second_price(auction)
-        rows = read_log(data, reserve, revenue, visitors, sales, named, by, ignore, decimal)
-        fitter = Reserves(model, visitors is not None, seed)
+        rows = read_log(data, reserve, revenue, visitors, sales, named, by, ignore, decimal, mechanism)
+        if mechanism.sees_revenue:
+            fitter = Reserves(model, visitors is not None, seed)
+        else:
+            fitter = Demand(model, costs.margins(rows, 0, None), train, seed, result=FloorFit)
     else:
-        sales = "bought" if sales is None else sales
-        rows = read_rows(data, price, sales, visitors, named, by, decimal, costs.cost_column(cost), person, ignore)
+        outcome, limit = SaleColumns(price, sales, visitors, value, units), as_stock(stock, horizon)
+        if limit and by is not None:
+            raise InputError(f"stock={stock!r} is that of one product; drop by={by!r}, and fit each with its own.")
+        rows = read_rows(data, outcome, named, by, decimal, costs.cost_column(cost), person, ignore)
         require_people(rows, named)
-        fitter = Demand(model, costs.margins(rows, cost, margin), train, seed)
+        fitter = Demand(model, costs.margins(rows, cost, margin), train, seed, limit)
         rows = with_implied_answers(rows)
 
     separates = fitter.separates_blocks(rows.listed[0])
@@ -101,6 +122,8 @@ def fit(
         fits = fitter(blocks.rows, list(range(len(rows.groups))))
         check = Check(rows, named, fitter.untrained(model if separates else None), separates, repeats)
         found = check.settle(fits, blocks, columns)
+    if isinstance(fitter, Reserves) and not fitter.totals:
+        require_second_price(rows)
     training = fits[0].training
     notes = [*rows.table.notes, *unlinked(rows, f"block of {as_typed(named)}"), *blocks.notes, *found]
     notes += training.warnings() if training else []

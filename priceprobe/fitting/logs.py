@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from priceprobe.analysis.second_price import contradiction
 from priceprobe.core.checks import TIE
-from priceprobe.core.errors import InputError
+from priceprobe.core.errors import DataError, InputError
+from priceprobe.core.mechanisms import Mechanism
+from priceprobe.core.values import ROUNDING
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.table import Columns
-from priceprobe.fitting.counts import Names, Rows, as_names, labelled
+from priceprobe.fitting.counts import Names, Rows, as_names, crossed, labelled
 
 #: Totals hide how much the price paid above the reserve varies. Its variance is taken as this × its mean squared.
 PREMIUM_DISPERSION = 2.0
@@ -26,6 +29,7 @@ def read_log(
     by: Hashable | None,
     ignore: Names,
     decimal: str | None,
+    mechanism: Mechanism,
 ) -> Rows:
     if reserve is None or revenue is None or (auctions is None) != (sales is None):
         raise InputError(
@@ -35,10 +39,9 @@ def read_log(
     table = read_table(data, wanted, decimal)
     floor, paid = read_numbers(table, reserve), read_numbers(table, revenue)
     if auctions is None:
-        shown, sold, slack = np.ones_like(paid), ((paid > 0) | (floor == 0)).astype(float), TIE
+        shown, sold, slack = np.ones_like(paid), ((paid > 0) | ((floor == 0) & mechanism.sees_revenue)) * 1.0, TIE
     else:
-        # Ad servers round their totals.
-        shown, sold, slack = read_numbers(table, auctions), read_numbers(table, sales), 0.005
+        shown, sold, slack = read_numbers(table, auctions), read_numbers(table, sales), ROUNDING
     for bad, problem in [
         (sold > shown, "there are more sales than auctions; check the two columns."),
         ((sold == 0) & (paid > 0), "there is revenue but no sale; check the column of sales."),
@@ -51,8 +54,22 @@ def read_log(
         if bad.any():
             row = int(bad.argmax())
             raise table.fault(revenue, bad, f"at revenue {paid[row]:g} and reserve {floor[row]:g}, {problem}")
+    rows = labelled(table, floor, shown, sold, block, by, ignore)
+    if not mechanism.sees_revenue:
+        return replace(rows, worth=paid)
     squares = paid**2
     if auctions is not None:
         count = sold.clip(min=1)
         squares = squares / count + (count - 1) * PREMIUM_DISPERSION * (paid / count - floor * (sold > 0)) ** 2
-    return replace(labelled(table, floor, shown, sold, block, by, ignore), paid=(paid, squares))
+    return replace(rows, paid=(paid, squares))
+
+
+def require_second_price(rows: Rows) -> None:
+    """Refuse a row per auction whose revenue no second-price auction would give."""
+    for label, at, reserves in zip(rows.groups, rows.members(), rows.listed, strict=True):
+        if found := contradiction(reserves, crossed(rows.price[at]), rows.outcome[0][at]):
+            whose = "" if rows.group is None else f" of group {label!r}"
+            raise DataError(
+                f"The revenue{whose} contradicts auction='second-price': {found}. If winners paid their own bids, or "
+                "if you are not sure, pass auction='first-price', which assumes only that reserves were randomised."
+            )

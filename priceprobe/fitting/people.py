@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Codes, Counts, Rows, crossed
 from priceprobe.fitting.result import Fit
@@ -102,12 +103,13 @@ class SurveyFit(Fit):
         cost: float | None,
         draws: Array,
         *rest: Any,
+        **options: Any,
     ) -> None:
-        super().__init__(counts, margin, cost, answers.stretched(draws, fitted, counts.visitors), *rest)
+        super().__init__(counts, margin, cost, answers.stretched(draws, fitted, counts.visitors), *rest, **options)
         self._answers, self._fitted = answers, fitted
 
-    def _at(self, prices: Any) -> tuple[Array, Array, Array]:
-        prices, _, margin = super()._at(prices)
+    def _at(self, prices: Any) -> tuple[Array, Array, Earning]:
+        prices, _, earning = super()._at(prices)
         draws = super()._at(np.append(self.prices, prices))[1]
         draws = self._answers.stretched(draws, self._fitted, self.counts.visitors, prices)
-        return prices, draws[:, len(self.prices) :], margin
+        return prices, draws[:, len(self.prices) :], earning

@@ -2,20 +2,26 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.summary import TOLERANCE, Gain, Summary, band, dearest_sold
+from priceprobe.analysis.bands import band
+from priceprobe.analysis.earning import Earning
+from priceprobe.analysis.stock import Outlook
+from priceprobe.analysis.summary import TOLERANCE, Gain, Summary, dearest_sold
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook
-from priceprobe.core.checks import TIE, Array, as_amounts, as_number
+from priceprobe.core.checks import TIE, Array, as_amounts, as_number, positions
 from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.envs import Market, PostedPrice
+from priceprobe.envs.values import SaleValues
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.worth import Worth
 from priceprobe.models.base import PriceModel
 from priceprobe.models.checking import contradictions
 from priceprobe.models.training import Training
@@ -31,6 +37,7 @@ class Fit:
 
     Attributes:
         draws: ``(draws, prices)`` posterior demand at the tested prices, ascending.
+        value_model: The fitted model of what a sale is worth, if the sales had values or units.
         training: The trained hyperparameters and their diagnostics, if `fit` was asked to train.
         warnings: What the data cannot support, in words.
     """
@@ -49,13 +56,19 @@ class Fit:
         seed: int = 0,
         sold_before: float | None = None,
         offered: Any = True,
+        worth: Worth | None = None,
     ) -> None:
         """``sold_before`` is the dearest price that sold in a prior's data, and ``offered`` masks retired prices."""
         self._sold_before, self._offered = sold_before, offered
         self.counts, self.margin, self.cost, self.draws = counts, margin, cost, draws
         self.prices, self.training, self.notes, self._seed = counts.prices, training, notes, seed
         self.visitors, self.sales = round(counts.visitors.sum()), round(counts.sales.sum())
-        self._build = models
+        self._build, self._worth = models, worth or Worth(Earning(margin))
+        self.earning, self.value_model = self._earning(self._worth.earning, self.prices), self._worth.model
+        self.notes += tuple(self.value_model.concerns() if self.value_model else ())
+
+    def _earning(self, earning: Earning, prices: Array) -> Earning:
+        return earning
 
     @cached_property
     def _models(self) -> list[PriceModel]:
@@ -64,23 +77,32 @@ class Fit:
     @property
     def model(self) -> PriceModel:
         """The fitted model, with the counts. Give it, or ``model.like(prices)`` without them, to a policy."""
+        if self.value_model is not None:
+            self._models[0].value_model = self.value_model
         return self._models[0]
 
     @property
     def profit(self) -> Array:
         """``(draws, prices)`` posterior profit per visitor."""
-        return self.draws * self.margin
+        return self.earning(self.draws)
 
     @property
     def earnings(self) -> str:
         """What `profit` is in words: with no cost taken off, it is only revenue."""
-        return "revenue" if np.array_equal(self.margin, self.prices) else "profit"
+        return "revenue" if np.array_equal(self.margin, self.prices) and not self._worth.net else "profit"
 
     @cached_property
     def summary(self) -> Summary:
         """The best price and its probability, which a live report shares."""
         dearest = max(float(dearest_sold(self.prices, self.counts.sales.sum(0))), self._sold_before or 0)
-        return Summary(self.profit, self.prices, self.margin, dearest, self.sales, self._offered)
+        found = Summary(self.profit, self.prices, self.earning.mean_worth, dearest, self.sales, self._offered)
+        return found if self.mechanism.sees_revenue else replace(found, rates=self.draws, earning=self.earning)
+
+    @cached_property
+    def stock(self) -> Outlook | None:
+        """The expected sell-out and leftover at the best price, if the stock is limited."""
+        stock = self.earning.stock
+        return Outlook.at(self.best_price, self.draws[:, self.best], stock.at(self.best)) if stock else None
 
     @property
     def best(self) -> int:
@@ -93,7 +115,7 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = diagnostics.about_counts(self.counts, self.margin, self.best, bool(self._sold_before))
+        found = diagnostics.about_counts(self.counts, self.earning.mean_worth, self.best, bool(self._sold_before))
         found += diagnostics.rising(self.counts, self.draws)
         return [*self.contradictions, *found, *diagnostics.passed_over(self.summary), *self.notes]
 
@@ -102,26 +124,31 @@ class Fit:
         """Those of the `warnings` that say where the data contradicts the curve."""
         return contradictions(self.model, 0, self.prices, self.draws.mean(0))
 
-    def _columns(self, prices: Array, draws: Array, margin: Array) -> dict[str, Array]:
+    def _columns(self, prices: Array, draws: Array, earning: Earning) -> dict[str, Array]:
         low, high = band(draws)
         # As with any binomial interval, a rate of 0 stays in the band where nothing sold, and of 1 where all did.
         if self._sold_before is None:
             sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
             low[prices > self.prices[sales > 0].max(initial=-1)] = 0
             high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1
-        return {"price": prices, "demand": draws.mean(0), "low": low, "high": high, "profit": draws.mean(0) * margin}
+        found = {"price": prices, "demand": draws.mean(0), "low": low, "high": high}
+        if not earning.valued and earning.stock is None:
+            return found | {"profit": draws.mean(0) * earning.worth}
+        profit = earning(draws)
+        found |= {"value": earning.mean_worth} if earning.valued else {}
+        return found | dict(zip(("profit", "profit_low", "profit_high"), (profit.mean(0), *band(profit)), strict=True))
 
     def columns(self) -> dict[str, Array]:
         """The columns of `curve`."""
-        return self._columns(self.prices, self.draws, self.margin) | {"p_best": self.summary.p_best}
+        return self._columns(self.prices, self.draws, self.earning) | {"p_best": self.summary.p_best}
 
     @cached_property
     def curve(self) -> pd.DataFrame:
         """Per tested price: demand, its 90% band, profit per visitor, and the probability of being best."""
         return pd.DataFrame(self.columns())
 
-    def _at(self, prices: Any) -> tuple[Array, Array, Array]:
-        """Prices within the tested range, joint draws of demand there, and their margins."""
+    def _at(self, prices: Any) -> tuple[Array, Array, Earning]:
+        """Prices within the tested range, joint draws of demand there, and what sales there earn."""
         prices = np.atleast_1d(as_amounts(prices, "prices"))
         outside = (prices < self.prices[0] * (1 - TIE)) | (prices > self.prices[-1] * (1 + TIE))
         if outside.any():
@@ -134,30 +161,45 @@ class Fit:
         return (
             prices,
             np.concatenate([each.detach().reshape(len(each), -1) for each in draws]).clip(0, 1),
-            np.interp(prices, self.prices, self.margin),
+            self.earning.at(prices, self.prices),
         )
 
-    def _draws_at(self, prices: Any) -> tuple[Array, Array, Array]:
+    def _draws_at(self, prices: Any) -> tuple[Array, Array, Earning]:
         """As `_at`, but tested prices get the very draws behind `curve`."""
         prices = np.atleast_1d(as_amounts(prices, "prices"))
         at = np.searchsorted(self.prices, prices * (1 - TIE)).clip(max=len(self.prices) - 1)
         if np.allclose(self.prices[at], prices, rtol=TIE, atol=0):
-            return self.prices[at], self.draws[:, at], self.margin[at]
+            return self.prices[at], self.draws[:, at], self.earning.at(self.prices[at], self.prices)
         return self._at(prices)
 
     def predict(self, prices: Any) -> pd.DataFrame:
-        """Demand with its band, and profit, at any prices in the tested range. Given margins are interpolated."""
+        """Demand with its band, and profit, at any prices in the tested range. Margins and values are interpolated."""
         return pd.DataFrame(self._columns(*self._draws_at(prices)))
 
     def versus(self, price: float) -> Gain:
         """The gain from moving to the best price from ``price``, such as today's."""
-        _, draws, margin = self._draws_at([self.best_price, as_number(price, "price")])
-        return Gain.between(self.best_price, price, (draws * margin) @ [1, -1])
+        _, draws, earning = self._draws_at([self.best_price, as_number(price, "price")])
+        return Gain.between(self.best_price, price, earning(draws) @ [1, -1])
 
     def market(self, **options: Any) -> Market:
         """A market in which each run faces one posterior draw, to rehearse policies on with `simulate`."""
         earning: dict[str, Any] = {"margin": self.margin} if self.cost is None else {"cost": self.cost}
+        if self.value_model is not None:
+            earning["value"] = self._sale_values()
+        if self.earning.stock is not None:
+            earning["stock"] = max(round(self.earning.stock.units / np.mean(self.earning.stock.per_sale)), 1)
         return PostedPrice(self.prices, scenarios=self.draws, **earning | options)
+
+    def _sale_values(self) -> SaleValues:
+        return SaleValues.skewed(self.earning.worth, np.sqrt(self.sale_variance))
+
+    @property
+    def sale_variance(self) -> Array:
+        """That of one sale's value at each price."""
+        if (model := self.value_model) is None:
+            return np.zeros_like(self.prices)
+        own = model.evidence().variance(model.belief().mean.detach().numpy())
+        return own[0, positions(self.prices, model.prices.numpy())]
 
     def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
         """Write the model as JSON, for `models.load`."""
@@ -177,18 +219,20 @@ class Fit:
             f"per {words.customer} (90% interval {figure(low)} to {figure(high)}). It is the best of the "
             f"{np.count_nonzero(self.summary.candidates)} considered with probability {chance:.0%}, "
             f"and within {TOLERANCE:.0%} of the best listed with probability {self.summary.confidence:.0%}."
-        )
+        ) + (f"\n{self.stock}" if self.stock else "")
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe fit --json`` prints."""
-        found = {"best_price": self.best_price, "visitors": self.visitors, "sales": self.sales}
+        found: dict[str, Any] = {"best_price": self.best_price, "visitors": self.visitors, "sales": self.sales}
+        found |= {"stock": vars(self.stock)} if self.stock else {}
         return found | {"curve": self.curve.to_dict("records"), "warnings": self.warnings}
 
     def raw(self) -> tuple[Array, Array]:
         """The share that bought and the profit per visitor at each price, as observed."""
         shown = self.counts.visitors.sum(0)
         rate = self.counts.sales.sum(0) / np.where(shown > 0, shown, np.nan)
-        return rate, rate * self.margin
+        average = self.margin if self._worth.average is None else self._worth.average
+        return rate, replace(self.earning, worth=average)(rate)
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
         """Demand and profit with 90% bands, over the raw rates."""
@@ -212,7 +256,7 @@ class Fit:
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""
         counts = {f"{self.mechanism.customer}s": self.counts.visitors.sum(0), "sales": self.counts.sales.sum(0)}
-        curve = self.curve.rename(columns={"profit": self.earnings})
+        curve = self.curve.rename(columns=lambda name: name.replace("profit", self.earnings))
         return as_text(curve.iloc[:, :1].assign(**counts).join(curve.iloc[:, 1:]))
 
     def _repr_html_(self) -> str:

@@ -143,4 +143,7 @@ def with_implied_answers(rows: Rows) -> Rows:
     first = np.unique(own, return_index=True)[1][own]
     left_out = [each.iloc[first] for each in rows.left_out]
     counts = np.concatenate(price), rows.visitors[row], np.concatenate(sales)
-    return Rows(rows.table, rows.prices, *counts, block, group, rows.groups, left_out, owner)
+    worth = None if rows.worth is None else np.append(rows.worth, np.full(len(row) - len(rows.worth), np.nan))
+    return Rows(
+        rows.table, rows.prices, *counts, block, group, rows.groups, left_out, owner, None, worth, rows.in_units
+    )

@@ -6,9 +6,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from priceprobe.analysis.earned import Earned, Takings, earned_by_block
+from priceprobe.analysis.earned import Earned, Takings, earned_by_block, with_stock
+from priceprobe.analysis.lag import Reported
+from priceprobe.analysis.values.evidence import weigh
+from priceprobe.analysis.values.huge import huge
 from priceprobe.core.checks import Array
-from priceprobe.live.days import EXCLUDED, Days
+from priceprobe.core.stock import Stock
+from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
 
 #: Sums of odds keep a trace of rounding from the outcomes that moved between cells.
 _TRACE = 1e-9
@@ -36,25 +40,36 @@ class Accounts:
 
         revenue, odds, weighted = summed(cells["total"]), summed(cells["odds"]), summed(cells["weighted"])
         if days.plan.mechanism.sees_revenue:
-            # At reserve 0 nothing goes unsold.
-            unsold = days.plan.unsold * (days.prices > 0)
-            self._money = revenue + unsold * (visitors - sales)
-            squares = summed(cells["squares"]) + unsold**2 * (visitors - sales)
-            weighted += unsold * summed(cells["odds"] * (cells["bucket"] == 0))
+            money, squares = revenue, summed(cells["squares"])
         else:
-            self._money, squares, weighted = sales * days.margin, sales * days.margin**2, weighted * days.margin
-        asked, weighed = np.isin(self._dates, cells["day"])[:, None], odds > _TRACE
-        mean = np.where(asked, weighed * weighted / odds.clip(min=_TRACE), self._money / visitors.clip(min=1))
+            told = np.array([each.money[-1] for each in days.every]).reshape(sales.shape)
+            money, squares = np.where(np.isnan(told), sales * days.margin, told), sales * days.margin**2
+        so_far, outsized = money.copy(), np.zeros(sales.shape, bool)
+        if days.valued:
+            money[self._sound], squares[self._sound], outsized[self._sound] = _final_values(days)
+        # At reserve 0 nothing goes unsold in a second-price auction.
+        unsold = days.plan.unsold * ((days.prices > 0) | (not days.plan.mechanism.sees_revenue))
+        weighted += unsold * summed(cells["odds"] * (cells["bucket"] == 0)) + (money - so_far) * odds / visitors.clip(1)
+        self._money, money = (each + unsold * (visitors - sales) for each in (so_far, money))
+        squares = squares + unsold**2 * (visitors - sales)
+        asked, weighed = np.isin(self._dates, cells["day"])[:, None] & ~outsized, odds > _TRACE
+        mean = np.where(asked, weighed * weighted / odds.clip(min=_TRACE), money / visitors.clip(min=1))
         effective = np.where(asked, weighed * odds**2 / summed(cells["odds_squares"]).clip(min=_TRACE**2), visitors)
         self.revenue = revenue[self._sound]
-        self.takings = Takings(*(each[self._sound, None] for each in (visitors, self._money, squares, mean, effective)))
+        self.takings = Takings(*(each[self._sound, None] for each in (visitors, money, squares, mean, effective)))
 
     @cached_property
     def _by_day(self) -> tuple[Array, Array] | None:
         """The gain up to each sound day, and half its interval. It needs visitors at the control."""
         if self.control is None or not len(self._days.dates):
             return None
-        found = earned_by_block(self.takings, self._days.reported, self.control, self._days.margin)
+        days = self._days
+        reported = Reported(days.reported.share, days.reported.variance + days.development.variance[:, None])
+        found = earned_by_block(self.takings, reported, self.control, days.margin)
+        if days.stock is not None:
+            units = np.array([each.units for each in days.sound])[:, None]
+            whole = Stock(days.stock.units + units.sum(), days.stock.customers + self.takings.visitors.sum())
+            found = with_stock(found, self.takings, units, reported, self.control, whole)
         gain, half = (each[:, 0] for each in found)
         return None if np.isnan(gain[-1]) else (gain, half)
 
@@ -76,7 +91,7 @@ class Accounts:
         """
         if self.control is None or self._by_day is None:
             return 0.0
-        broken = [day for day, reason in self._days.set_aside.items() if reason != EXCLUDED]
+        broken = [day for day, reason in self._days.set_aside.items() if reason not in (EXCLUDED, SOLD_OUT)]
         unseen, profit = self._counts[np.isin(self._dates, broken), 0], self._profit_per_visitor()
         real = (self._days.counts[:, 0].sum(1).max() / unseen.sum(1)).clip(max=1)
         return float(max(real @ unseen @ (profit[self.control] - profit), 0) - self._by_day[0][-1])
@@ -99,3 +114,18 @@ class Accounts:
 
     def _index(self) -> pd.DatetimeIndex:
         return pd.DatetimeIndex(list(map(date.fromordinal, self._dates.tolist())), name="day")
+
+
+def _final_values(days: Days) -> tuple[Array, Array, Array]:
+    """For the sound days: the sum of their final values and of those squared, and where a huge order was left out.
+
+    A huge order, and a sale whose value was not told, count as an average one at their price.
+    """
+    values = days.values()
+    own, outsized = weigh(values, 1, days.prices, days.margin), huge(values, 1, days.margin)
+    mean = np.where(own.sales[0] > 0, own.mean[0], days.margin)
+    variance, by_day = own.variance(mean)[0], values.placed(run=values.keys[1])
+    told, total, squares, reports = by_day.where(~outsized).by_price(len(days.dates), len(mean))
+    untold = days.counts[:, 1] - told
+    squares += (told - reports) * variance + untold * (mean**2 + variance)
+    return total + untold * mean, squares, by_day.where(outsized).by_price(*told.shape)[0] > 0

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from priceprobe.core import checks, revisions
 from priceprobe.core.errors import InputError
 from priceprobe.live import inputs, served, times
+from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
@@ -18,7 +19,9 @@ from priceprobe.live.store.events import Event
 _LEAST_OF_ASKS = 0.5
 
 
-def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any, shares: Any, replace: bool) -> None:
+def add(
+    connection: sa.Connection, day: Any, counts: tuple[Any, Any], given: Given, as_of: Any, shares: Any, replace: bool
+) -> None:
     """`Experiment.record`, in an exclusive transaction."""
     plan = Plan.read(connection)
     zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
@@ -32,6 +35,12 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
     known = min(known, now)
     shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
     checks.as_counts(shown, sold, prices)
+    worth = given.recorded(plan.mechanism, sold, prices) if shown.any() or given != Given() else {}
+    lost = {"value", "units"} & (earlier[-1].keys() if earlier and sold.any() and not worth else set())
+    if lost:
+        raise InputError(
+            f"{times.day_name(ordinal)} was recorded with {lost.pop()}=, which this revision would lose; give it again."
+        )
     asked = 0 if replace or (earlier and any(earlier[-1]["visitors"])) else visitors.asked_on(connection, ordinal)
     if _LEAST_OF_ASKS * asked > shown.sum() > 0:
         raise InputError(
@@ -40,7 +49,7 @@ def add(connection: sa.Connection, day: Any, counts: tuple[Any, Any], as_of: Any
         )
 
     record = {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
-    record |= {"visitors": shown.tolist(), "sales": sold.tolist()}
+    record |= {"visitors": shown.tolist(), "sales": sold.tolist()} | worth
     if shares is not None:
         record |= served.stated(inputs.as_shares(shares, prices))
     elif earlier and earlier[-1]["served"][0]["allocation"] is None:
@@ -71,9 +80,13 @@ def table(connection: sa.Connection) -> pd.DataFrame:
         when = times.day_name(each["day"]), pd.Timestamp(each["as_of"], unit="s", tz=plan.timezone)
         shares = served.shares_of(each["served"], len(plan.prices))
         allocation = max(each["served"], key=lambda part: part["weight"])["allocation"]
+        worth = [each.get(name, [np.nan] * len(each["sales"])) for name in ("value", "units")]
+        by_price = zip(plan.prices, each["visitors"], each["sales"], shares, *worth, strict=False)
         rows += [
-            (*when, price, int(shown), int(sold), share, allocation)
-            for price, shown, sold, share in zip(plan.prices, each["visitors"], each["sales"], shares, strict=False)
+            (*when, price, int(shown), int(sold), share, allocation, *rest)
+            for price, shown, sold, share, *rest in by_price
         ]
-    columns = ["day", "as_of", "price", "visitors", "sales", "share", "allocation"]
-    return pd.DataFrame(rows, columns=columns).astype({"allocation": "Int64"})
+    value = "revenue" if plan.mechanism.is_auction else "value"
+    columns = ["day", "as_of", "price", "visitors", "sales", "share", "allocation", value, "units"]
+    found = pd.DataFrame(rows, columns=columns).astype({"allocation": "Int64"})
+    return found.drop(columns=[name for name in (value, "units") if found[name].isna().all()])

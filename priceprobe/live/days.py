@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from priceprobe.analysis import broken, hours
 from priceprobe.core.checks import Array, Mask, Positions
-from priceprobe.live import times
+from priceprobe.core.stock import Stock, units_per_sale
+from priceprobe.core.values import Values
+from priceprobe.live import stock, times
 from priceprobe.live.ageing import Ageing
 from priceprobe.live.log import Day, Log, is_running
 from priceprobe.live.tally import KEYS
+from priceprobe.live.worth import Development
 
-EXCLUDED = "you excluded them"
+EXCLUDED, SOLD_OUT = "you excluded them", "the stock was sold out"
 #: A shop may report a day's sales in one batch, up to this share of the next day later.
 _GRACE = 0.5
 #: A running day that shows under this share of its due has not been reported yet.
@@ -24,7 +28,8 @@ class Days:
 
     Attributes:
         every: All the days, sound or not.
-        dates: The sound days, and ``counts`` their ``(days, 2, prices)`` visitors and sales as last known.
+        valued: Whether any sale's value or units were told. Young days' values have a ``development`` to come.
+        dates: The ``sound`` days, and ``counts`` their ``(days, 2, prices)`` visitors and sales as last known.
         window: The age in days at which one has ``matured``. Until then it shows only a share, as ``reported``.
         set_aside: The reason for each of the others.
         trouble: The broken days with which the log ends, if it does.
@@ -34,17 +39,23 @@ class Days:
         self.log, self.plan = log, log.plan
         self.order = np.argsort(log.plan.prices)
         self.prices, self.margin = np.take(log.plan.prices, self.order), np.take(log.plan.margin, self.order)
-        self.every = [replace(each, counts=each.counts[..., self.order]) for each in log.days]
-        kept = [each for each in self.every if each.day not in log.plan.excluded]
+        self.every = [each.reordered(self.order) for each in log.days]
+        empty, self._ran_out = stock.days_without(log)
+        found = dict.fromkeys({*empty} - {*log.plan.restored}, SOLD_OUT) | dict.fromkeys(log.plan.excluded, EXCLUDED)
+        kept = [each for each in self.every if each.day not in found]
         ageing = self._ageing(kept)
-        if found := self._broken(kept, ageing):
-            kept = [each for each in kept if each.day not in found]
+        if faulty := self._broken(kept, ageing):
+            kept, found = [each for each in kept if each.day not in faulty], found | faulty
             ageing = self._ageing(kept)
+        self.sound, self.valued = kept, any(each.values is not None for each in kept)
+        self.development = Development.of(kept, log.clock, replace(self.plan, matures=ageing.window), self.margin)
+        if self.development.window > ageing.window:
+            ageing = Ageing.of(kept, log.clock, replace(self.plan, matures=self.development.window))
         self.dates, self.counts = np.array([each.day for each in kept], int), ageing.counts
         self.window, self.matured, self.reported = ageing.window, ageing.matured, ageing.reported
-        self.set_aside = {each.day: found.get(each.day, EXCLUDED) for each in log.days if each.day not in self.dates}
+        self.set_aside = {each.day: found[each.day] for each in log.days if each.day in found}
         self._ageing_of_sound = ageing
-        self.trouble = [day for day in found if day > self.dates.max(initial=0)]
+        self.trouble = [day for day in faulty if day > self.dates.max(initial=0)]
         asked = self.trouble and self.trouble[0] not in [each["day"] for each in log.records]
         if asked and not times.is_bare(log.clock) and self.trouble[0] >= int(log.clock - _GRACE):
             self.trouble = []
@@ -65,6 +76,20 @@ class Days:
         ageing = self._ageing_of_sound
         (visitors, sales), (level, weight) = ageing.settled.swapaxes(0, 1), self._evened_out(ageing.settled_ages)
         return ageing.evident.weigh_whole((visitors * level * weight)[:, None], (sales * weight)[:, None])[:, :, 0]
+
+    def values(self, rows: Any = slice(None)) -> Values:
+        """Those of some sound days as they will end up, with each day's row as its block."""
+        return self.development.final(self.sound, np.arange(len(self.sound))[rows])
+
+    @cached_property
+    def stock(self) -> Stock | None:
+        """What is left, for the visitors still to come."""
+        if self.plan.stock is None or self.plan.horizon is None:
+            return None
+        seen = sum(each.counts[-1, 0].sum() for each in self.every if self.set_aside.get(each.day) != broken.BOTS)
+        units = sum((each.units for each in self.sound), np.zeros(len(self.prices)))
+        per_sale = units_per_sale(units, self.counts[:, 1].sum(0))
+        return Stock(self.plan.stock - stock.units_sold(self.log), self.plan.horizon - seen, per_sale)
 
     @property
     def told(self) -> Mask:
@@ -94,6 +119,6 @@ class Days:
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
         visitors, sales = ageing.settled.swapaxes(0, 1)
-        vouched = np.isin([each.day for each in days], self.plan.restored)
+        vouched = np.isin([each.day for each in days], [*self.plan.restored, *self._ran_out])
         found = broken.broken_days(visitors, visitors * ageing.evident.share[:, 0], sales, vouched)
         return {days[position].day: reason for position, reason in found.items()}

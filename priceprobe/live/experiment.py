@@ -17,11 +17,14 @@ import sqlalchemy as sa
 from priceprobe.core import checks
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits, as_limits
-from priceprobe.core.mechanisms import POSTED, SECOND_PRICE
+from priceprobe.core.mechanisms import POSTED, auction_of
+from priceprobe.core.stock import as_stock
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.live import background, daily, inputs, log, serving, times, upkeep
+from priceprobe.live import stock as stocking
 from priceprobe.live.export import export
 from priceprobe.live.inputs import Id
+from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan, changing
 from priceprobe.live.refit import refit
 from priceprobe.live.serving import Offer
@@ -69,6 +72,7 @@ class Experiment:
         model: Any = None,
         prior: Any = None,
         horizon: int | None = None,
+        stock: float | None = None,
         limits: Limits | None = None,
         matures: int | None = None,
         stopping: Stopping | None = None,
@@ -83,11 +87,13 @@ class Experiment:
             prices: The prices to test, with a unit ``cost`` or a ``margin`` for each.
             seed: With the visitor's id and the allocation, it decides the offer. By default one is drawn and
                 kept as ``test.seed``, so that two tests assign independently.
-            reserves: The reserves to test instead, with ``auction="second-price"`` and the worth of an ``unsold`` item.
+            reserves: The reserves to test instead, with ``auction="second-price"`` or ``"first-price"``, and the worth
+                of an ``unsold`` item.
             policy: A built-in or registered name, with ``options`` as for `policies.make`.
             model: The model for ``auto`` and for the report: a built-in or registered name, or one that can be saved.
             prior: A `Fit` or a model to start from, with whatever data it holds.
             horizon: Visitors expected in all, if known.
+            stock: The units that there are for those visitors, if they are limited.
             limits: A control price, and guardrails.
             matures: Days until a visitor's outcome is final, with any trial or return: 14 by default, and 0 in an
                 auction. Stopping rests on the visitors who are that old.
@@ -98,10 +104,12 @@ class Experiment:
         """
         if (prices is None) == (reserves is None):
             raise InputError("Give either prices= for a posted price or reserves= for an auction.")
-        if reserves is not None or auction is not None:
-            checks.require_second_price(auction)
-        if (cost or margin is not None) if auction else unsold:
-            raise InputError("cost= and margin= are for posted prices, and unsold= is for auctions; drop the other.")
+        mechanism = POSTED if reserves is None and auction is None else auction_of(auction)
+        if (cost or margin is not None or stock is not None) if auction else unsold:
+            raise InputError(
+                "cost=, margin= and stock= are for posted prices, and unsold= for auctions; drop the other."
+            )
+        limited = as_stock(stock, horizon)
         if not isinstance(policy, str):
             raise InputError(
                 f"policy must be a name, as only data is stored, not {policy!r}; name it with pp.register."
@@ -112,7 +120,7 @@ class Experiment:
             raise InputError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
         listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
-            kind=(SECOND_PRICE if auction else POSTED).kind,
+            kind=mechanism.kind,
             prices=listed.tolist(),
             margin=checks.as_margin(listed, cost, margin).tolist(),
             cost=float(cost) if margin is None else None,
@@ -126,6 +134,7 @@ class Experiment:
             limits=as_limits(limits),
             matures=None if matures is None else as_window(matures),
             stopping=as_stopping(stopping),
+            stock=limited.units if limited else None,
         )
         # The default starts from an even split, which needs no model.
         shares = [1 / len(listed)] * len(listed)
@@ -176,26 +185,58 @@ class Experiment:
         self._look()
         return offers
 
-    def tell(self, id: Id, bought: bool | None = None, *, revenue: float | None = None, at: Any = None) -> None:
-        """Report whether a visitor bought, or what an auction paid. The report with the latest time stands."""
-        self.tell_many([id], None if bought is None else [bought], revenue=revenue, at=at)
+    def tell(
+        self,
+        id: Id,
+        bought: bool | None = None,
+        *,
+        value: float | None = None,
+        units: float | None = None,
+        revenue: float | None = None,
+        at: Any = None,
+    ) -> None:
+        """Report whether a visitor bought, or an auction's ``revenue``. The report with the latest time stands.
 
-    def tell_many(self, ids: Iterable[Id], bought: Any = None, *, revenue: Any = None, at: Any = None) -> None:
+        A sale is worth its margin, unless you give its ``units`` or its ``value``: all the profit that it has brought
+        so far. Without ``bought``, any amount but 0 is a sale. Telling only ``bought=True`` again keeps the amount.
+        """
+        amounts = {"value": value, "units": units, "revenue": revenue}
+        self.tell_many([id], None if bought is None else [bought], at=at, **amounts)
+
+    def tell_many(
+        self,
+        ids: Iterable[Id],
+        bought: Any = None,
+        *,
+        value: Any = None,
+        units: Any = None,
+        revenue: Any = None,
+        at: Any = None,
+    ) -> None:
         """`tell` for many visitors, all or none. Each argument is one value, a list, or is keyed by id."""
-        names, auction, name = inputs.as_ids(ids), self._mechanism.sees_revenue, self._mechanism.outcome
-        given, other = (revenue, bought) if auction else (bought, revenue)
-        if given is None or other is not None:
-            raise InputError(f"In this {self.kind} test, tell takes {name}= and nothing else about the outcome.")
-        values, moments = inputs.for_each(given, names, name, ids), self._moments(at, names, ids)
-        values = checks.as_amounts(values, name).tolist() if auction else [inputs.as_bought(each) for each in values]
+        names = inputs.as_ids(ids)
+        outcomes, moments = (
+            Given(bought, revenue, value, units).told(self._mechanism, names, ids),
+            self._moments(at, names, ids),
+        )
         with self._store.transaction() as connection:
-            serving.tell(connection, self._zone, names, values, moments, auction)
+            serving.tell(connection, self._zone, names, outcomes, moments, self._mechanism)
             due = tallies.is_due(connection)
         self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
 
     def record(
-        self, day: Any, visitors: Any, sales: Any, as_of: Any = None, *, shares: Any = None, replace: bool = False
+        self,
+        day: Any,
+        visitors: Any,
+        sales: Any,
+        as_of: Any = None,
+        *,
+        value: Any = None,
+        units: Any = None,
+        revenue: Any = None,
+        shares: Any = None,
+        replace: bool = False,
     ) -> None:
         """Store a day's counts. Recording a day again revises it, and a record stands in place of that day's asks.
 
@@ -203,13 +244,15 @@ class Experiment:
             day: The day of the visits, to which their sales belong.
             visitors: A list in the order of `allocation`, or a Series indexed by price. So is ``sales``.
             as_of: When the counts were taken; by default now.
+            value: The profit that those sales have brought so far, as a total for each price. Or give their ``units``,
+                or in a first-price auction their ``revenue``.
             shares: The split that served the day, if it was not an allocation of this test.
             replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """
         if self._mechanism.sees_revenue:
-            raise InputError("An auction test learns from each auction's revenue; use ask and tell, not record.")
+            raise InputError("A second-price test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
-            daily.add(connection, day, (visitors, sales), as_of, shares, replace)
+            daily.add(connection, day, (visitors, sales), Given(None, revenue, value, units), as_of, shares, replace)
             budgeted = Plan.read(connection).limits.loss_budget is not None
         self._keep_up(upkeep.run if budgeted else None)
 
@@ -254,13 +297,13 @@ class Experiment:
     def history(self) -> pd.DataFrame:
         """Every offer: id, price, probability, outcome (no report counts as no sale), and the times of both.
 
-        ``allocation`` is the one that served it, and ``moved`` marks an offer that was not the visitor's first.
+        If any were told, it has each sale's ``value`` and ``units``. ``allocation`` is the one that served it, and
+        ``moved`` marks an offer that was not the visitor's first.
         """
         with self._store.transaction() as connection:
-            offers = log.offers(connection, self._zone)
-        value = offers["value"].fillna(0)
+            offers, plan = log.offers(connection, self._zone), Plan.read(connection)
         return offers[["id", "price", "probability"]].assign(
-            **{self._mechanism.outcome: value if self._mechanism.sees_revenue else value > 0},
+            **log.outcome_columns(offers, plan),
             asked_at=self._timestamps(offers["at"]),
             told_at=self._timestamps(offers["told_at"]),
             allocation=offers["allocation"].astype("Int64"),
@@ -328,6 +371,21 @@ class Experiment:
                 plan.matures = as_window(changes.pop("matures"))
                 plan.window_set_on = int(log.Log.read(connection).clock)
             plan.stopping = replace(plan.stopping, **changes)
+
+    def set_stock(self, left: float | None, horizon: int | None = None) -> None:
+        """Say how many units are ``left`` after the sales told so far, and if that has changed, the visitors to come.
+
+        ``None`` lifts the limit.
+        """
+        with self._changing() as (connection, plan):
+            stocking.restock(plan, log.Log.read(connection), left, horizon)
+            events.append(connection, "marked", {"stock": plan.stock})
+
+    def add_stock(self, units: float) -> None:
+        """Add a delivery to the stock."""
+        with self._changing() as (connection, plan):
+            stocking.refill(plan, log.Log.read(connection), units)
+            events.append(connection, "marked", {"stock": plan.stock})
 
     def exclude(self, days: Any) -> None:
         """Set aside a date, or a list of them. Their counts stay in the log, and out of the shares and the report."""

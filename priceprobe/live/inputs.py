@@ -3,7 +3,7 @@
 import numbers
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -109,29 +109,29 @@ def as_bought(value: Any) -> float:
     return float(value)
 
 
-def _by_price(values: Any, name: str, prices: Array) -> Array:
+def by_price(values: Any, name: str, prices: Array, read: Callable[[Any, str], Array] = as_amounts) -> Array:
     """Amounts as a list in the order of ``prices``, or keyed by price, where one left out counts as 0."""
     # A Series numbered 0, 1, 2 … is a plain list, unless those are the prices.
     if isinstance(values, pd.Series) and list(values.index) == list(range(len(prices))) != sorted(prices):
         values = values.to_numpy()
     if not isinstance(values, Mapping | pd.Series):
-        return as_amounts(values, name)
+        return read(values, name)
     amounts = np.zeros_like(prices)
     if len(values):
         keys = as_prices(values.index if isinstance(values, pd.Series) else list(values), f"The index of {name}")
-        amounts[positions(keys, prices, f"In {name}, price")] = as_amounts([each for _, each in values.items()], name)
+        amounts[positions(keys, prices, f"In {name}, price")] = read([each for _, each in values.items()], name)
     return amounts
 
 
 def as_daily_counts(values: Any, name: str, prices: Array) -> Array:
-    counts = _by_price(values, name, prices)
+    counts = by_price(values, name, prices)
     if counts.shape != prices.shape or (counts % 1).any():
         raise InputError(f"{name} is {counts.tolist()}; give a whole number for each of {prices.tolist()}.")
     return counts
 
 
 def as_shares(values: Any, prices: Array) -> Array:
-    shares = _by_price(values, "shares", prices)
+    shares = by_price(values, "shares", prices)
     if shares.shape != prices.shape or not shares.any():
         raise InputError(f"shares is {shares.tolist()}; give a weight for each of {prices.tolist()}, not all 0.")
     return shares

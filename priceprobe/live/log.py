@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,12 +10,14 @@ import pandas as pd
 import sqlalchemy as sa
 
 from priceprobe.core.checks import Array, Positions
+from priceprobe.core.values import Values
 from priceprobe.live import daily, times, told
 from priceprobe.live.plan import Plan
+from priceprobe.live.served import padded
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.events import Event
 from priceprobe.live.store.tallies import Mark
-from priceprobe.live.tally import Tally
+from priceprobe.live.tally import STATED, Tally, money_of
 
 #: A day that has run this far is as good as over.
 _OVER = 0.95
@@ -29,12 +31,25 @@ class Day:
         ages: ``(revisions,)`` in days, ascending.
         counts: ``(revisions, 2, prices)`` visitors and sales.
         progress: How much of its day the last revision covers, against the earlier ones. It is 1 once that is over.
+        money: ``(revisions, prices)`` what the sales were worth, or NaN where that was not told.
+        values: Those of the last revision, unless they were not told.
+        units: ``(prices,)`` sold by then, under any offer.
     """
 
     day: int
     ages: Positions
     counts: Array
     progress: float
+    money: Array
+    values: Values | None
+    units: Array
+
+    def reordered(self, order: Positions) -> "Day":
+        """With the prices in another order."""
+        values = None if self.values is None else self.values.moved(order.argsort(), len(order))
+        return Day(
+            self.day, self.ages, self.counts[..., order], self.progress, self.money[:, order], values, self.units[order]
+        )
 
 
 @dataclass(frozen=True)
@@ -74,8 +89,11 @@ class Log:
         replaced = tally.cells["day"].isin(list(recorded))
         cells, size = tally.cells[~replaced], len(plan.prices)
         progress = _progress(taken, clock)
-        days = [_recorded_day(day, each, size, clock, progress) for day, each in recorded.items()]
-        days += _asked_days(cells, clock, size)
+        days = [_recorded_day(day, each, plan.margin, clock, progress) for day, each in recorded.items()]
+        told_on = [each.day for each in days if each.values is not None]
+        if not plan.mechanism.sees_revenue:
+            told_on += cells["day"][cells["bucket"] >= STATED].head(1).tolist()
+        days += _asked_days(cells, clock, size, min(told_on, default=np.inf))
         asked = tally.cells[replaced].groupby("day")["count"].sum().round().astype(int).to_dict()
         untallied = sum(tally.mark) - sum(stored.mark)
         standing = [each[-1] for each in recorded.values()]
@@ -113,19 +131,26 @@ def _progress(taken: Array, clock: float) -> float:
     return float(min(1 + taken[today].max() % 1 - taken[~today].max() % 1, 1))
 
 
-def _recorded_day(day: int, records: list[Event], size: int, clock: float, progress: float) -> Day:
+def _recorded_day(day: int, records: list[Event], margin: list[float], clock: float, progress: float) -> Day:
     ages = np.minimum.accumulate([each["age"] for each in reversed(records)])[::-1]
-    counts = np.zeros((len(records), 2, size))
-    for row, each in zip(counts, records, strict=True):
-        row[:, : len(each["sales"])] = each["visitors"], each["sales"]
+    counts, money = np.zeros((len(records), 2, len(margin))), np.zeros((len(records), len(margin)))
+    for row, worth, each in zip(counts, money, records, strict=True):
+        listed = len(each["sales"])
+        row[:, :listed] = each["visitors"], each["sales"]
+        worth[:listed] = np.multiply(each["units"], margin[:listed]) if "units" in each else each.get("value", np.nan)
+    values = None if np.isnan(money[-1, 0]) else Values.of(np.arange(len(margin)), money[-1], counts[-1, 1])
+    units = padded(records[-1].get("units") or records[-1]["sales"], len(margin))
     # A record that was corrected on the day that it was taken says nothing about the lag.
     last = np.append(ages[1:] > ages[:-1], True)
-    return Day(day, ages[last], counts[last], progress if records[-1]["clock"] >= int(clock) else 1.0)
+    progress = progress if records[-1]["clock"] >= int(clock) else 1.0
+    return Day(day, ages[last], counts[last], progress, money[last], values, units)
 
 
-def _asked_days(cells: pd.DataFrame, clock: float, size: int) -> list[Day]:
-    day, price, age, count = (cells[name].to_numpy() for name in ("day", "price", "age", "count"))
-    sold, found = count * (cells["bucket"].to_numpy() > 0), []
+def _asked_days(cells: pd.DataFrame, clock: float, size: int, valued_from: float) -> list[Day]:
+    """Days before the first with a told value say nothing of values. After it, a sale with none is worth its margin."""
+    names = "day", "price", "age", "bucket", "count", "total", "squares", "units"
+    day, price, age, bucket, count, total, squares, units = (cells[name].to_numpy() for name in names)
+    sold, found = count * (bucket > 0), []
     for start, stop in pairwise([*np.unique(day, return_index=True)[1], len(day)]):
         rows, reached = slice(start, stop), max(int(clock) - day[start], 0)
         changed = age[rows].clip(max=reached)
@@ -134,15 +159,42 @@ def _asked_days(cells: pd.DataFrame, clock: float, size: int) -> list[Day]:
         counts = np.zeros((len(ages), 2, size))
         counts[0, 0] = np.bincount(price[rows], count[rows], size)
         np.add.at(counts[:, 1], (ages.searchsorted(changed), price[rows]), sold[rows])
-        found.append(Day(int(day[start]), ages, counts.cumsum(0), clock % 1))
+        money, values = np.full((len(ages), size), np.nan), None
+        if day[start] >= valued_from:
+            money[:] = 0
+            np.add.at(money, (ages.searchsorted(changed), price[rows]), total[rows])
+            values = _values(price[rows], bucket[rows], np.stack([sold[rows], total[rows], squares[rows], sold[rows]]))
+        sold_units = np.bincount(price[rows], units[rows], size).astype(float)
+        found.append(Day(int(day[start]), ages, counts.cumsum(0), clock % 1, money.cumsum(0), values, sold_units))
     return found
+
+
+def _values(price: Positions, bucket: Positions, sums: Array) -> Values:
+    """A group for each price and bucket that still holds a sale."""
+    _, first, cell = np.unique(price * (bucket.max() + 1) + bucket, return_index=True, return_inverse=True)
+    summed = np.array([np.bincount(cell, each) for each in sums], float)
+    return Values(np.stack([0 * first, 0 * first, price[first]]), summed).where(summed[0] > 0)
 
 
 def offers(connection: sa.Connection, zone: ZoneInfo) -> pd.DataFrame:
     """Every offer in order of time. The one that holds a visitor's outcome has its ``value`` and ``told_at``."""
     reports = visitors.reports_around(connection, 0, tallies.latest(connection).report)
     standing = told.changes(reports, zone).drop_duplicates("visit", keep="last")
-    outcomes = standing.set_index(["visit", "move"])[["value", "at"]].astype(float).rename(columns={"at": "told_at"})
+    outcomes = (
+        standing.set_index(["visit", "move"])[["value", "worth", "units", "at"]]
+        .astype(float)
+        .rename(columns={"at": "told_at"})
+    )
     later, made = visitors.later_offers(connection), visitors.first_offers(connection)
     made = pd.concat([made, later]) if len(later) else made
     return made.sort_values(["at", "visit", "move"]).join(outcomes, on=["visit", "move"]).reset_index(drop=True)
+
+
+def outcome_columns(made: pd.DataFrame, plan: Plan) -> dict[str, Any]:
+    """Those of `Experiment.history`, for the `offers` that were ``made``."""
+    if plan.mechanism.is_auction:
+        return {"revenue": made["value" if plan.mechanism.sees_revenue else "worth"].fillna(0)}
+    found: dict[str, Any] = {"bought": made["value"] > 0}
+    if made["worth"].notna().any() or made["units"].notna().any():
+        found["value"] = money_of(made, plan)
+    return found | ({"units": made["units"].fillna(1) * found["bought"]} if made["units"].notna().any() else {})

@@ -2,7 +2,7 @@
 
 from priceprobe.analysis.broken import WEEK
 from priceprobe.analysis.text import amount
-from priceprobe.live.days import EXCLUDED, Days
+from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
 from priceprobe.live.times import day_name
 from priceprobe.live.traffic import Mismatch
 from priceprobe.live.upkeep import MOST_ROWS
@@ -11,7 +11,7 @@ _RUNS_NAMED = 5
 _UPKEEPS_MISSED = 5
 
 
-def notices(days: Days, failure: str | None, mismatch: Mismatch | None) -> list[str]:
+def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabelled: str | None) -> list[str]:
     log, found = days.log, []
     plan, later_sales = log.plan, round(log.later_sales["count"].sum())
     if plan.paused is not None:
@@ -26,7 +26,12 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None) -> list[
             f"The tally is {log.untallied:,} entries behind the log, so refits are slow and only they check the loss "
             "budget. If this lasts, the priceprobe logger of the servers has the cause."
         )
-    found += _about_days(days)
+    found += _about_days(days) + _about_sales(days)
+    if mislabelled:
+        found.append(
+            f"The revenue contradicts auction='second-price': {mislabelled}. If winners pay their own bids, start a "
+            "test with auction='first-price'."
+        )
     if later_sales:
         found.append(
             f"Sales to visitors who had been moved by a pause or a retirement for everyone ({later_sales:,}) "
@@ -52,7 +57,7 @@ def _about_days(days: Days) -> list[str]:
     plan, found = days.log.plan, []
     for reason in dict.fromkeys(days.set_aside.values()):
         named = listed([day for day, why in days.set_aside.items() if why == reason])
-        mend = "" if reason == EXCLUDED else " If those counts are real, bring them back with restore()."
+        mend = "" if reason in (EXCLUDED, SOLD_OUT) else " If those counts are real, bring them back with restore()."
         found.append(f"Set aside, as {reason}: {named}.{mend}")
     if days.trouble:
         if plan.limits.control is None:
@@ -66,6 +71,26 @@ def _about_days(days: Days) -> list[str]:
         found.append(
             f"Outcomes have changed as late as day {days.window} after the visit, so the test waits that long, not "
             f"{plan.window} days. To wait longer, or if those were corrections, call set_stopping(matures=...)."
+        )
+    return found
+
+
+def _about_sales(days: Days) -> list[str]:
+    found, stock = [], days.stock
+    untold = [each.day for each in days.sound if each.values is None and each.counts[-1, 1].any()]
+    if days.valued and untold:
+        found.append(
+            f"No value or units were given for {listed(untold)}, so those sales are taken to be like the other days'."
+        )
+    if stock is not None and stock.units < 0:
+        found.append(
+            f"{amount(-stock.units)} more units were sold than the recorded stock of {amount(days.plan.stock or 0)}. "
+            "They all count; correct the stock with set_stock()."
+        )
+    if stock is not None and stock.customers <= 0 < stock.units:
+        found.append(
+            f"The {days.plan.horizon:,} visitors that were expected have come, so the {amount(stock.units)} units left "
+            "are no longer paced. If more will come, say how many with set_stock(..., horizon=)."
         )
     return found
 

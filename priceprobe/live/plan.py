@@ -51,6 +51,10 @@ class Plan:
     restored: list[int] = field(default_factory=list)
     #: Whether the counts have been broken for so long that everyone gets the control.
     blind: bool = False
+    #: The units for the whole test, sold ones included, if they are limited.
+    stock: float | None = None
+    #: Each earlier figure for that, after the last day on which it held.
+    earlier_stock: list[tuple[int, float | None]] = field(default_factory=list)
 
     @classmethod
     def read(cls, connection: sa.Connection) -> "Plan":

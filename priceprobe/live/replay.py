@@ -9,11 +9,17 @@ import sqlalchemy as sa
 import torch
 
 from priceprobe import policies
+from priceprobe.analysis.earning import Earning
 from priceprobe.core import specs
 from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError, ModelError
+from priceprobe.core.mechanisms import FIRST_PRICE
+from priceprobe.core.stock import Stock, as_stock
+from priceprobe.core.values import Values
+from priceprobe.fitting import worth
 from priceprobe.fitting.auctions import from_model
 from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.floors import FloorFit
 from priceprobe.fitting.posterior import draws_of, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.live import rounds
@@ -23,7 +29,7 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
 from priceprobe.live.store.database import Transactions
 from priceprobe.models import AuctionModel, PriceModel, loading, saving
-from priceprobe.models.registry import ModelSource, build
+from priceprobe.models.registry import ModelSource, build, value_model_of
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import require_shape, require_sums
 from priceprobe.seeding import derive, one_thread, seeded
@@ -75,7 +81,7 @@ def _model_of(prior: Any) -> PriceModel:
     if not isinstance(prior, Fit | PriceModel):
         raise InputError(f"prior must be a Fit or a model with one run, not {prior!r}.")
     model = prior.model if isinstance(prior, Fit) else prior
-    if model.mechanism != prior.mechanism:
+    if model.mechanism != prior.mechanism.learns_as:
         raise InputError("This prior cannot start a test: it is a fit to totals, and a row per auction is needed.")
     return model
 
@@ -110,13 +116,34 @@ class Replay:
         """``(2, prices)`` visitors and sales, by ascending price."""
         return self.days.counts[self._rows].sum(0) if self.days else np.zeros((2, len(self.plan.prices)))
 
+    @cached_property
+    def values(self) -> Values:
+        """By ascending price."""
+        return self.days.values(self._rows) if self.days else Values.joined([])
+
+    @property
+    def stock(self) -> Stock | None:
+        """By ascending price."""
+        return self.days.stock if self.days else as_stock(self.plan.stock, self.plan.horizon)
+
+    @property
+    def valued(self) -> bool:
+        """Whether the test has told a value, or its prior brings some."""
+        brought = (self.prior.get("value_model", {}).get("data") or {}).get("sales", 0)
+        return bool(self.plan.mechanism == FIRST_PRICE or (self.days and self.days.valued) or np.any(brought))
+
     def blocks(self, learner: Any) -> list[Outcomes]:
         """In order of time, and in the form that this model or policy takes."""
         if not self.days or not self.transaction:
             return []
         if not self.plan.mechanism.sees_revenue:
             counts = self.days.weighed[self._rows][..., self.days.order.argsort()]
-            return [Outcomes(*each) for each in torch.from_numpy(counts[counts[:, 0].any(1), :, None])]
+            blocks = [Outcomes(*each) for each in torch.from_numpy(counts[:, :, None])]
+            if self.days.valued and not isinstance(learner, PriceModel):
+                values, rows = self.values.moved(self.days.order, counts.shape[-1]), np.arange(len(self.days.dates))
+                own = (replace(values, error=None).where(values.keys[1] == row) for row in rows[self._rows])
+                blocks = [replace(block, values=each) for block, each in zip(blocks, own, strict=True)]
+            return [each for each in blocks if each.visitors.any()]
         dates = self.days.dates[self._rows][self.days.told[self._rows]]
         if learner.takes_groups:
             return rounds.grouped(self.days.log, dates)
@@ -128,7 +155,10 @@ class Replay:
         prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
         horizon = plan.horizon if plan.horizon and (plan.horizon > seen or needs_horizon) else None
         waiting = np.inf if self.days and not self.days.matured.any() else 0
-        return policies.Setting(plan.kind, prices, margin, 1, horizon, plan.unsold, plan.stopping, waiting)
+        stock = self.stock and self.stock.at(np.argsort(plan.prices).argsort()[among])
+        return policies.Setting(
+            plan.kind, prices, margin, 1, horizon, plan.unsold, plan.stopping, waiting, self.valued, stock
+        )
 
     def start(self, source: ModelSource | None) -> PriceModel:
         """The test's own model if it has one, or else that of ``source``, before any of the test's data."""
@@ -145,12 +175,16 @@ class Replay:
         place = torch.from_numpy(positions(self.plan.prices, model.prices.numpy()))
         for block in self.blocks(model):
             model.observe_revisions([block.moved(place, len(model.prices))])
+        prices, margin = np.array(sorted(zip(self.plan.prices, self.plan.margin, strict=True))).T
+        model.value_model = (
+            worth.fed(value_model_of(model, prices, margin), prices, self.values) if self.valued else None
+        )
         return model
 
     def shares(self) -> Array:
         """What the policy wants now, over all the plan's prices."""
         policy, active = live_policy(self.plan), torch.from_numpy(self.plan.active)
-        setting = self.setting(active, policy.needs_horizon)
+        setting = self.setting(self.plan.active, policy.needs_horizon)
         if isinstance(policy, policies.Policy):
             policy.source = self.fed(self.start(policy.source))
             policy.start(setting)
@@ -178,7 +212,12 @@ class Replay:
             paid = Accounts(self.days).revenue[self._rows].sum(0) if self.days else 0 * sales
             return from_model(cast(AuctionModel, model), counts, paid, unsold=plan.unsold, **options)
         margin, draws = np.take(plan.margin, order), draws_of(model, [counts], DRAWS)[0]
-        return Fit(counts, margin, plan.cost, draws, partial(list, [model]), notes=tuple(model.concerns()), **options)
+        sold = worth.Worth(Earning(margin, plan.unsold, self.stock))
+        if model.value_model is not None:
+            sold = replace(sold.learned(model.value_model, prices, self.values, DRAWS, sold.earning), net=True)
+        options |= {"notes": tuple(model.concerns()), "worth": sold}
+        result = FloorFit if plan.mechanism.is_auction else Fit
+        return result(counts, margin, plan.cost, draws, partial(list, [model]), **options)
 
     def seed(self) -> int:
         return derive(self.plan.seed, self.totals.tolist())

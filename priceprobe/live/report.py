@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from priceprobe.analysis.bands import band
 from priceprobe.analysis.days_left import DaysLeft
 from priceprobe.analysis.deciding import gain_to_come
 from priceprobe.analysis.earned import Earned
-from priceprobe.analysis.summary import Gain, band
+from priceprobe.analysis.summary import Gain
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook, percent
 from priceprobe.core.checks import positions
 from priceprobe.core.errors import InputError
-from priceprobe.live import background, traffic
+from priceprobe.live import background, rounds, traffic
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
@@ -33,8 +34,9 @@ class Report:
     """A test's state, from a fresh fit of its model to all its sound days.
 
     Attributes:
-        curve: Per price: visitors, sales, profit per visitor with a 90% interval (``low``, ``high``), ``p_best``,
-            and ``expected_loss``, the profit per visitor that stopping now at that price is expected to forgo.
+        curve: Per price: visitors, sales, any mean ``value`` of a sale, profit per visitor with a 90% interval
+            (``low``, ``high``), ``p_best``, and ``expected_loss``, the profit per visitor that stopping now at that
+            price is expected to forgo.
         confidence: That the best price is within the tolerance of the highest profit, by the matured visitors too,
             and allowing for daily reading. It is 0 until some have matured.
         stop: Whether that and the matured sales meet the test's `Stopping`, the counts are sound and fit the shares,
@@ -42,6 +44,7 @@ class Report:
         matures: The days after which it took a visitor's outcome as final.
         gain: Per visitor from here on, of the best price over the control, if there is one.
         earned: The money made so far over serving the control to everyone, once the control has had visitors.
+        stock: If that is limited: the units left, and the expected sell-out and leftover at the best price.
         set_aside: The reason for each day that it leaves out.
         fit: The underlying `Fit`.
     """
@@ -51,16 +54,19 @@ class Report:
             shares, log = events.latest(connection, "allocation")["shares"], Log.read(connection)
             self._days = days = Days(log)
             replay = Replay.read(connection, days, store.transaction)
+            self._mislabelled = rounds.mislabelled(log, connection)
         plan, self._protect = log.plan, store.protect
         records = [each for each in log.records if each["day"] not in days.set_aside]
         self._mismatch = traffic.mismatch(records, len(plan.prices))
         self._verdict = verdict = Verdict(replay, days, padded(shares, len(plan.prices)))
         self.fit = fit = verdict.fit
         self.best_price, self.confidence, self.matures = fit.best_price, verdict.confidence, days.window
+        self.stock = fit.stock
         self.stop = verdict.met and not self._blocked
 
         summary, (low, high), (visitors, sales) = fit.summary, band(fit.profit), replay.totals.astype(int)
         columns = {"price": fit.prices, "visitors": visitors, "sales": sales}
+        columns |= {"value": fit.earning.mean_worth} if fit.earning.valued else {}
         columns |= {"profit": fit.profit.mean(0), "low": low, "high": high}
         columns |= {"p_best": summary.p_best, "expected_loss": summary.expected_loss}
         self.curve = pd.DataFrame(columns).iloc[positions(plan.prices, fit.prices)].reset_index(drop=True)
@@ -73,7 +79,7 @@ class Report:
         self.set_aside = {date.fromordinal(day): reason for day, reason in days.set_aside.items()}
         self.warnings = [
             *(fit.warnings if fit.visitors else []),
-            *notices(days, background.failure(store), self._mismatch),
+            *notices(days, background.failure(store), self._mismatch, self._mislabelled),
         ]
 
     @property
@@ -86,7 +92,7 @@ class Report:
     @property
     def _blocked(self) -> bool:
         """Whether something must be put right before more data can lead to a stop."""
-        return bool(self._mismatch or self._days.trouble or not self._verdict.trusted)
+        return bool(self._mismatch or self._mislabelled or self._days.trouble or not self._verdict.trusted)
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -100,7 +106,7 @@ class Report:
 
     def recommendation(self) -> str:
         """The answer in words: the decision, and then a line for each thing behind it."""
-        sentences = [self._decision(), self._window()]
+        sentences = [self._decision(), self._window(), *self._about_stock()]
         if self.gain and self.fit.sales:
             same = self.gain.price == self.gain.versus
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
@@ -121,6 +127,8 @@ class Report:
             return f"Stop and use {best}. It {near}, and stopping {loss}."
         if self._mismatch:
             return f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
+        if self._mislabelled:
+            return f"Do not decide by this test: its auction does not seem to be second-price. The leader is {best}."
         if self._days.trouble:
             return f"Do not decide yet: the latest counts are broken. The leader is {best}."
         if not verdict.trusted:
@@ -130,6 +138,18 @@ class Report:
             leader = f" The leader is {best}." * (fit.sales > 0)
             return f"Keep going: there are {sales}, and a decision needs at least {rule.sales_needed:,}.{leader}"
         return f"Keep going. The leader, {best}, {near}; stopping needs {percent(rule.confidence)}, and now {loss}."
+
+    def _about_stock(self) -> list[str]:
+        if self.stock is None or not (self.fit.sales or self.stock.left <= 0):
+            return []
+        words = str(self.stock)
+        if self.stock.sell_out and len(self._days.dates):
+            days = math.ceil(self.stock.sell_out / self._verdict.daily_visitors())
+            words += f" At today's traffic it sells out in about {days:,} day{'s' * (days > 1)}."
+        pacing = (
+            "The best price changes as the stock goes, so a test that is left running earns more than any one price."
+        )
+        return [words, *[pacing] * (self.stop and self.stock.left > 0 and self.stock.customers > 0)]
 
     def _window(self) -> str:
         when = "at once" if not self.matures else f"after {self.matures} day{'s' * (self.matures > 1)}"
@@ -169,6 +189,7 @@ class Report:
             "recommendation": self.recommendation(),
             "gain": self.gain and vars(self.gain),
             "earned": self.earned and vars(self.earned),
+            **({"stock": vars(self.stock)} if self.stock else {}),
             "days_left": self.days_left.to_dict(),
             "set_aside": {str(day): reason for day, reason in self.set_aside.items()},
             "curve": self.curve.to_dict("records"),

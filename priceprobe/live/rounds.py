@@ -7,12 +7,16 @@ import numpy as np
 import sqlalchemy as sa
 import torch
 
+from priceprobe.analysis.second_price import contradiction
 from priceprobe.core.checks import positions
 from priceprobe.live.log import Log, offers
+from priceprobe.live.store import visitors
 from priceprobe.outcomes import Outcomes
 
 #: Single rounds come in this many blocks, of at least these rounds.
 _BLOCKS, _FEWEST = 200, 100
+#: The auction's type is checked on the earliest auctions, whose reserves vary most.
+_CHECKED = 5000
 
 
 def grouped(log: Log, days: Collection[int]) -> list[Outcomes]:
@@ -34,6 +38,14 @@ def singly(log: Log, days: Collection[int], connection: sa.Connection) -> list[O
     made = made[(made["move"] == 0) & made["day"].isin(days) & made["price"].isin(log.plan.prices)]
     columns = positions(made["price"], np.array(log.plan.prices)), made["value"].fillna(0).to_numpy(float)
     return _blocks(log, tuple(each[None] for each in columns), max(_FEWEST, len(made) // _BLOCKS))
+
+
+def mislabelled(log: Log, connection: sa.Connection) -> str | None:
+    """What speaks against a second-price test being one."""
+    if not log.plan.mechanism.sees_revenue or not log.days:
+        return None
+    first = visitors.first_auctions(connection, _CHECKED)
+    return contradiction(*np.unique(first["price"], return_inverse=True), first["value"].to_numpy())
 
 
 def _blocks(log: Log, columns: tuple[np.ndarray, ...], sizes: int | list[int]) -> list[Outcomes]:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from priceprobe.core import checks
 from priceprobe.core.errors import UnknownVisitor
+from priceprobe.core.mechanisms import Mechanism
 from priceprobe.live import times
 from priceprobe.live.store import events, visitors
 from priceprobe.live.store.events import Event
@@ -71,7 +72,12 @@ def _due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:
 
 
 def tell(
-    connection: sa.Connection, zone: ZoneInfo, ids: list[str], values: list[float], moments: list[Moment], auction: bool
+    connection: sa.Connection,
+    zone: ZoneInfo,
+    ids: list[str],
+    outcomes: list[visitors.Row],
+    moments: list[Moment],
+    mechanism: Mechanism,
 ) -> None:
     """Store each outcome under the offer that the visitor held at its time."""
     known, now = visitors.offers_of(connection, ids), times.now(zone)
@@ -79,13 +85,14 @@ def tell(
         if id not in known:
             raise UnknownVisitor(f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.")
     offers = [_held(known[id], moment, zone) for id, moment in zip(ids, moments, strict=True)]
-    if auction:
-        checks.as_auctions([each.price for each in offers], values)
+    if mechanism.is_auction:
+        paid = [each["value" if mechanism.sees_revenue else "worth"] for each in outcomes]
+        checks.as_auctions([each.price for each in offers], paid, ids)
     rows = [
-        {"visit": offer.visit, "move": offer.move, "value": value, "at": moment.seconds, "stored_at": now.seconds}
+        {"visit": offer.visit, "move": offer.move, **outcome, "at": moment.seconds, "stored_at": now.seconds}
         # A clock that runs ahead must not overrule the corrections that follow.
         | {"day": min(moment.day, now.day), "counts_from": now.seconds if moment > now else None}
-        for offer, value, moment in zip(offers, values, moments, strict=True)
+        for offer, outcome, moment in zip(offers, outcomes, moments, strict=True)
     ]
     visitors.add_reports(connection, rows)
 

@@ -6,7 +6,7 @@ to another cell, at the age that the visit had then. The log stays the truth: a 
 
 import io
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,16 +15,22 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from priceprobe.core.checks import TIE, Array
+from priceprobe.core.values import size_class
 from priceprobe.live import times, told
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.tallies import Mark
 
 #: ``block`` is the allocation that served a posted price, or where a run of auctions starts. ``bucket`` is where the
-#: outcome lies among the edges. ``price`` is a position, and so is ``paid`` for a sale under a later offer, or else −1.
+#: outcome lies among the edges, or see `STATED`. ``price`` is a position, and so is ``paid`` for a sale under a
+#: later offer, or else −1.
 KEYS = ["day", "block", "price", "age", "bucket", "paid"]
-#: Of 1, the outcome and its square; and of the odds against the offer, their square, and them times the outcome.
-SUMS = ["count", "total", "squares", "odds", "odds_squares", "weighted"]
+#: Of 1, the outcome and its square; of the odds against the offer, their square, and them times the outcome; and of the
+#: units sold. An outcome is the money that a sale brought.
+SUMS = ["count", "total", "squares", "odds", "odds_squares", "weighted", "units"]
+#: Unless the auction is second-price, the bucket is 0 for no sale and 1 for a sale that is worth its margin. One whose
+#: value was told has this, plus its size class.
+STATED = 2
 #: A block has at least this many auctions, and at most this share of all that came after it.
 _SMALLEST_BLOCK, _BLOCK_SHARE = 128, 0.25
 #: Revenue above the top reserve is split once more, where the default model caps it.
@@ -33,6 +39,7 @@ _ABOVE_TOP = 2.0
 _CHUNK = 200_000
 #: A row whose time is within these seconds of the call was given none.
 _UNTIMED = 60.0
+_NO_SALE = {"money": 0.0, "bucket": 0, "paid": -1, "units": 0.0}
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ class Tally:
             clock = max(clock, times.clock(reports["counts_from"], reports["day"], zone).max(initial=0))
         for after in range(self.mark.visit, mark.visit, _CHUNK):
             visits = visitors.visits_between(connection, after, min(after + _CHUNK, mark.visit))
-            parts.append(self._rows(visits, plan, 0, np.zeros(len(visits))))
+            parts.append(self._rows(visits, plan, 0, _NO_SALE))
             clock = max(clock, times.clock(visits["at"], visits["visit_day"], zone).max(initial=0))
         if not parts:
             return self
@@ -101,24 +108,38 @@ class Tally:
 
     def _of_changes(self, changes: pd.DataFrame, plan: Plan, zone: ZoneInfo) -> dict[str, Array]:
         """Each change leaves the cell of the visitor's last outcome, and enters its own."""
-        value, paid = changes["value"].to_numpy(float), _positions(changes["paid"], plan)
-        # Only first offers are made at random, so a sale under a later one is no outcome of the test.
-        state = pd.DataFrame({"value": value * (paid < 0), "paid": np.where(value > 0, paid, -1) + 1})
-        before = state.groupby(changes["visit"].to_numpy()).shift(fill_value=0)
+        state = self._states(changes, plan)
+        before = state.groupby(changes["visit"].to_numpy()).shift().fillna(_NO_SALE)
         age = (changes["day"].to_numpy(int) - _watched_from(changes, zone)).clip(min=0)
-        left, entered = (self._rows(changes, plan, age, each["value"], each["paid"] - 1) for each in (before, state))
+        left, entered = (self._rows(changes, plan, age, each) for each in (before, state))
         return {name: np.concatenate([left[name] * (-1 if name in SUMS else 1), entered[name]]) for name in left}
 
-    def _rows(
-        self, visits: pd.DataFrame, plan: Plan, age: object, value: object, paid: object = -1
-    ) -> dict[str, Array]:
-        outcome, odds = np.asarray(value, float), 1 / visits["probability"].to_numpy(float) - 1
-        bucket = sum(np.searchsorted(self.edges * (1 + side * TIE), outcome) for side in (-1, 1))
+    def _states(self, changes: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+        """Like `_NO_SALE`, for each change."""
+        value, paid = changes["value"].to_numpy(float), _positions(changes["paid"], plan)
+        if plan.mechanism.sees_revenue:
+            money, bucket = value, sum(np.searchsorted(self.edges * (1 + side * TIE), value) for side in (-1, 1))
+        else:
+            money, stated = money_of(changes, plan), changes[["worth", "units"]].notna().any(axis=1).to_numpy()
+            bucket = (value > 0) * np.where(stated, STATED + size_class(money, max(plan.prices[0], TIE)), 1)
+        # Only first offers are made at random, so a sale under a later one is no outcome of the test.
+        found = {"money": money * (paid < 0), "bucket": bucket * (paid < 0), "paid": np.where(value > 0, paid, -1)}
+        return pd.DataFrame(found | {"units": (value > 0) * changes["units"].fillna(1).to_numpy()})
+
+    def _rows(self, visits: pd.DataFrame, plan: Plan, age: object, state: Any) -> dict[str, Array]:
+        odds = 1 / visits["probability"].to_numpy(float) - 1
+        outcome, units = (np.asarray(state[name], float) + 0 * odds for name in ("money", "units"))
         block = visits["visit" if plan.mechanism.sees_revenue else "allocation"]
-        keys = visits["visit_day"], block, _positions(visits["price"], plan), age, bucket, paid
-        sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome
+        keys = visits["visit_day"], block, _positions(visits["price"], plan), age, state["bucket"], state["paid"]
+        sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome, units
         columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]
         return dict(zip(KEYS + SUMS, [*columns, *sums], strict=True))
+
+
+def money_of(outcomes: pd.DataFrame, plan: Plan) -> Array:
+    """What each sale at a ``price`` brought: its told ``worth``, or its ``units``, or one, times the margin."""
+    margin = np.take(plan.margin, _positions(outcomes["price"], plan))
+    return np.where(outcomes["value"] > 0, outcomes["worth"].fillna(outcomes["units"].fillna(1) * margin), 0)
 
 
 def _edges(connection: sa.Connection, plan: Plan) -> Array:

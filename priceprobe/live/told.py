@@ -2,6 +2,7 @@
 
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pandas as pd
 
 from priceprobe.core import revisions
@@ -17,7 +18,11 @@ def changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
         return told
     told = told[~_overtaken(told)]
     told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], times.midnights(told["day"], zone))]
-    return told[told["value"] != told.groupby("visit")["value"].shift()]
+    changed = told["value"] != told.groupby("visit")["value"].shift()
+    # A bare "bought" leaves a sale's value as it was. A new value stays with the offer under which the sale was made.
+    revalued = (told["value"] > 0) & (told["worth"].notna() | told["units"].notna())
+    first = pd.Series(np.where(changed, np.arange(len(told)), 0)).groupby(told["visit"].to_numpy()).cummax()
+    return told.assign(**{name: told[name].to_numpy()[first] for name in ("move", "paid")})[changed | revalued]
 
 
 def _overtaken(told: pd.DataFrame) -> pd.Series:
@@ -25,5 +30,5 @@ def _overtaken(told: pd.DataFrame) -> pd.Series:
     lead = told["at"] - told["counts_from"]
     fast = told[(lead > _FAST_CLOCK) & (lead <= times.AHEAD)].astype({"at": float})
     newest_before = fast.groupby("visit")["at"].cummax().groupby(fast["visit"]).shift()
-    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value"])
+    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value", "worth", "units"])
     return stale.reindex(told.index, fill_value=False)

@@ -33,7 +33,9 @@ def run(store: Store) -> None:
         log = Log.read(connection, mark)
     budget, arrivals, wait, lost = log.plan.limits.loss_budget, sum(log.tally.mark), MOST_ROWS, 0.0
     if budget is not None:
-        lost, largest_sale = lost_against_budget(Days(log)), np.abs(log.plan.margin).max() or 1.0
+        days = Days(log)
+        sales, total = days.values().by_price(1, len(days.prices))[:2, 0]
+        lost, largest_sale = lost_against_budget(days), np.abs([days.margin, total / sales.clip(min=1)]).max() or 1.0
         if lost <= budget:
             wait = int(np.clip(_BITE * min((budget - lost) / largest_sale, arrivals), FEWEST_ROWS, MOST_ROWS))
     with store.transaction(exclusive=True) as connection:

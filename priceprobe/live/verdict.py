@@ -6,6 +6,7 @@ import numpy as np
 
 from priceprobe.analysis.days_left import DaysLeft, Pace, days_left
 from priceprobe.analysis.deciding import Standing, standing
+from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array
 from priceprobe.fitting.result import Fit
 from priceprobe.live.accounts import Accounts
@@ -41,7 +42,8 @@ class Verdict:
                 self.confidence = min(self.confidence, float(self._standing_in(replay.matured().fit()).confidence))
         self.sales = int(days.counts[days.matured, 1].sum())
         offered = fit.summary.offered
-        choices = fit.prices[offered], fit.margin[offered], int(offered[: fit.best].sum())
+        earning = Earning(fit.margin, fit.earning.unsold, fit.earning.stock).at(fit.prices[offered], fit.prices)
+        choices = fit.prices[offered], earning, int(offered[: fit.best].sum())
         self.trusted = not fit.contradictions or counts_confirm(fit.model, 0, *choices, self.stopping)
 
     @property
@@ -56,7 +58,7 @@ class Verdict:
             return DaysLeft(np.inf, np.inf)
         totals, plan = days.weighed.sum(2), days.plan
         rate = fit.draws.mean(0)
-        noise = fit.margin**2 * rate * (1 - rate)
+        noise = (fit.earning.mean_worth - fit.earning.unsold) ** 2 * rate * (1 - rate) + rate * fit.sale_variance
         if plan.mechanism.sees_revenue:
             takings = Accounts(days).takings
             visitors, money, squares = (each.sum((0, 1)) for each in (takings.visitors, takings.money, takings.squares))
@@ -66,14 +68,14 @@ class Verdict:
         through = int(days.log.clock) - days.running + np.arange(-days.window, 1)
         so_far = (days.dates <= through[:, None]) @ totals
         so_far[-1] = totals.sum(0)
-        daily = self._daily()
+        daily = self.daily_visitors()
         pace = Pace(daily, daily * so_far[-1, 1] / max(so_far[-1, 0], 1), noise, shares[days.order], so_far)
         found = days_left(np.where(fit.summary.offered, self._standing.profit, -np.inf), pace, self.stopping)
         # If the matured days speak against the leader, demand has changed, and the young ones must mature first.
         changed = self.sales > 0 and self.confidence < _CLEARLY_AGAINST
         return found._replace(p90=max(found.p90, days.window * changed))
 
-    def _daily(self) -> float:
+    def daily_visitors(self) -> float:
         """Visitors a day over the last week of sound days, leaving out one that is still running."""
         days = self._days
         whole = days.dates <= max(days.log.clock - days.running, days.dates[0])

@@ -26,7 +26,9 @@ from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.piecewise import PiecewiseGP
 from priceprobe.models.prior import Component, Steps
-from priceprobe.models.registry import make
+from priceprobe.models.registry import Valued, make
+from priceprobe.models.value import MeanValue, ValueModel
+from priceprobe.models.value_gp import ValueGP
 
 __all__ = [
     "AuctionModel",
@@ -40,6 +42,7 @@ __all__ = [
     "EffectiveCounts",
     "GPyTorchModel",
     "LogitGP",
+    "MeanValue",
     "MonotoneGP",
     "NormalRevenue",
     "NumericalWarning",
@@ -47,6 +50,9 @@ __all__ = [
     "PriceModel",
     "PyroModel",
     "Steps",
+    "ValueGP",
+    "ValueModel",
+    "Valued",
     "load",
     "make",
     "nearest_covariance",

@@ -5,6 +5,7 @@ import html
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -54,6 +55,8 @@ class PriceModel(Configured, BoTorchProtocol):
     x: Tensor
     visitors: Tensor
     sales: Tensor
+    #: The `ValueModel` that goes with it into a policy, a live test or a file, if any. See `Valued`.
+    value_model: Any
 
     #: The way of selling that it models.
     mechanism = POSTED
@@ -71,6 +74,7 @@ class PriceModel(Configured, BoTorchProtocol):
         self.register_buffer("x", self.scaled(self.prices))
         self.register_buffer("visitors", torch.zeros(1, len(listed), dtype=torch.float64))
         self.register_buffer("sales", torch.zeros(1, len(listed), dtype=torch.float64))
+        self.register_module("value_model", None)
         self.cache: dict[Any, Any] = {}
         self._prior_cache: dict[Any, Any] = {}
         self._warm_starts: dict[str, Any] = {}
@@ -123,10 +127,11 @@ class PriceModel(Configured, BoTorchProtocol):
 
     def like(self, prices: Any = None, **changes: Any) -> Self:
         """A model with this one's settings and no data, on the same prices or on others."""
-        if prices is not None:
-            return self._remade(prices, changes)
-        with on_scale(self.scale):
-            return self._remade(self.prices, changes)
+        with on_scale(self.scale) if prices is None else nullcontext():
+            model = self._remade(self.prices if prices is None else prices, changes)
+        if self.value_model is not None:
+            model.value_model = self.value_model.like(prices)
+        return model
 
     def extended(self, prices: Any) -> Self:
         """A copy that keeps this model's data, on ``prices`` and on any of its own that the data needs."""
@@ -148,6 +153,8 @@ class PriceModel(Configured, BoTorchProtocol):
         place = torch.from_numpy(positions(self.prices, prices)).to(self.prices.device)
         for block in self._blocks_held() if self.visitors.any() else []:
             model.observe(block.moved(place, len(prices)))
+        if self.value_model is not None:
+            model.value_model = self.value_model.extended(prices)
         return model
 
     def _require_plain_state(self, purpose: str) -> None:

@@ -91,6 +91,45 @@ class Selected:
 
 
 @dataclass(frozen=True)
+class Known:
+    """A `Belief` that leaves no doubt."""
+
+    mean: Tensor
+
+    @property
+    def variance(self) -> Tensor:
+        return torch.zeros_like(self.mean)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.mean.expand(*sample_shape, *self.mean.shape)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A `Belief` about ``(rate × (worth − charge) + base) / unit``, for a rate and a worth that are independent."""
+
+    rate: Belief
+    worth: Belief
+    charge: Tensor
+    base: Tensor
+    unit: float
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.rate.mean.clamp(0, 1) * (self.worth.mean - self.charge) + self.base) / self.unit
+
+    @property
+    def variance(self) -> Tensor:
+        rate, doubt = self.rate.mean.clamp(0, 1), self.rate.variance
+        net = self.worth.mean - self.charge
+        return (doubt * net.square() + (doubt + rate.square()) * self.worth.variance) / self.unit**2
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        rate = self.rate.sample(sample_shape).clamp(0, 1)
+        return (rate * (self.worth.sample(sample_shape) - self.charge) + self.base) / self.unit
+
+
+@dataclass(frozen=True)
 class Sum:
     """A `Belief` about ``first + weight × second``, for two that are independent."""
 

@@ -40,6 +40,7 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
     if version > FORMAT:
         raise FormatError(f"The model has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
     record = _from_format_1(record) if version == 1 else record
+    value_model = rebuild(record["value_model"], prices, counts) if "value_model" in record else None
     scale = record["scale"] if prices is None or as_prices(prices).tolist() == record["prices"] else None
     prices, options = record["prices"] if prices is None else prices, decode(record["options"])
     with on_scale(scale):
@@ -50,6 +51,7 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
     if counts and record["data"] is not None and model.prices.tolist() != record["prices"]:
         raise InputError(f"The saved counts are for the prices {record['prices']}; pass counts=False to drop them.")
     restore(model, record, counts)
+    model.value_model = value_model
     return model
 
 

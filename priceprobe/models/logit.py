@@ -164,7 +164,8 @@ class LogitGP(TimedModel):
         if self.drift and any(slot.timed for slot in self.history.slots[1:]):
             weight = self._relevance(visitors, sales)[0]
             visitors, sales = visitors * weight, sales * weight
-        levels = block_levels(visitors, sales) if visitors.shape[1] > 1 else None
+        prices = None if any(slot.timed for slot in self.history.slots) else self.features[..., 0]
+        levels = block_levels(visitors, sales, prices) if visitors.shape[1] > 1 else None
         return EffectiveCounts(self.x[self.order], visitors.sum(1), sales.sum(1), levels, self.order.argsort())
 
     def learn(self, batches: Sequence[PriceModel], method: Method) -> Training:

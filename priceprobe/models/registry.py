@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gpytorch.models import ExactGP
@@ -11,7 +12,7 @@ from gpytorch.models import ExactGP
 from priceprobe.core import specs
 from priceprobe.core.checks import TIE, as_prices
 from priceprobe.core.errors import ModelError
-from priceprobe.core.mechanisms import Mechanism
+from priceprobe.core.mechanisms import POSTED, VALUE, Mechanism
 from priceprobe.models.adapters.botorch import BoTorchModel
 from priceprobe.models.adapters.gpytorch import GPyTorchModel
 from priceprobe.models.adapters.pyro import PyroModel
@@ -23,6 +24,8 @@ from priceprobe.models.logit import LogitGP
 from priceprobe.models.monotone import MonotoneGP
 from priceprobe.models.piecewise import PiecewiseGP
 from priceprobe.models.settings import Origin
+from priceprobe.models.value import MeanValue, ValueModel
+from priceprobe.models.value_gp import ValueGP
 
 #: A name, a model, a class or function that makes one from the prices, or an ``ExactGP`` or its class.
 ModelSource = str | PriceModel | Callable[..., Any]
@@ -34,13 +37,15 @@ NAMES: dict[str, Callable[..., PriceModel]] = {
     "gp": partial(DemandGP, anchor=0),
     "beta": BetaBernoulli,
     "censored-bids": CensoredBids,
+    "value-gp": ValueGP,
+    "mean-value": MeanValue,
 }
 #: What a saved model can name without any registration.
 CLASSES: dict[str, type[PriceModel]] = {
     each.__name__: each
     for each in (
         *(BetaBernoulli, CensoredBids, DemandGP, LogitGP, MonotoneGP, NormalRevenue, PiecewiseGP),
-        *(BoTorchModel, GPyTorchModel, PyroModel),
+        *(BoTorchModel, GPyTorchModel, PyroModel, MeanValue, ValueGP),
     )
 }
 
@@ -64,12 +69,39 @@ def new_model(source: ModelSource, prices: Any) -> PriceModel:
 def build(source: ModelSource | None, prices: Any, mechanism: Mechanism) -> PriceModel:
     """`new_model` for a way of selling, whose own model is the default."""
     model = new_model(mechanism.default_model if source is None else source, prices)
-    if model.mechanism != mechanism:
+    if VALUE in (model.mechanism, mechanism) and model.mechanism != mechanism:
+        raise ModelError(
+            f"A {type(model).__name__} does not fit here. A model of what a sale is worth subclasses "
+            "models.ValueModel, and is given as model=models.Valued(value=...)."
+        )
+    if model.mechanism != mechanism.learns_as:
         raise ModelError(
             f"A {type(model).__name__} is for {model.mechanism.kind} markets, and this one is {mechanism.kind}. "
             "A model of reserves subclasses models.AuctionModel, and needs a row per auction."
         )
     return model
+
+
+@dataclass(frozen=True)
+class Valued:
+    """A model of ``demand`` and a `ValueModel`, for wherever a model is asked for. ``None`` is the default one.
+
+    Each is a name, a class, a model or a function of the prices. Without this, values are learned by `ValueGP`.
+    """
+
+    demand: ModelSource | None = None
+    value: ModelSource | None = None
+
+    def __call__(self, prices: Any) -> PriceModel:
+        model = build(self.demand, prices, POSTED)
+        if self.value is not None or model.value_model is None:
+            model.value_model = build(self.value, prices, VALUE)
+        return model
+
+
+def value_model_of(model: PriceModel, prices: Any, margin: Any) -> ValueModel:
+    """A copy of the value model that goes with ``model``, or the default one, with a ``margin`` at these prices."""
+    return cast(ValueModel, build(model.value_model, prices, VALUE)).set_margin(margin, prices)
 
 
 def _untagged(source: Any, options: dict[str, Any], prices: Any) -> PriceModel:

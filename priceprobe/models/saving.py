@@ -45,6 +45,8 @@ def describe(model: Any, counts: bool = True) -> dict[str, Any]:
     if not is_built_in(kind):
         record["tensors"] = {name: each.tolist() for name, each in _tensors(model, counts).items()}
     plain = json.loads(json.dumps(encode(record)))
+    if model.value_model is not None:
+        plain["value_model"] = describe(model.value_model, counts)
     code = origin and specs.find(origin.spec.name, "model", [])
     if counts and (not is_built_in(kind) or (origin and code is not origin.code)):
         _require_whole(model, plain, code)
@@ -52,7 +54,8 @@ def describe(model: Any, counts: bool = True) -> dict[str, Any]:
 
 
 def _tensors(model: Any, counts: bool) -> dict[str, torch.Tensor]:
-    return dict(model.named_parameters()) | (dict(model.named_buffers()) if counts else {})
+    held = dict(model.named_parameters()) | (dict(model.named_buffers()) if counts else {})
+    return {name: each for name, each in held.items() if not name.startswith("value_model.")}
 
 
 def restore(model: Any, record: dict[str, Any], counts: bool) -> None:

@@ -43,6 +43,7 @@ class Progress:
         counts: What the posterior rests on, with any prior's data and at any retired prices.
         offered: Where the market's prices stand among the model's.
         mechanism: The way of selling.
+        variance: ``(runs, prices)`` of one customer's outcome, where values or stock make the belief one in money.
     """
 
     seen: int
@@ -51,6 +52,7 @@ class Progress:
     counts: EffectiveCounts | None = None
     offered: Tensor | slice = field(default_factory=lambda: slice(None))
     mechanism: Mechanism = POSTED
+    variance: Tensor | None = None
 
     @property
     def left(self) -> float:
@@ -66,7 +68,7 @@ class Progress:
     @property
     def sale_counts(self) -> EffectiveCounts | None:
         """The counts, if the belief is about the rate of sales that they show."""
-        return None if self.mechanism.sees_revenue else self.counts
+        return None if self.mechanism.sees_revenue or self.variance is not None else self.counts
 
     def at_offered(self, values: Tensor) -> Tensor:
         """Values that are laid out like `counts`, at the market's prices."""
@@ -74,6 +76,8 @@ class Progress:
 
     def signal(self, draws: Tensor) -> Tensor:
         """``(runs, draws, prices)`` draws of a belief, on a scale where one customer's noise has variance 1."""
+        if self.variance is not None:
+            return draws * self.noise(draws)[:, None].rsqrt()
         if self.mechanism.sees_revenue:
             # Early on, a round also tells how its reserve compares with the higher ones.
             above = (self._reserves(draws)[:, None] >= self._reserves(draws)).to(draws)
@@ -83,6 +87,8 @@ class Progress:
 
     def noise(self, mean: Tensor) -> Tensor:
         """The variance of one customer's outcome, given its mean, as if a sale paid 1 or else the reserve."""
+        if self.variance is not None:
+            return self.variance.clamp(min=1e-12)
         if not self.mechanism.sees_revenue:
             return (mean * (1 - mean)).clamp(min=1e-12)
         return (mean * (self._reserves(mean) - mean).maximum(OUTLOOK.least_noise * mean)).clamp(min=1e-12)

@@ -1,5 +1,6 @@
 """The default policy, for both markets. docs/auto.md gives the reasons and the measurements."""
 
+import numpy as np
 from torch import Tensor
 
 from priceprobe.core.schedule import Schedule
@@ -36,7 +37,7 @@ class Auto(Policy):
         if not seen and batch >= LARGE_BATCH and self.source is None and self.acquisition == LookAhead():
             # The prior alone would stake a whole day on the dearest prices. A live test starts evenly too.
             return self.setting.zeros() + 1 / len(self.setting.prices)
-        if REFITS.due(seen, self._seen_at_fit):
+        if REFITS.due(seen, self._seen_at_fit) or self._pace_is_stale(seen):
             self._seen_at_fit = seen
             # The shares stand until the next refit, so they are planned for all the customers until then.
             self._shares = super().shares(seen, max(batch, round(REFITS.wait(seen))))
@@ -44,6 +45,11 @@ class Auto(Policy):
                 unproven = seen <= self.setting.matures * batch
                 self._shares = SETTLING(self._shares, self._modelled, self.setting.stopping, unproven)
         return self._shares
+
+    def _pace_is_stale(self, seen: int) -> bool:
+        """Stock is paced by the customers left, so refits come closer together again towards the end."""
+        stock, since = self.setting.stock, seen - (self._seen_at_fit or 0)
+        return stock is not None and since > 0 and since >= REFITS.wait(np.max(stock.customers) - seen)
 
     def __repr__(self) -> str:
         return "Auto()" if self.source is None else f"Auto({self.source!r})"

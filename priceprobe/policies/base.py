@@ -11,6 +11,7 @@ from torch import Tensor
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
+from priceprobe.core.stock import Stock
 from priceprobe.core.stopping import Stopping
 from priceprobe.outcomes import Outcomes, still_takes_groups
 
@@ -23,7 +24,7 @@ class Setting:
     """All that a policy is told about its market.
 
     Attributes:
-        kind: ``"posted"`` or ``"auction"``.
+        kind: ``"posted"``, ``"auction"`` (second-price) or ``"first-price"``.
         prices: ``(prices,)`` prices or reserves, in the user's currency and order.
         margin: ``(prices,)`` profit per sale. In an auction, the reserves.
         runs: Independent runs to advance at once.
@@ -31,6 +32,8 @@ class Setting:
         unsold: The worth of an unsold item.
         stopping: The rule by which the test will end, if it has one.
         matures: Batches until the first outcomes are final, or infinity if none is yet and the day is not known.
+        valued: Whether sales come with `Outcomes.values`, so that ``margin`` is only a first guess at their worth.
+        stock: What there is to sell from here on, if that is limited.
     """
 
     kind: str
@@ -41,6 +44,8 @@ class Setting:
     unsold: float = 0.0
     stopping: Stopping | None = None
     matures: float = 0
+    valued: bool = False
+    stock: Stock | None = None
 
     @cached_property
     def mechanism(self) -> Mechanism:
@@ -73,6 +78,15 @@ class Setting:
         arm, paid = auctions.rounds()
         return torch.where((paid > 0) | (self.prices[arm] == 0), paid, self.unsold) if self.unsold else paid
 
+    def money_of(self, sales: Outcomes) -> Tensor:
+        """``(runs, prices)`` what a block's sales brought over the worth of the items unsold."""
+        if sales.values is None:
+            return sales.sales * (self.margin - self.unsold)
+        count, total = self.margin.new_tensor(sales.values.by_price(*sales.sales.shape)[:2])
+        return torch.where(count != 0, total * sales.sales / count, total + sales.sales * self.margin) - (
+            self.unsold * sales.sales
+        )
+
     def known_horizon(self, who: str) -> int:
         if self.horizon is None:
             raise InputError(f"{who} is tuned to the number of customers in all; give horizon=.")
@@ -82,7 +96,7 @@ class Setting:
 class BasePolicy(ABC):
     """Chooses how to share traffic among prices. A subclass implements `shares` and `observe`."""
 
-    #: The markets it can run in.
+    #: The markets it can run in. A first-price auction counts as a posted price whose sales have values.
     kinds: tuple[str, ...] = ("posted", "auction")
     #: Whether its state follows from the outcomes alone, so that a live test can rebuild it from the log.
     replayable = True
@@ -99,7 +113,7 @@ class BasePolicy(ABC):
 
     def start(self, setting: Setting) -> None:
         """Prepare for new runs. A subclass extends this to set up its state."""
-        if setting.kind not in self.kinds:
+        if not {setting.kind, setting.mechanism.learns_as.kind} & set(self.kinds):
             raise ModelError(f"{type(self).__name__} cannot run in a {setting.kind} market, only in: {self.kinds}.")
         self.setting = setting
 

@@ -1,15 +1,17 @@
 """A rehearsal's own record of its blocks, for what a live test reads from its log: maturity and money earned."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from priceprobe.analysis import maturing
-from priceprobe.analysis.earned import Takings, earned_by_block
+from priceprobe.analysis.earned import Takings, earned_by_block, with_stock
 from priceprobe.analysis.lag import Lag, Reported
 from priceprobe.core.checks import Array, Positions
+from priceprobe.core.stock import Stock
+from priceprobe.core.values import Values
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import Setting
 
@@ -72,7 +74,7 @@ class Blocks:
         """
         for block in self._blocks[after : (self._ages() >= window).sum()]:
             if self._labelled:
-                yield [Outcomes(each.visitors, each.sales) for each in block.parts]
+                yield [Outcomes(each.visitors, each.sales, values=each.values) for each in block.parts]
             else:
                 yield block.parts
                 block.parts = []
@@ -84,7 +86,16 @@ class Blocks:
             return [part for each in self._blocks[(~young).sum() :] for part in each.parts]
         visitors, sales = self._stacked()[:2]
         counts = self._reported(visitors, sales).weigh_whole(visitors, sales)[young][..., self._ascending.argsort()]
-        return [Outcomes(*each) for each in self._setting.prices.new_tensor(counts)]
+        weighed = zip(self._setting.prices.new_tensor(counts), self._blocks[(~young).sum() :], strict=True)
+        return [Outcomes(shown, sold, values=self._values(block)) for (shown, sold), block in weighed]
+
+    def _values(self, block: _Block) -> Values | None:
+        return Values.joined(each.values for each in block.parts) if self._setting.valued else None
+
+    def stock(self) -> Stock | None:
+        """What each run has left."""
+        stock, (visitors, sales) = self._setting.stock, self._stacked()[:2].sum((1, 3))
+        return stock and replace(stock, units=stock.units - sales, customers=stock.customers - visitors)
 
     def sales(self, window: int) -> Array:
         """``(runs,)`` in the blocks that have reached this age."""
@@ -95,7 +106,10 @@ class Blocks:
         visitors, sales, money, squares = self._stacked()
         margin, place = self._setting.margin.cpu().numpy()[self._ascending], self._ascending.argsort()[control]
         takings = Takings.at_fixed_shares(visitors, money, squares)
-        gain, half = earned_by_block(takings, self._reported(visitors, sales), place, margin)
+        reported = self._reported(visitors, sales)
+        gain, half = earned_by_block(takings, reported, place, margin)
+        if self._setting.stock is not None:
+            gain, half = with_stock((gain, half), takings, sales, reported, place, self._setting.stock)
         return gain[-1], half[-1]
 
     def _reported(self, visitors: Array, sales: Array) -> Reported:
@@ -121,6 +135,10 @@ class Blocks:
         if setting.mechanism.sees_revenue:
             arm, profit = outcomes.rounds()[0], setting.profit_of(outcomes)
             money = [setting.zeros().scatter_add_(1, arm, each) for each in (profit, profit.square())]
+        elif outcomes.values is not None:
+            total, squares = setting.prices.new_tensor(outcomes.values.by_price(*outcomes.sales.shape)[1:3])
+            unsold = outcomes.visitors - outcomes.sales
+            money = [total + setting.unsold * unsold, squares + setting.unsold**2 * unsold]
         else:
             money = [outcomes.sales * setting.margin, outcomes.sales * setting.margin.square()]
         return torch.stack([outcomes.visitors, outcomes.sales, *money]).cpu().numpy()[..., self._ascending]

@@ -33,19 +33,19 @@ class ABTest(BasePolicy):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self._trial = self.share * setting.known_horizon("An A/B test")
-        self._visitors, self._sales, self._ledger = setting.zeros(), setting.zeros(), Ledger()
+        self._visitors, self._money, self._ledger = setting.zeros(), setting.zeros(), Ledger()
         self._winner: Tensor | None = None
 
     def shares(self, seen: int, batch: int) -> Tensor:
         if seen < self._trial:
             return self.setting.zeros() + 1 / len(self.setting.prices)
         if self._winner is None:
-            self._winner = winners((self.setting.margin * self._sales / self._visitors.clamp(min=1))[None])
+            self._winner = winners((self._money / self._visitors.clamp(min=1))[None])
         return self._winner
 
     def observe(self, outcomes: Outcomes) -> None:
         new = self._ledger.increment(outcomes)
-        self._visitors, self._sales = self._visitors + new.visitors, self._sales + new.sales
+        self._visitors, self._money = self._visitors + new.visitors, self._money + self.setting.money_of(new)
 
 
 class Fixed(OnePricePolicy):

@@ -102,6 +102,9 @@ class Guarded(BasePolicy):
         judge = copy.deepcopy(matured) if window else matured
         for outcomes in blocks.young(window):
             judge.observe(outcomes)
+        for each in (judge, matured):
+            if each.net is not None:
+                each.net.stock = blocks.stock()
         summary = judge.summary()
         done &= within_reach(summary, stopping)
         for each in [judge, matured] if window else [judge]:

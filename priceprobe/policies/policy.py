@@ -38,12 +38,13 @@ class Policy(BasePolicy):
             )
         self._modelled = Modelled(self.source, setting)
         self.model: PriceModel = self._modelled.model
-        self._margin = setting.scaled(self._modelled.objective.margin)
+        self._margin = setting.scaled(self._modelled.margin)
 
     def shares(self, seen: int, batch: int) -> Tensor:
         if self.random_start and not seen and not self.model.visitors.any():
             return self.setting.only(pick(self.setting.zeros() + 1))
-        return self.acquisition(self._modelled.belief(), self._margin, self._modelled.progress(seen, batch))
+        belief, progress = self._modelled.for_acquisition(seen, batch)
+        return self.acquisition(belief, self._margin, progress)
 
     def observe(self, outcomes: Outcomes) -> None:
         self._modelled.observe(outcomes)

@@ -74,13 +74,15 @@ _NAMES: dict[str, dict[str, Callable[..., BasePolicy]]] = {
         "rpzb": Fixed,
     },
 }
+_NAMES["first-price"] = _NAMES["posted"] | {"rpzb": Fixed}
+del _NAMES["first-price"]["ucb"]
 #: The best fixed reserve in hindsight, which `simulate` works out itself.
 HINDSIGHT = "bfph"
 BUILT_IN = frozenset({HINDSIGHT, *(name for each in _NAMES.values() for name in each)})
 
 
 def names(kind: str = "posted") -> list[str]:
-    """The built-in policy names for a ``"posted"`` or an ``"auction"`` market."""
+    """The built-in policy names for a ``"posted"``, ``"auction"`` or ``"first-price"`` market."""
     return list(_NAMES[mechanism_of(kind).kind])
 
 

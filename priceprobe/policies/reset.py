@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from priceprobe.core.checks import as_count
-from priceprobe.outcomes import Outcomes
+from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.registry import as_policy
 
@@ -26,12 +26,13 @@ class Reset(BasePolicy):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
+        self._stock, self._ledger = setting.stock, Ledger()
         self._restart(0)
 
     def _restart(self, seen: int) -> None:
         self._inner = copy.deepcopy(as_policy(self.policy, self.setting.kind))
         left = self.every if self.setting.horizon is None else min(self.every, self.setting.horizon - seen)
-        self._inner.start(replace(self.setting, horizon=max(left, 1)))
+        self._inner.start(replace(self.setting, horizon=max(left, 1), stock=self._stock))
         self._since = seen
         self._blocks: set[Hashable] = set()
 
@@ -41,6 +42,8 @@ class Reset(BasePolicy):
         return self._inner.shares(seen - self._since, batch)
 
     def observe(self, outcomes: Outcomes) -> None:
+        if self._stock is not None:
+            self._stock = self._stock.after(self._ledger.increment(outcomes))
         # Late sales from before the reset belong to what was forgotten.
         if not outcomes.age or outcomes.block in self._blocks:
             self._blocks.add(outcomes.block)

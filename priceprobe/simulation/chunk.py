@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.core.stock import Stock
+from priceprobe.core.values import Values
 from priceprobe.envs.base import Traffic
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
@@ -28,6 +30,7 @@ def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | No
     with seeded(derive(job.seed, job.chunk, job.label), job.device), one_thread(), mode():
         rng = np.random.default_rng(derive(job.seed, job.chunk))
         traffic = job.market.open(job.runs, rng, torch.device(job.device))
+        traffic.horizon = job.customers
         score = Score(job, traffic, tick)
         if job.policy is None:
             hindsight(job, traffic, score)
@@ -40,7 +43,10 @@ def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | No
 def setting_of(job: Job, device: torch.device) -> Setting:
     market = job.market
     prices, margin = (torch.tensor(each, dtype=torch.float64, device=device) for each in (market.prices, market.margin))
-    return Setting(market.kind, prices, margin, job.runs, job.customers, market.unsold)
+    stock = None if market.stock is None else Stock(market.stock, job.customers)
+    return Setting(
+        market.kind, prices, margin, job.runs, job.customers, market.unsold, valued=market.valued, stock=stock
+    )
 
 
 def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: Watch | None) -> None:
@@ -85,23 +91,40 @@ class _Sales:
 
     def __init__(self, setting: Setting, traffic: Traffic, score: Score, job: Job) -> None:
         self.setting, self.traffic, self.score, self.lags = setting, traffic, score, job.market.final_after + 1
-        self.recent: deque[tuple[int, Tensor, Tensor]] = deque(maxlen=self.lags)
+        self.recent: deque[tuple[int, Tensor, Tensor, Values | None]] = deque(maxlen=self.lags)
 
     def __call__(self, batch: int, assign: Callable[[int], Tensor]) -> list[Outcomes]:
         visitors, lags = self.setting.zeros(), self.lags
         runs, prices = visitors.shape
         sales = visitors.new_zeros(runs, lags * prices)
+        values = Values.joined([]) if self.setting.valued else None
         for customers in self.score.pieces(batch):
             arm = assign(customers.shape[-1])
             self.score.offers.append(arm)
-            visitors.scatter_add_(1, arm, visitors.new_ones(arm.shape))
-            if lags == 1:
-                sales.scatter_add_(1, arm, self.traffic.respond(customers, arm))
-                continue
-            for lag, change in self.traffic.reports(customers, arm):
-                sales.scatter_add_(1, lag * prices + arm, change)
+            served = self.traffic.admit(customers, arm)
+            visitors.scatter_add_(1, arm, visitors.new_ones(arm.shape) if served is None else served)
+            reports = self.traffic.reports(customers, arm) if lags > 1 else [(0, self.traffic.respond(customers, arm))]
+            for lag, change in reports:
+                place, change = lag * prices + arm if lags > 1 else arm, change if served is None else change * served
+                sales.scatter_add_(1, place, change)
+                if values is not None:
+                    values = self._with(values, place, change, self.traffic.value(customers, arm))
         if lags == 1:
-            return [Outcomes(visitors, sales)]
+            return [Outcomes(visitors, sales, values=values)]
         now = self.recent[-1][0] + 1 if self.recent else 0
-        self.recent.append((now, visitors, sales.unflatten(1, (lags, -1)).cumsum(1)))
-        return [Outcomes(shown, reported[:, now - block], block, now - block) for block, shown, reported in self.recent]
+        self.recent.append((now, visitors, sales.unflatten(1, (lags, -1)).cumsum(1), values))
+        return [
+            Outcomes(shown, reported[:, now - block], block, now - block, values=self._known(worth, now - block))
+            for block, shown, reported, worth in self.recent
+        ]
+
+    def _with(self, values: Values, place: Tensor, change: Tensor, worth: Tensor) -> Values:
+        """``values`` and those of more sales and returns. Until they are told, their block is their lag."""
+        (lag, price), size = np.divmod(place.cpu().numpy(), len(self.setting.prices)), change.cpu().numpy()
+        new = Values.of(price, worth.cpu().numpy(), np.abs(size), np.arange(len(size))[:, None], lag)
+        new = new.weighted(size[size != 0])
+        return Values.joined([values, new]).merged(self.setting.scale) if len(values) else new
+
+    @staticmethod
+    def _known(values: Values | None, age: int) -> Values | None:
+        return None if values is None else values.where(values.keys[1] <= age).placed(block=0)

@@ -70,7 +70,7 @@ def simulate(
         progress: Show a bar on long work.
     """
     if not isinstance(market, Market):
-        raise InputError(f"market must be an envs.PostedPrice or envs.SecondPriceAuction, not {type(market)}.")
+        raise InputError(f"market must be one from priceprobe.envs, such as PostedPrice, not {type(market)}.")
     horizon, runs, seed = as_count(horizon, "horizon"), as_count(runs, "runs"), as_count(seed, "seed", low=0)
     batch_size, warm_start = as_count(batch_size, "batch_size"), as_count(warm_start, "warm_start", low=0)
     workers = None if workers is None else as_count(workers, "workers")
@@ -80,6 +80,8 @@ def simulate(
     if str(device).startswith("cuda") and scheduler is None and not torch.cuda.is_available():
         raise InputError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
     market.require(warm_start + horizon)
+    if warm_start and market.stock is not None:
+        raise InputError(f"warm_start={warm_start} would use up stock unscored; start from a fitted model instead.")
     labelled = _labelled(policies, market.mechanism)
     if matures is not None and not stop:
         raise InputError(f"matures={matures!r} is for the stopping rule; pass stop=True too.")
@@ -135,8 +137,6 @@ def _labelled(policies: Any, mechanism: Mechanism) -> dict[str, BasePolicy | Non
     if not labels or len(set(labels)) < len(labels):
         raise InputError(f"The policies are {labels}; give at least one, and a dict of labels if any repeat.")
     return {
-        label: None
-        if mechanism.sees_revenue and str(policy).lower() == HINDSIGHT
-        else as_policy(policy, mechanism.kind)
+        label: None if mechanism.is_auction and str(policy).lower() == HINDSIGHT else as_policy(policy, mechanism.kind)
         for label, policy in pairs
     }

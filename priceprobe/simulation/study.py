@@ -28,9 +28,11 @@ class Study:
 
     The metrics are cumulative from the first scored customer:
 
-    - ``pct_best_arm``: expected profit of the prices played, as % of the best listed price's.
+    - ``pct_best_arm``: expected profit of the prices played, as % of the best listed price's. With stock, as % of
+      the best mix of prices that it would last for.
     - ``pct_optimal``: the same against the best price on or off the list, where the market knows it.
-    - ``mean_revenue``: realised revenue per customer (the auction paper's average cumulative return).
+    - ``mean_revenue``: realised revenue per customer (the auction paper's average cumulative return). Where sales
+      have values, it is their sum.
     - ``revenue_rate``: revenue over the sum of top bids, or of valuations.
     """
 

@@ -5,13 +5,15 @@ from scipy import stats
 import priceprobe as pp
 from priceprobe.analysis import deciding
 from priceprobe.analysis.days_left import Pace, days_left
+from priceprobe.analysis.earning import Earning
 from priceprobe.analysis.summary import Summary
 
 PRICES = np.array([20.0, 25, 30])
 
 
 def sure_curve(profit):
-    return Summary(np.tile(profit, (40_000, 1)), PRICES, PRICES, 30, 1000)
+    draws = np.tile(profit, (40_000, 1))
+    return Summary(draws, PRICES, PRICES, 30, 1000, rates=draws / PRICES, earning=Earning(PRICES))
 
 
 def test_quirks_are_the_gaussian_posterior_of_what_the_curve_leaves_unexplained():

@@ -104,3 +104,16 @@ def test_a_test_is_planned_and_its_days_and_rule_are_changed(run):
     assert "Stop and use price 29" in run("experiment stopping t.db --least-sales 100").out
     run("experiment restore t.db 2026-03-02")
     assert json.loads(run("experiment report t.db --json").out)["earned"]["gain"] == 4000
+
+
+def test_values_stock_and_floors(run, visitors):
+    visitors.assign(n=visitors.bought * (60 - visitors.price) ** 2 / 100).to_csv("units.csv", index=False)
+    assert json.loads(run("fit units.csv --units n --value-model mean-value --json").out)["best_price"] in (10, 20)
+    assert json.loads(run("fit test.csv --stock 10 --horizon 500 --json").out)["best_price"] == 50
+    run("experiment create shop.db --prices 10,20 --stock 100 --horizon 5000")
+    run("experiment record shop.db 2026-03-01 --visitors 100,100 --sales 9,5 --units 20,6.5")
+    run("experiment stock shop.db --add 10")
+    assert json.loads(run("experiment report shop.db --json").out)["stock"]["left"] == 83.5
+    run("experiment create ads.db --prices 0,1 --auction first-price")
+    run("experiment record ads.db 2026-03-01 --visitors 900,900 --sales 900,500 --revenue 300,700")
+    assert json.loads(run("experiment report ads.db --json").out)["best_price"] == 1

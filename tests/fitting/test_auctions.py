@@ -34,9 +34,9 @@ def test_a_log_rehearses_as_a_market(log):
     assert study["pct_best_arm"] == pytest.approx(100 * TRUTH[1] / TRUTH[2], abs=2.5)
 
 
-@pytest.mark.parametrize("auction", [None, "first-price"])
-def test_anything_but_second_price_is_refused(log, auction):
-    with pytest.raises(ValueError, match="must be 'second-price'"):
+@pytest.mark.parametrize("auction", [None, "dutch"])
+def test_an_unknown_kind_of_auction_is_refused(log, auction):
+    with pytest.raises(ValueError, match="state the auction's type"):
         pp.fit(log, **COLUMNS | {"auction": auction})
 
 

@@ -67,7 +67,7 @@ def last_record(connection: sa.Connection) -> int:
 
 
 def unfitted_record(connection: sa.Connection) -> bool:
-    """Whether a day was recorded, excluded or restored since the latest refit read the log."""
+    """Whether a day was recorded, excluded or restored, or the stock set, since the latest refit read the log."""
     return bool(last_record(connection) > latest(connection, "refit")["record"])
 
 

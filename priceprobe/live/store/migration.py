@@ -21,7 +21,7 @@ def upgrade(connection: sa.Connection) -> None:
     """Does nothing if another process got there first."""
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
-    added = visits.c["allocation", "stored_at"], reports.c["move", "counts_from", "stored_at"]
+    added = visits.c["allocation", "stored_at"], reports.c["move", "counts_from", "stored_at", "worth", "units"]
     for column in (events.c.day, *added[0], *added[1]):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")

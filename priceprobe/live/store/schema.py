@@ -55,7 +55,7 @@ moves = sa.Table(
     sa.Column("move", sa.Integer, primary_key=True),
     *_offer(),
 )
-#: What `tell` was told.
+#: What `tell` was told. ``value`` is 1 for a sale and 0 for none, or a second-price auction's revenue.
 reports = sa.Table(
     "priceprobe_reports",
     tables,
@@ -69,6 +69,9 @@ reports = sa.Table(
     # The time that it counts from, where ``at`` cannot be true.
     sa.Column("counts_from", sa.Double),
     sa.Column("stored_at", sa.Double),
+    # What the sale brought, or the units that it took, if either was told.
+    sa.Column("worth", sa.Double),
+    sa.Column("units", sa.Double),
 )
 reports_by_visit = sa.Index("priceprobe_reports_visit", reports.c.visit)
 #: At most one row: the sums of the visits and reports up to some point, as NumPy arrays. It can be deleted.

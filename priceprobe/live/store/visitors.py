@@ -85,7 +85,7 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
     """
     held = sa.and_(moves.c.visit == reports.c.visit, moves.c.move == reports.c.move)
     query = sa.select(
-        *reports.c["seq", "visit", "value", "at", "day", "move", "stored_at"],
+        *reports.c["seq", "visit", "value", "worth", "units", "at", "day", "move", "stored_at"],
         sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
         _ALLOCATION,
         *visits.c["price", "probability"],
@@ -95,7 +95,8 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
     told = sa.select(reports.c.visit).where(reports.c.seq.between(after + 1, through)).correlate(None)
     # The sum keeps a planner from walking the whole log by ``seq``, in place of the index on visits.
     wanted = [reports.c.visit.in_(told), reports.c.seq + 0 <= through] if after else [reports.c.seq <= through]
-    return frame(connection, query.where(*wanted)).sort_values("seq", ignore_index=True)
+    found = frame(connection, query.where(*wanted)).astype({"worth": float, "units": float})
+    return found.sort_values("seq", ignore_index=True)
 
 
 def visits_between(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
@@ -111,6 +112,12 @@ def visits_between(connection: sa.Connection, after: int, through: int) -> pd.Da
 def first_offers(connection: sa.Connection) -> pd.DataFrame:
     query = sa.select(visits.c.id, visits.c.seq.label("visit"), sa.literal(0).label("move"), *visits.c[_OFFER])
     return frame(connection, query)
+
+
+def first_auctions(connection: sa.Connection, count: int) -> pd.DataFrame:
+    """The ``price`` and the last told ``value`` of about this many of the earliest visits."""
+    query = sa.select(visits.c.seq, visits.c.price, reports.c.value).outerjoin(reports).where(visits.c.seq <= count)
+    return frame(connection, query.order_by(reports.c.seq)).drop_duplicates("seq", keep="last").astype(float).fillna(0)
 
 
 def later_offers(connection: sa.Connection) -> pd.DataFrame:

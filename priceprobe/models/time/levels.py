@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from priceprobe.analysis.nested import level_sd
 from priceprobe.core.errors import NumericalError
 from priceprobe.models.time.timing import TIMING
 
@@ -27,8 +28,11 @@ class Levels:
     sd: Tensor  # (runs,) sd of the levels
 
 
-def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
-    """Levels from ``(runs, blocks, prices)`` counts, relative to each price's rate over all the traffic."""
+def block_levels(visitors: Tensor, sales: Tensor, prices: Tensor | None = None) -> Levels:
+    """Levels from ``(runs, blocks, prices)`` counts, relative to each price's rate over all the traffic.
+
+    Given ``(runs or 1, prices)``, blocks that share no price are held against the curve.
+    """
     shown = visitors.sum(1, keepdim=True).clamp(min=1e-12)
     rate = sales.sum(1, keepdim=True) / shown
     surprise = (sales - visitors * rate).sum(-1)
@@ -37,6 +41,8 @@ def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
     evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
     evidence[0] -= math.log(TIMING.event_odds)
     sd = sds[evidence.argmax(0)]
+    if prices is not None:
+        sd = sd.maximum(_nested_sd(visitors, sales, prices))
 
     offset, error, rates = 0 * rate[:, 0], rate.mT[..., :0], torch.ones_like(visitors)
     apart = sd.nonzero()[:, 0]
@@ -44,6 +50,12 @@ def block_levels(visitors: Tensor, sales: Tensor) -> Levels:
         offset[apart], found, rates[apart] = _fit(visitors[apart], sales[apart], sd[apart])
         error = found.new_zeros(len(visitors), *found.shape[1:]).index_copy(0, apart, found)
     return Levels(offset, error, rates, sd)
+
+
+def _nested_sd(visitors: Tensor, sales: Tensor, prices: Tensor) -> Tensor:
+    sold, unsold = sales.sum(1) + 0.5, (visitors - sales).sum(1) + 0.5
+    runs = visitors, prices.expand_as(sold), (sold / unsold).log(), 1 / sold + 1 / unsold
+    return sold.new_tensor([level_sd(*run) for run in zip(*(each.cpu().numpy() for each in runs), strict=True)])
 
 
 def log_bayes_factor(score: Tensor, information: Tensor, sd: Tensor | float) -> Tensor:

@@ -13,7 +13,7 @@ from priceprobe.policies.base import BasePolicy, Setting
 
 @dataclass(frozen=True, slots=True)
 class Rewards:
-    """A block's rewards: ``values`` holds one per auction round, or the reward for a sale at each posted price."""
+    """A block's rewards: ``values`` holds one per auction round, or the mean reward for a sale at each price."""
 
     outcomes: Outcomes
     values: Tensor
@@ -65,7 +65,10 @@ class RewardPolicy(BasePolicy):
     def observe(self, outcomes: Outcomes) -> None:
         if not self.setting.mechanism.sees_revenue:
             new = self._ledger.increment(outcomes)
-            self.learn(Rewards(new, self._reward(self.setting.margin).expand_as(new.sales)))
+            worth = self.setting.margin
+            if new.values is not None:
+                worth = torch.where(new.sales != 0, self.setting.money_of(new) / new.sales, 0)
+            self.learn(Rewards(new, self._reward(worth).expand_as(new.sales)))
             return
         self.learn(Rewards(outcomes, self._reward(self.setting.profit_of(outcomes))))
 

@@ -1,0 +1,36 @@
+"""Blocks that share no price, such as stores with a price list each.
+
+No comparison at one price can show that their levels differ. But if each has several prices, the curve does: it falls
+within every block, and jumps from one block to the next.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from priceprobe.core.checks import Array
+
+#: The curve is a quadratic with coefficients of this sd, and each price lies off it by a quirk.
+_CURVE_SD, _QUIRK_SD = 2.0, 0.1
+#: Candidate sds of the levels, which are equally likely beforehand.
+_SDS = np.array([0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+
+
+def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> float:
+    """The posterior root mean square of the levels; or 0 unless ``(blocks, prices)`` ``seen`` counts are so nested.
+
+    ``estimate`` is each price's pooled log odds or log value, with that ``variance``.
+    """
+    tried = seen.any(0)
+    if (seen[:, tried] > 0).all(1).any():
+        return 0.0
+    links = sparse.csr_array(seen[:, tried] > 0, dtype=float)
+    parts, part = sparse.csgraph.connected_components(links.T @ links, directed=False)
+    if parts < 2 or tried.sum() < 2 * parts:
+        return 0.0
+    x, weight = np.interp(prices[tried], (prices.min(), prices.max()), (-1, 1)), 1 / (variance[tried] + _QUIRK_SD**2)
+    y, evidence = estimate[tried] - np.average(estimate[tried], weights=weight), []
+    for sd in _SDS:
+        design = np.hstack([_CURVE_SD * np.vander(x, 3), sd * np.eye(parts)[part]])
+        inner, score = design.T @ (weight[:, None] * design) + np.eye(design.shape[1]), design.T @ (weight * y)
+        evidence.append((score @ np.linalg.solve(inner, score) - np.linalg.slogdet(inner)[1]) / 2)
+    return float(np.sqrt(np.average(_SDS**2, weights=np.exp(np.array(evidence) - max(evidence)))))

@@ -1,0 +1,1 @@
+"""From the values of sales to evidence about their mean at each price."""

@@ -1,0 +1,85 @@
+"""What a table's sales were worth, and what there is to sell: from its columns to each group's `Earning`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from priceprobe.analysis.earning import Earning
+from priceprobe.core.checks import Array, positions
+from priceprobe.core.errors import NumericalError
+from priceprobe.core.stock import Stock, units_per_sale
+from priceprobe.core.values import Values
+from priceprobe.fitting.counts import Codes, Rows, crossed
+from priceprobe.models import PriceModel, ValueModel
+from priceprobe.models.registry import value_model_of
+
+
+@dataclass(frozen=True)
+class Worth:
+    """One group's ``earning``, with the ``model`` of values behind it and their plain ``average`` at each price.
+
+    It is ``net`` if values were given in money, which is profit whether or not a cost was.
+    """
+
+    earning: Earning
+    model: ValueModel | None = None
+    average: Array | None = None
+    net: bool = False
+
+    @classmethod
+    def learned(cls, model: ValueModel, prices: Array, values: Values, size: int, earning: Earning) -> "Worth":
+        """With ``size`` draws from a ``model`` that holds the ``values``, which are laid out by ``prices``."""
+        with torch.no_grad():
+            draws = model.curves(size, torch.tensor(prices))[:, 0].double().numpy()
+        if not np.isfinite(draws).all():
+            raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
+        sales, total = values.by_price(1, len(prices))[:2, 0]
+        return cls(replace(earning, worth=draws), model, total / sales.clip(min=1e-300))
+
+
+def worth_of(
+    rows: Rows, at: Codes, prices: Array, margin: Array, model: PriceModel, size: int, stock: Stock | None
+) -> Worth:
+    """For the group whose rows are ``at``. ``model`` is of its demand, and may bring one of values."""
+    if rows.worth is None:
+        return Worth(Earning(margin, stock=stock))
+    values = values_of(rows, at, prices, margin)
+    if stock is not None and rows.in_units:
+        sales, units = values_of(rows, at, prices, np.ones_like(margin)).by_price(1, len(prices))[:2, 0]
+        stock = replace(stock, per_sale=units_per_sale(units, sales))
+    learner = fed(value_model_of(model, prices, margin), prices, values)
+    return replace(Worth.learned(learner, prices, values, size, Earning(margin, stock=stock)), net=not rows.in_units)
+
+
+def fed(model: ValueModel, prices: Array, values: Values) -> ValueModel:
+    """``model``, which lists at least these ``prices``, with the values added."""
+    place = positions(prices, model.prices.numpy())
+    # The blocks of a prior's data are not this test's.
+    values = values.placed(block=values.keys[1] + model.values().keys[1].max(initial=-1) + 1)
+    model.observe(model.outcomes_of(values.moved(place, len(model.prices))))
+    return model
+
+
+def sales_with_worth(rows: Rows, at: Codes) -> Codes:
+    assert rows.worth is not None
+    return at[(rows.sales[at] > 0) & ~np.isnan(rows.worth[at])]
+
+
+def values_of(rows: Rows, at: Codes, prices: Array, margin: Array) -> Values:
+    """Those of the sales among the rows ``at``, by position among ascending ``prices``."""
+    assert rows.worth is not None
+    at = sales_with_worth(rows, at)
+    if not at.size:
+        return Values.joined([])
+    price = prices.searchsorted(rows.prices[rows.price[at]])
+    total = rows.worth[at] * (margin[price] if rows.in_units else 1)
+    values = Values.of(price, total, rows.sales[at], block=0 if rows.block is None else crossed(rows.block[at]))
+    return values if rows.person is None else values.weighted(1 / _design_effect(values, rows.person[at], len(prices)))
+
+
+def _design_effect(values: Values, person: Codes, prices: int) -> float:
+    """How many of one person's sales say as much as one stranger's."""
+    sales, total = values.by_price(1, prices)[:2, 0]
+    residual = values.sums[1] - values.sums[0] * (total / sales.clip(min=1e-300))[values.keys[2]]
+    return max(float((np.bincount(person, residual) ** 2).sum() / max(residual @ residual, 1e-300)), 1.0)

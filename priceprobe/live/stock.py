@@ -1,0 +1,52 @@
+"""A live test's stock: what is left, on which days there was none, and changing it."""
+
+from typing import Any
+
+from priceprobe.core.checks import TIE, as_count, as_number, as_positive
+from priceprobe.core.errors import InputError
+from priceprobe.live.log import Log
+from priceprobe.live.plan import Plan
+
+
+def units_sold(log: Log) -> float:
+    """On every day, sound or not, and under any offer."""
+    return float(sum(each.units.sum() for each in log.days))
+
+
+def days_without(log: Log) -> tuple[list[int], list[int]]:
+    """The days that began with no stock and sold nothing, and those on which the stock ran out."""
+    if log.plan.stock is None and not log.plan.earlier_stock:
+        return [], []
+    empty: list[int] = []
+    last: list[int] = []
+    sold = 0.0
+    for each in log.days:
+        stock = next((units for through, units in log.plan.earlier_stock if each.day <= through), log.plan.stock)
+        before, sold = sold, sold + each.units.sum()
+        if stock is not None and sold >= stock * (1 - TIE):
+            (last if sold > before else empty).append(each.day)
+    return empty, last
+
+
+def restock(plan: Plan, log: Log, left: Any, horizon: Any) -> None:
+    """`Experiment.set_stock`."""
+    if plan.mechanism.is_auction:
+        raise InputError("stock is for posted prices, and this test is an auction.")
+    if horizon is not None:
+        plan.horizon = round(sum(each.counts[-1, 0].sum() for each in log.days)) + as_count(horizon, "horizon", low=0)
+    if left is not None and plan.horizon is None:
+        raise InputError(f"A stock of {left!r} needs the number of visitors still to come; give horizon= too.")
+    _change(plan, log, None if left is None else as_number(left, "stock", low=0) + units_sold(log))
+
+
+def refill(plan: Plan, log: Log, units: Any) -> None:
+    """`Experiment.add_stock`."""
+    if plan.stock is None:
+        raise InputError(f"This test has no stock to add {units!r} to; call set_stock(left, horizon=...) first.")
+    _change(plan, log, plan.stock + as_positive(units, "units"))
+
+
+def _change(plan: Plan, log: Log, total: float | None) -> None:
+    if log.days:
+        plan.earlier_stock = [*plan.earlier_stock, (log.days[-1].day, plan.stock)]
+    plan.stock = total
