@@ -9,7 +9,7 @@ from priceprobe import testing
 from priceprobe.models.protocol import BoTorchProtocol
 
 RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report, pp.Forecast)
-WITH_METHODS = (*RESULTS, pp.models.PriceModel, pp.models.AuctionModel, pp.policies.BasePolicy)
+WITH_METHODS = (*RESULTS, pp.models.PriceModel, pp.models.AuctionModel, pp.models.ValueModel, pp.policies.BasePolicy)
 
 
 def call(name: str, thing: object) -> str:
