@@ -1,6 +1,7 @@
 """Sales with a value, limited stock and first-price floors. All the markets are synthetic."""
 
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import joblib
@@ -55,16 +56,24 @@ def _day(rng, shown, demand, mean, sigma):
     return sales, mean * np.array([rng.lognormal(-(sigma**2) / 2, sigma, each).sum() for each in sales])
 
 
+@contextmanager
+def scratch(**options):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pp.Experiment.create(Path(folder) / "t.db", SHELF, COST, **options) as test,
+    ):
+        yield test
+
+
 def drive(name, run):
     """One test through daily records. Returns its % of the best price's profit."""
     (demand, mean, sigma), rng, earned = SHOPS[name], np.random.default_rng([SEED, run]), 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        with pp.Experiment.create(Path(folder) / "t.db", SHELF, COST, run, horizon=len(DAYS) * DAILY) as test:
-            for day in DAYS:
-                shown = rng.multinomial(DAILY, test.allocation() / test.allocation().sum())
-                sales, value = _day(rng, shown, demand, mean, sigma)
-                test.record(day, shown, sales, as_of=day, value=value)
-                earned += shown @ (demand * mean)
+    with scratch(seed=run, horizon=len(DAYS) * DAILY) as test:
+        for day in DAYS:
+            shown = rng.multinomial(DAILY, test.allocation() / test.allocation().sum())
+            sales, value = _day(rng, shown, demand, mean, sigma)
+            test.record(day, shown, sales, as_of=day, value=value)
+            earned += shown @ (demand * mean)
     return 100 * earned / (len(DAYS) * DAILY * (demand * mean).max())
 
 
@@ -150,14 +159,13 @@ def speed(options):
 
 
 def _live_seconds(days, daily, with_values, rng):
-    with tempfile.TemporaryDirectory() as folder:
-        with pp.Experiment.create(Path(folder) / "t.db", SHELF, COST, auto_refresh=False) as test:
-            for day in DAYS[:days]:
-                ids = [f"{day.date()}-{each}" for each in range(daily)]
-                test.ask_many(ids, day)
-                buyers = rng.choice(ids, daily // 20, replace=False).tolist()
-                test.tell_many(buyers, True, value=rng.lognormal(4, 0.8, len(buyers)) if with_values else None, at=day)
-            return seconds(test.refresh), seconds(test.report)
+    with scratch(auto_refresh=False) as test:
+        for day in DAYS[:days]:
+            ids = [f"{day.date()}-{each}" for each in range(daily)]
+            test.ask_many(ids, day)
+            buyers = rng.choice(ids, daily // 20, replace=False).tolist()
+            test.tell_many(buyers, True, value=rng.lognormal(4, 0.8, len(buyers)) if with_values else None, at=day)
+        return seconds(test.refresh), seconds(test.report)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from priceprobe.core.mechanisms import mechanism_of
+from priceprobe.core.values import Values
 from priceprobe.envs import Market, PostedPrice, SecondPriceAuction
-from priceprobe.models import AuctionModel, PriceModel
-from priceprobe.models.registry import ModelSource, new_model
+from priceprobe.models import AuctionModel, PriceModel, ValueModel
+from priceprobe.models.registry import ModelSource, Valued, new_model
 from priceprobe.policies import BasePolicy, Policy
 from priceprobe.simulation.driver import simulate
 
@@ -23,6 +24,13 @@ def _require(holds: Any, rule: str) -> None:
 
 def _fed(model: PriceModel, visitors: int, demand: Any = _DEMAND) -> Any:
     """The model after ``visitors`` per price, and what its samples should then be near."""
+    if isinstance(model, ValueModel):
+        worth = demand * _PRICES
+        run, price = np.indices(np.atleast_2d(worth).shape)
+        values = Values.of(price, worth * np.linspace(0.5, 1.5, visitors)[:, None, None], run=run)
+        model = model.spread(len(worth)) if worth.ndim > 1 else model
+        model.observe(model.outcomes_of(values))
+        return model, worth
     if not isinstance(model, AuctionModel):
         return model.update(np.full_like(demand, visitors), visitors * demand), demand
     reserves = np.repeat(_PRICES, visitors) + 0 * demand[..., :1]
@@ -37,7 +45,7 @@ def _market(kind: str, unit: float = 1, prices: Any = _PRICES, **options: Any) -
 
 
 def check_model(make: ModelSource) -> None:
-    """Check a model of demand or of an auction. ``make`` takes a list of prices, so a class or a name will do."""
+    """Check a model of demand, values or an auction. ``make`` takes a list of prices, so a class or a name will do."""
     model = new_model(make, _PRICES)
     prior = model.sample(50, seed=0)
     _require(prior.shape == (50, 4) and prior.dtype == torch.float64, "sample(n) must be float64 of shape (n, prices).")
@@ -68,7 +76,11 @@ def check_model(make: ModelSource) -> None:
     shapes = belief.mean.shape, belief.variance.shape, belief.sample((3,)).shape
     _require(shapes == ((2, 4), (2, 4), (3, 2, 4)), "belief() must have the shape (runs, prices).")
     _require(np.allclose(batch.sample(200, seed=0).mean(0), truth, atol=0.08 * unit), "Runs must learn separately.")
-    study = simulate(_market(model.mechanism.kind), Policy(make), 60, 20, runs=2, progress=False)
+    if isinstance(model, ValueModel):
+        market, make = _market("posted", value=_PRICES), Valued(value=make)
+    else:
+        market = _market(model.mechanism.kind)
+    study = simulate(market, Policy(make), 60, 20, runs=2, progress=False)
     _require(study.plays("Policy").sum() == 120, "The model must run in a policy.")
 
 

@@ -22,6 +22,8 @@ def sampled(prices):
         models.BoTorchModel,
         sampled,
         models.PiecewiseGP,
+        models.ValueGP,
+        models.MeanValue,
     ],
 )
 def test_built_in_models_conform(make):

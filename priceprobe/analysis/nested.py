@@ -1,7 +1,8 @@
 """Blocks that share no price, such as stores with a price list each.
 
-No comparison at one price can show that their levels differ. But if each has several prices, the curve does: it falls
-within every block, and jumps from one block to the next.
+No comparison at one price can show that their levels differ. But if their lists interleave, the curve does: pooled, it
+would zigzag from one block's prices to another's. Lists that lie side by side show nothing, as a jump between them
+could as well be a cliff in demand.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ _SDS = np.array([0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
 
 
 def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> float:
-    """The posterior root mean square of the levels; or 0 unless ``(blocks, prices)`` ``seen`` counts are so nested.
+    """The posterior root mean square of the levels; or 0 unless ``(blocks, prices)`` ``seen`` counts interleave.
 
     ``estimate`` is each price's pooled log odds or log value, with that ``variance``.
     """
@@ -25,7 +26,7 @@ def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> fl
         return 0.0
     links = sparse.csr_array(seen[:, tried] > 0, dtype=float)
     parts, part = sparse.csgraph.connected_components(links.T @ links, directed=False)
-    if parts < 2 or tried.sum() < 2 * parts:
+    if np.count_nonzero(np.diff(part[prices[tried].argsort()])) < parts:
         return 0.0
     x, weight = np.interp(prices[tried], (prices.min(), prices.max()), (-1, 1)), 1 / (variance[tried] + _QUIRK_SD**2)
     y, evidence = estimate[tried] - np.average(estimate[tried], weights=weight), []

@@ -8,15 +8,17 @@ import numpy as np
 from scipy import special
 
 from priceprobe.analysis.text import amount
-from priceprobe.core.checks import TIE, Array, Positions
+from priceprobe.core.checks import Array, Positions
 
-#: A reserve bites if it leaves this share of the auctions unsold that lower ones sold. Then it needs this many sales.
-_BITES, _SALES = 0.15, 100
-#: Of the sales that independent bidders would leave at the reserve: next to none, and suspiciously few.
-_NONE, _FEW = 0.03, 0.6
+#: A reserve bites if it leaves this share of the auctions unsold that lower ones sold.
+_BITES = 0.15
+#: However close the bids, some of this many sales there would be at the reserve.
+_SALES = 1000
+#: Of the sales that independent bidders would leave at the reserve, under this share is suspiciously few.
+_FEW = 0.6
 #: Standard errors by which a higher reserve must lift the bids, and the share by which it must.
 _CLEAR, _MATERIAL = 5.0, 0.1
-#: A lone bidder may pay an increment over the reserve, up to this share of it.
+#: A price is clearly above its reserve by this share of it.
 _INCREMENT = 0.05
 #: Reserves that are looked at, spread over the list.
 _MOST = 20
@@ -48,15 +50,16 @@ def contradiction(reserves: Array, reserve: Positions, paid: Array) -> str | Non
                 f"at reserve {amount(floors.max())}, {here.mean():.0%} of the auctions paid clearly more than that, "
                 f"against {below.mean():.0%} at lower reserves, and a second bid does not move with the reserve"
             )
-    if sales >= _SALES and at_reserve < _NONE * due:
+    if sales >= _SALES and not at_reserve:
         return (
-            f"of {sales:,.0f} sales at reserves that turned bidders away, {at_reserve:,.0f} paid the reserve itself, "
+            f"of {sales:,.0f} sales at reserves that turned bidders away, none paid the reserve itself, "
             "as every lone bidder would"
         )
     return lifted if at_reserve < _FEW * due else None
 
 
 def _at_reserve(paid: Array, floors: Array) -> int:
-    """The sales at the reserve, or at the commonest increment over it."""
-    over = (paid - floors)[paid <= floors * (1 + _INCREMENT + TIE)]
-    return int(np.unique(np.round(over / floors.max(), 7), return_counts=True)[1].max(initial=0))
+    """The sales at the reserve, or at one small or smallest increment over it."""
+    over, count = np.unique(np.round((paid - floors) / floors.max(), 7), return_counts=True)
+    heaps = (over <= max(_INCREMENT, over[0])) & ((count > 1) | (over == 0))
+    return int(count[heaps].max(initial=0))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.text import amount
@@ -52,6 +52,13 @@ def best_mix(rates: Array, worth: Array, pace: float) -> Array:
         share = (pace - slow) / (taken - slow).clip(min=1e-300)
         best = np.maximum(best, np.where((slow <= pace) & (taken > pace), earns + share * (profit - earns), 0).max(-1))
     return best
+
+
+def best_over_periods(rates: Array, worth: Array, shares: Array, pace: float) -> float:
+    """`best_mix` for ``(periods, prices)`` demand. Each period has a share of the customers and its own mix."""
+    taken = shares[:, None] * rates
+    limits = np.vstack([taken.ravel(), np.kron(np.eye(len(rates)), np.ones(len(worth)))])
+    return -optimize.linprog(-(taken * worth).ravel(), limits, [pace, *np.ones(len(rates))]).fun
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Summary:
 
     Attributes:
         profit: ``(draws, ..., prices)`` per customer.
+        margin: What a sale is expected to bring.
         dearest: ``(...,)`` the dearest price that has sold, in the test or in a prior's data.
         sales: ``(...,)`` in the test itself.
         offered: ``(prices,)`` false for a price that can no longer be chosen.
@@ -77,7 +78,8 @@ class Summary:
         found = replace(self, profit=self.profit[:, runs], dearest=self.dearest[runs], sales=self.sales[runs])
         if self.rates is None or self.earning is None:
             return found
-        return replace(found, rates=self.rates[:, runs], earning=self.earning.of(runs))
+        earning = self.earning.of(runs)
+        return replace(found, margin=earning.mean_worth, rates=self.rates[:, runs], earning=earning)
 
     @cached_property
     def choices(self) -> Array:

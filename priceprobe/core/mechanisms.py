@@ -18,6 +18,8 @@ class Mechanism:
         default_model: The name of the model to use when none is chosen.
         price_name: What a price is called. ``customer`` and ``rate_name`` name a customer and the chance of a sale.
         matures: The days until an outcome is final, unless the user says.
+        is_auction: Whether the seller is told revenue, and may have another use for an unsold item.
+        valued: Whether every sale has a value. The models and policies are then those of posted prices.
     """
 
     kind: str
@@ -28,20 +30,18 @@ class Mechanism:
     customer: str
     rate_name: str
     matures: int
-
-    @property
-    def is_auction(self) -> bool:
-        return self.outcome == "revenue"
+    is_auction: bool = False
+    valued: bool = False
 
     @property
     def learns_as(self) -> "Mechanism":
         """The way of selling whose models and policies it uses. A floor is a price, and the winning bid a value."""
-        return POSTED if self == FIRST_PRICE else self
+        return POSTED if self.valued else self
 
 
 POSTED = Mechanism("posted", False, "bought", "logit-gp", "price", "visitor", "demand", 14)
-SECOND_PRICE = Mechanism("auction", True, "revenue", "censored-bids", "reserve", "auction", "fill rate", 0)
-FIRST_PRICE = Mechanism("first-price", False, "revenue", "logit-gp", "floor", "auction", "fill rate", 0)
+SECOND_PRICE = Mechanism("auction", True, "revenue", "censored-bids", "reserve", "auction", "fill rate", 0, True)
+FIRST_PRICE = Mechanism("first-price", False, "revenue", "logit-gp", "floor", "auction", "fill rate", 0, True, True)
 #: What a model of a sale's value is for. No market has this kind.
 VALUE = Mechanism("value", False, "value", "value-gp", "price", "sale", "value of a sale", POSTED.matures)
 _BY_KIND = {each.kind: each for each in (POSTED, SECOND_PRICE, FIRST_PRICE)}

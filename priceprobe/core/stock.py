@@ -1,6 +1,7 @@
 """Limited stock. Nothing here needs torch."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ class Stock:
         visitors, sales = counts.visitors.cpu().numpy(), counts.sales.cpu().numpy()
         units = self.units - (sales * self.per_sale).sum(-1)
         return replace(self, units=units, customers=self.customers - visitors.sum(-1))
+
+    def before(self, records: list[Any]) -> "Stock":
+        """The stock that is this one `after` these records."""
+        used = reduce(Stock.after, records, replace(self, units=0, customers=0))
+        return replace(self, units=self.units - used.units, customers=self.customers - used.customers)
 
     def of(self, runs: Mask) -> "Stock":
         units, customers = (np.broadcast_to(each, runs.shape)[runs] for each in (self.units, self.customers))

@@ -11,7 +11,6 @@ from priceprobe.core.errors import InputError
 
 #: Values are told apart by sign and by powers of two, up to this many either side of the scale.
 _OCTAVES = 20
-SIZE_CLASSES = 2 * (2 * _OCTAVES + 1)
 #: No order is worth more, and its square still fits a float.
 MAX_VALUE = 1e15
 #: Ad servers round their totals, which may then fall this share short of the floors.
@@ -118,7 +117,7 @@ class Values:
 
 
 def size_class(values: Array, scale: float) -> Positions:
-    """A number under `SIZE_CLASSES`, which values share if they have one sign and lie within a power of two."""
+    """A small number, which values share if they have one sign and lie within a power of two."""
     octave = np.floor(np.log2((np.abs(values) / scale).clip(2.0**-_OCTAVES, 2.0**_OCTAVES)) + TIE) + _OCTAVES
     return (2 * octave + (values < 0)).astype(np.intp)
 

@@ -33,6 +33,8 @@ class FirstPriceAuction(PostedPrice):
                 f"bids must be envs.Bidders(values, n), not {type(bids).__name__}: bids move with the floor, so they "
                 "are worked out from the bidders' values."
             )
+        if options.get("stock") is not None:
+            raise InputError("stock= is for posted prices, as every auction has an item of its own; drop it.")
         if bids is not None:
             fill = 1 - (1 - bids.values.demand(lowest_winning_bid(floors))) ** bids.n
             winning = np.stack([_winning_bids(bids, *each) for each in zip(floors, fill, strict=True)])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.analysis.stock import best_mix
+from priceprobe.analysis.stock import best_mix, best_over_periods
 from priceprobe.core.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
 from priceprobe.core.errors import InputError
 from priceprobe.envs.base import Market, Traffic, Truth
@@ -84,6 +84,8 @@ class PostedPrice(Market):
             raise InputError(
                 f"period={period} does not fit: give it exactly when there is a season= or several rows of demand=."
             )
+        if self.season and stock is not None:
+            raise InputError("With season= there is no best use of a stock to score against; give rows of demand=.")
         self.delay, self.returns = self._delays(delay), self._returns(returns)
         self.returned_after = as_count(returned_after, "returned_after")
         self.final_after = self.delay.shape[-1] - 1 + self.returned_after * bool(self.returns.any())
@@ -157,8 +159,18 @@ class _Visitors(Traffic):
         demand, optimum, worth = market.truth(phase, self.runs, self.rng)
         self.demand, self.worth = self.tensor(demand).expand(self.runs, -1), self.tensor(worth[:, None])
         kept = demand * (1 - market.returns)
-        best = None if market.stock is None else best_mix(kept, sale, market.stock / self.horizon)
+        best = None if market.stock is None else self._best_with(market.stock / self.horizon, kept)
         return Truth(kept * sale + (1 - kept) * market.unsold, optimum, best)
+
+    def _best_with(self, pace: float, kept: Array) -> Array:
+        """The bound on profit per customer over the whole horizon, where the stock allows for this ``pace``."""
+        market = self.market
+        if market.period is None:
+            return best_mix(kept, self.sale, pace)
+        starts = np.arange(0, self.horizon, market.period)
+        shares = np.bincount(np.arange(len(starts)) % len(market.demand), np.diff(starts, append=self.horizon))
+        rows = market.demand[: len(shares)] * (1 - market.returns)
+        return np.array([best_over_periods(rows, np.atleast_2d(self.sale)[0], shares / self.horizon, pace)])
 
     def draw(self, n: int) -> Array:
         """A rank; then in a market with values a place among those, and with a delay another rank."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priceprobe.analysis.values.evidence import SPREAD
+from priceprobe.analysis.values.evidence import DISPERSION
 from priceprobe.core.checks import MAX_PRICES, TIE, Array
 from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data.bands import BANDS, are_codes, in_bands
@@ -78,7 +78,7 @@ class Rows:
         sales = self.sales.clip(min=1)
         mean = np.nan_to_num(self.worth) / sales
         mean = mean.clip(*np.quantile(mean[self.sales > 0], [_CLIPPED, 1 - _CLIPPED], method="nearest"))
-        return mean * self.sales, mean**2 * self.sales * (1 + SPREAD.dispersion * (1 - 1 / sales))
+        return mean * self.sales, mean**2 * self.sales * (1 + DISPERSION.prior * (1 - 1 / sales))
 
     def members(self) -> list[Codes]:
         """The positions of each group's rows that have visitors."""

@@ -23,7 +23,7 @@ from priceprobe.fitting.reserves import Reserves
 from priceprobe.fitting.sales import SaleColumns, read_rows
 from priceprobe.fitting.surveys import require_people, with_implied_answers
 from priceprobe.models.inference.nuts import NUTS
-from priceprobe.models.registry import ModelSource
+from priceprobe.models.registry import ModelSource, Valued
 from priceprobe.seeding import seeded
 
 
@@ -107,6 +107,8 @@ def fit(
         if limit and by is not None:
             raise InputError(f"stock={stock!r} is that of one product; drop by={by!r}, and fit each with its own.")
         rows = read_rows(data, outcome, named, by, decimal, costs.cost_column(cost), person, ignore)
+        if isinstance(model, Valued) and rows.worth is None:
+            raise InputError("This model is for sales with a value; name their column in value= or units=.")
         require_people(rows, named)
         fitter = Demand(model, costs.margins(rows, cost, margin), train, seed, limit)
         rows = with_implied_answers(rows)

@@ -72,13 +72,14 @@ class Fit:
 
     @cached_property
     def _models(self) -> list[PriceModel]:
-        return self._build()
+        models = self._build()
+        if self.value_model is not None:
+            models[0].value_model = self.value_model
+        return models
 
     @property
     def model(self) -> PriceModel:
         """The fitted model, with the counts. Give it, or ``model.like(prices)`` without them, to a policy."""
-        if self.value_model is not None:
-            self._models[0].value_model = self.value_model
         return self._models[0]
 
     @property
@@ -186,8 +187,13 @@ class Fit:
         earning: dict[str, Any] = {"margin": self.margin} if self.cost is None else {"cost": self.cost}
         if self.value_model is not None:
             earning["value"] = self._sale_values()
-        if self.earning.stock is not None:
-            earning["stock"] = max(round(self.earning.stock.units / np.mean(self.earning.stock.per_sale)), 1)
+        if (stock := self.earning.stock) is not None and "stock" not in options:
+            if np.any(stock.per_sale != 1):
+                raise InputError(
+                    "A simulated sale takes one unit, and these took other amounts; pass stock= as a number of sales, "
+                    "or stock=None."
+                )
+            earning["stock"] = max(round(stock.units), 1)
         return PostedPrice(self.prices, scenarios=self.draws, **earning | options)
 
     def _sale_values(self) -> SaleValues:

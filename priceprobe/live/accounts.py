@@ -10,7 +10,7 @@ from priceprobe.analysis.earned import Earned, Takings, earned_by_block, with_st
 from priceprobe.analysis.lag import Reported
 from priceprobe.analysis.values.evidence import weigh
 from priceprobe.analysis.values.huge import huge
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stock import Stock
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
 
@@ -45,8 +45,9 @@ class Accounts:
             told = np.array([each.money[-1] for each in days.every]).reshape(sales.shape)
             money, squares = np.where(np.isnan(told), sales * days.margin, told), sales * days.margin**2
         so_far, outsized = money.copy(), np.zeros(sales.shape, bool)
+        self._guessed = np.zeros_like(days.development.variance)
         if days.valued:
-            money[self._sound], squares[self._sound], outsized[self._sound] = _final_values(days)
+            money[self._sound], squares[self._sound], outsized[self._sound], self._guessed = _final_values(days)
         # At reserve 0 nothing goes unsold in a second-price auction.
         unsold = days.plan.unsold * ((days.prices > 0) | (not days.plan.mechanism.sees_revenue))
         weighted += unsold * summed(cells["odds"] * (cells["bucket"] == 0)) + (money - so_far) * odds / visitors.clip(1)
@@ -64,7 +65,8 @@ class Accounts:
         if self.control is None or not len(self._days.dates):
             return None
         days = self._days
-        reported = Reported(days.reported.share, days.reported.variance + days.development.variance[:, None])
+        doubt = days.development.variance + self._guessed
+        reported = Reported(days.reported.share, days.reported.variance + doubt[:, None])
         found = earned_by_block(self.takings, reported, self.control, days.margin)
         if days.stock is not None:
             units = np.array([each.units for each in days.sound])[:, None]
@@ -116,16 +118,21 @@ class Accounts:
         return pd.DatetimeIndex(list(map(date.fromordinal, self._dates.tolist())), name="day")
 
 
-def _final_values(days: Days) -> tuple[Array, Array, Array]:
-    """For the sound days: the sum of their final values and of those squared, and where a huge order was left out.
+def _final_values(days: Days) -> tuple[Array, Array, Mask, Array]:
+    """By sound day: the sum of their final values and of those squared, where a huge order was left out, and doubt.
 
-    A huge order, and a sale whose value was not told, count as an average one at their price.
+    A huge order, and a sale whose value was not told, count as an average one at their price. The doubt is the
+    variance that this adds to the log of the sum.
     """
     values = days.values()
     own, outsized = weigh(values, 1, days.prices, days.margin), huge(values, 1, days.margin)
-    mean = np.where(own.sales[0] > 0, own.mean[0], days.margin)
+    sales, size = own.sales[0], np.abs(days.margin)
+    # A price's mean leans by one sale on its margin, scaled by what the sales at all prices made of theirs.
+    multiple = (sales @ np.abs(own.mean[0]) + size.mean()) / max(sales @ size + size.mean(), 1e-300)
+    mean = (sales * own.mean[0] + multiple * days.margin) / (sales + 1)
     variance, by_day = own.variance(mean)[0], values.placed(run=values.keys[1])
     told, total, squares, reports = by_day.where(~outsized).by_price(len(days.dates), len(mean))
     untold = days.counts[:, 1] - told
     squares += (told - reports) * variance + untold * (mean**2 + variance)
-    return total + untold * mean, squares, by_day.where(outsized).by_price(*told.shape)[0] > 0
+    doubt = (untold / days.counts[:, 1].clip(min=1)) ** 2 * own.dispersion[0] / (sales + 1)
+    return total + untold * mean, squares, by_day.where(outsized).by_price(*told.shape)[0] > 0, doubt

@@ -12,9 +12,9 @@ from priceprobe.core.stock import Stock, units_per_sale
 from priceprobe.core.values import Values
 from priceprobe.live import stock, times
 from priceprobe.live.ageing import Ageing
+from priceprobe.live.development import Development
 from priceprobe.live.log import Day, Log, is_running
 from priceprobe.live.tally import KEYS
-from priceprobe.live.worth import Development
 
 EXCLUDED, SOLD_OUT = "you excluded them", "the stock was sold out"
 #: A shop may report a day's sales in one batch, up to this share of the next day later.
@@ -32,6 +32,7 @@ class Days:
         dates: The ``sound`` days, and ``counts`` their ``(days, 2, prices)`` visitors and sales as last known.
         window: The age in days at which one has ``matured``. Until then it shows only a share, as ``reported``.
         set_aside: The reason for each of the others.
+        ran_out: The days on which the stock did.
         trouble: The broken days with which the log ends, if it does.
     """
 
@@ -40,7 +41,7 @@ class Days:
         self.order = np.argsort(log.plan.prices)
         self.prices, self.margin = np.take(log.plan.prices, self.order), np.take(log.plan.margin, self.order)
         self.every = [each.reordered(self.order) for each in log.days]
-        empty, self._ran_out = stock.days_without(log)
+        empty, self.ran_out = stock.days_without(log)
         found = dict.fromkeys({*empty} - {*log.plan.restored}, SOLD_OUT) | dict.fromkeys(log.plan.excluded, EXCLUDED)
         kept = [each for each in self.every if each.day not in found]
         ageing = self._ageing(kept)
@@ -75,7 +76,16 @@ class Days:
         """`counts` that any model can take as final."""
         ageing = self._ageing_of_sound
         (visitors, sales), (level, weight) = ageing.settled.swapaxes(0, 1), self._evened_out(ageing.settled_ages)
-        return ageing.evident.weigh_whole((visitors * level * weight)[:, None], (sales * weight)[:, None])[:, :, 0]
+        shown = visitors * level * weight * self._in_stock()[:, None]
+        return ageing.evident.weigh_whole(shown[:, None], (sales * weight)[:, None])[:, :, 0]
+
+    def _in_stock(self) -> Array:
+        """The share of each day's visitors who found stock. If it ran out, that is as many as usually buy so much."""
+        (visitors, sales), short = self.counts.swapaxes(0, 1), np.isin(self.dates, self.ran_out)
+        exposure = visitors * self.reported.share[:, 0]
+        tried = exposure[~short].sum(0)
+        due = exposure @ (sales[~short].sum(0) / tried.clip(min=1e-300))
+        return np.where(short & (due > 0), sales.sum(1) / due.clip(min=1e-300), 1).clip(max=1)
 
     def values(self, rows: Any = slice(None)) -> Values:
         """Those of some sound days as they will end up, with each day's row as its block."""
@@ -119,6 +129,6 @@ class Days:
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
         visitors, sales = ageing.settled.swapaxes(0, 1)
-        vouched = np.isin([each.day for each in days], [*self.plan.restored, *self._ran_out])
+        vouched = np.isin([each.day for each in days], [*self.plan.restored, *self.ran_out])
         found = broken.broken_days(visitors, visitors * ageing.evident.share[:, 0], sales, vouched)
         return {days[position].day: reason for position, reason in found.items()}

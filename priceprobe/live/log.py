@@ -90,10 +90,8 @@ class Log:
         cells, size = tally.cells[~replaced], len(plan.prices)
         progress = _progress(taken, clock)
         days = [_recorded_day(day, each, plan.margin, clock, progress) for day, each in recorded.items()]
-        told_on = [each.day for each in days if each.values is not None]
-        if not plan.mechanism.sees_revenue:
-            told_on += cells["day"][cells["bucket"] >= STATED].head(1).tolist()
-        days += _asked_days(cells, clock, size, min(told_on, default=np.inf))
+        stated = not plan.mechanism.sees_revenue and (cells["bucket"] >= STATED).any()
+        days += _asked_days(cells, clock, size, bool(stated) or any(each.values is not None for each in days))
         asked = tally.cells[replaced].groupby("day")["count"].sum().round().astype(int).to_dict()
         untallied = sum(tally.mark) - sum(stored.mark)
         standing = [each[-1] for each in recorded.values()]
@@ -139,15 +137,19 @@ def _recorded_day(day: int, records: list[Event], margin: list[float], clock: fl
         row[:, :listed] = each["visitors"], each["sales"]
         worth[:listed] = np.multiply(each["units"], margin[:listed]) if "units" in each else each.get("value", np.nan)
     values = None if np.isnan(money[-1, 0]) else Values.of(np.arange(len(margin)), money[-1], counts[-1, 1])
-    units = padded(records[-1].get("units") or records[-1]["sales"], len(margin))
+    # A revision that gives only a value keeps the units, less any sales that it takes back.
+    at = max((row for row, each in enumerate(records) if "units" in each), default=-1)
+    told = padded(records[at].get("units") or records[at]["sales"], len(margin))
+    per_sale = np.divide(told, counts[at, 1], out=np.ones_like(told), where=counts[at, 1] > 0)
+    units = told + (counts[-1, 1] - counts[at, 1]) * per_sale
     # A record that was corrected on the day that it was taken says nothing about the lag.
     last = np.append(ages[1:] > ages[:-1], True)
     progress = progress if records[-1]["clock"] >= int(clock) else 1.0
     return Day(day, ages[last], counts[last], progress, money[last], values, units)
 
 
-def _asked_days(cells: pd.DataFrame, clock: float, size: int, valued_from: float) -> list[Day]:
-    """Days before the first with a told value say nothing of values. After it, a sale with none is worth its margin."""
+def _asked_days(cells: pd.DataFrame, clock: float, size: int, valued: bool) -> list[Day]:
+    """In a ``valued`` test, a sale that was told with no amount is worth its margin."""
     names = "day", "price", "age", "bucket", "count", "total", "squares", "units"
     day, price, age, bucket, count, total, squares, units = (cells[name].to_numpy() for name in names)
     sold, found = count * (bucket > 0), []
@@ -160,7 +162,7 @@ def _asked_days(cells: pd.DataFrame, clock: float, size: int, valued_from: float
         counts[0, 0] = np.bincount(price[rows], count[rows], size)
         np.add.at(counts[:, 1], (ages.searchsorted(changed), price[rows]), sold[rows])
         money, values = np.full((len(ages), size), np.nan), None
-        if day[start] >= valued_from:
+        if valued:
             money[:] = 0
             np.add.at(money, (ages.searchsorted(changed), price[rows]), total[rows])
             values = _values(price[rows], bucket[rows], np.stack([sold[rows], total[rows], squares[rows], sold[rows]]))

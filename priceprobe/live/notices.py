@@ -1,12 +1,19 @@
 """What a report says about how the test is running."""
 
+import numpy as np
+
 from priceprobe.analysis.broken import WEEK
 from priceprobe.analysis.text import amount
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
+from priceprobe.live.tally import STATED
 from priceprobe.live.times import day_name
 from priceprobe.live.traffic import Mismatch
 from priceprobe.live.upkeep import MOST_ROWS
 
+PRIOR_VALUES_UNUSED = (
+    "The prior has values, but this test's sales were told with none, so each is taken to be worth its margin. "
+    "Give value= or units=."
+)
 _RUNS_NAMED = 5
 _UPKEEPS_MISSED = 5
 
@@ -82,6 +89,16 @@ def _about_sales(days: Days) -> list[str]:
         found.append(
             f"No value or units were given for {listed(untold)}, so those sales are taken to be like the other days'."
         )
+    cells = days.log.cells
+    if days.valued and (stated := cells["day"][cells["bucket"] >= STATED]).size:
+        bare = [each.day for each in days.sound if each.day < stated.min() and each.counts[-1, 1].any()]
+        if bare := sorted({*bare} & {*cells["day"]}):
+            found.append(
+                f"No sale of {listed(bare)} was told with a value or units, so each counts at its margin. If they were "
+                "worth more or less, tell their amounts, or exclude those days."
+            )
+    if stock is not None and len(days.dates) and np.isin(days.dates, days.ran_out).all():
+        found.append("The stock ran out on every day so far, so demand may be higher than it seems.")
     if stock is not None and stock.units < 0:
         found.append(
             f"{amount(-stock.units)} more units were sold than the recorded stock of {amount(days.plan.stock or 0)}. "

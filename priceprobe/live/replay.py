@@ -13,7 +13,6 @@ from priceprobe.analysis.earning import Earning
 from priceprobe.core import specs
 from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError, ModelError
-from priceprobe.core.mechanisms import FIRST_PRICE
 from priceprobe.core.stock import Stock, as_stock
 from priceprobe.core.values import Values
 from priceprobe.fitting import worth
@@ -128,9 +127,21 @@ class Replay:
 
     @property
     def valued(self) -> bool:
-        """Whether the test has told a value, or its prior brings some."""
-        brought = (self.prior.get("value_model", {}).get("data") or {}).get("sales", 0)
-        return bool(self.plan.mechanism == FIRST_PRICE or (self.days and self.days.valued) or np.any(brought))
+        """Whether sales have values. Those of a prior stand in only until the test has sales of its own."""
+        return (
+            self.plan.mechanism.valued
+            or bool(self.days and self.days.valued)
+            or (self.brings_values and not self._sold)
+        )
+
+    @property
+    def brings_values(self) -> bool:
+        """Whether the prior holds some."""
+        return bool(np.any((self.prior.get("value_model", {}).get("data") or {}).get("sales", 0)))
+
+    @property
+    def _sold(self) -> bool:
+        return bool(self.days and self.days.counts[:, 1].any())
 
     def blocks(self, learner: Any) -> list[Outcomes]:
         """In order of time, and in the form that this model or policy takes."""
@@ -189,9 +200,10 @@ class Replay:
             policy.source = self.fed(self.start(policy.source))
             policy.start(setting)
         else:
-            policy.start(setting)
-            for block in self.blocks(policy):
-                policy.observe(block.among(active))
+            blocks = [block.among(active) for block in self.blocks(policy)]
+            policy.start(replace(setting, stock=setting.stock and setting.stock.before(blocks)))
+            for block in blocks:
+                policy.observe(block)
         seen = int(self.totals[0].sum())
         wanted = policy.shares(seen, max(_LEAST_BATCH, seen // max(len(self.days.dates) if self.days else 0, 1)))
         require_shape(wanted, (1, int(active.sum())), self.plan.policy)

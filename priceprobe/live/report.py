@@ -20,7 +20,7 @@ from priceprobe.live import background, rounds, traffic
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
-from priceprobe.live.notices import notices
+from priceprobe.live.notices import PRIOR_VALUES_UNUSED, notices
 from priceprobe.live.replay import Replay
 from priceprobe.live.served import padded
 from priceprobe.live.store import Store, events
@@ -78,6 +78,7 @@ class Report:
         self.earned: Earned | None = self._accounts.earned()
         self.set_aside = {date.fromordinal(day): reason for day, reason in days.set_aside.items()}
         self.warnings = [
+            *[PRIOR_VALUES_UNUSED] * (replay.brings_values and not replay.valued),
             *(fit.warnings if fit.visitors else []),
             *notices(days, background.failure(store), self._mismatch, self._mislabelled),
         ]

@@ -1,11 +1,16 @@
 """A live test's stock: what is left, on which days there was none, and changing it."""
 
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from priceprobe.core.checks import TIE, as_count, as_number, as_positive
 from priceprobe.core.errors import InputError
+from priceprobe.live import times
 from priceprobe.live.log import Log
 from priceprobe.live.plan import Plan
+
+#: A log that is up to this many days behind the calendar is that of a test under way.
+_RECORDED_WITHIN = 3
 
 
 def units_sold(log: Log) -> float:
@@ -14,17 +19,24 @@ def units_sold(log: Log) -> float:
 
 
 def days_without(log: Log) -> tuple[list[int], list[int]]:
-    """The days that began with no stock and sold nothing, and those on which the stock ran out."""
+    """The days that began with no stock and sold nothing, and those on which the stock ran out.
+
+    A refund that came later was not there to be sold, so each day counts by the most that it ever showed.
+    """
     if log.plan.stock is None and not log.plan.earlier_stock:
         return [], []
     empty: list[int] = []
     last: list[int] = []
-    sold = 0.0
+    sold, previous = 0.0, None
     for each in log.days:
         stock = next((units for through, units in log.plan.earlier_stock if each.day <= through), log.plan.stock)
-        before, sold = sold, sold + each.units.sum()
+        most, now = each.counts[:, 1].sum(1).max(), each.counts[-1, 1].sum()
+        sold += each.units.sum() + most - now
         if stock is not None and sold >= stock * (1 - TIE):
-            (last if sold > before else empty).append(each.day)
+            (last if most else empty).append(each.day)
+        elif not most and previous in [*empty[-1:], *last[-1:]]:
+            empty.append(each.day)
+        previous = each.day
     return empty, last
 
 
@@ -48,5 +60,8 @@ def refill(plan: Plan, log: Log, units: Any) -> None:
 
 def _change(plan: Plan, log: Log, total: float | None) -> None:
     if log.days:
-        plan.earlier_stock = [*plan.earlier_stock, (log.days[-1].day, plan.stock)]
+        # Days that have passed had the old stock, even if they are yet to be recorded. A rehearsal has its own dates.
+        last, yesterday = log.days[-1].day, times.now(ZoneInfo(plan.timezone)).day - 1
+        through = max(last, yesterday) if yesterday - last <= _RECORDED_WITHIN else last
+        plan.earlier_stock = [*plan.earlier_stock, (through, plan.stock)]
     plan.stock = total

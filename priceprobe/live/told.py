@@ -19,10 +19,11 @@ def changes(told: pd.DataFrame, zone: ZoneInfo) -> pd.DataFrame:
     told = told[~_overtaken(told)]
     told = told.iloc[revisions.in_order(told["visit"], told["counts_from"], times.midnights(told["day"], zone))]
     changed = told["value"] != told.groupby("visit")["value"].shift()
-    # A bare "bought" leaves a sale's value as it was. A new value stays with the offer under which the sale was made.
+    # A bare "bought" leaves a sale's value as it was. A new value keeps the sale's units, and its offer.
     revalued = (told["value"] > 0) & (told["worth"].notna() | told["units"].notna())
     first = pd.Series(np.where(changed, np.arange(len(told)), 0)).groupby(told["visit"].to_numpy()).cummax()
-    return told.assign(**{name: told[name].to_numpy()[first] for name in ("move", "paid")})[changed | revalued]
+    kept = {name: told[name].to_numpy()[first] for name in ("move", "paid")}
+    return told.assign(**kept, units=told["units"].groupby(first.to_numpy()).ffill())[changed | revalued]
 
 
 def _overtaken(told: pd.DataFrame) -> pd.Series:

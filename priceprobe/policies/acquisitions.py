@@ -77,7 +77,9 @@ class Progress:
     def signal(self, draws: Tensor) -> Tensor:
         """``(runs, draws, prices)`` draws of a belief, on a scale where one customer's noise has variance 1."""
         if self.variance is not None:
-            return draws * self.noise(draws)[:, None].rsqrt()
+            # As with a count, the noise grows with the square root of the mean.
+            size = draws.abs()
+            return 2 * draws.sign() * (size * size.mean(1, keepdim=True) / self.noise(draws)[:, None]).sqrt()
         if self.mechanism.sees_revenue:
             # Early on, a round also tells how its reserve compares with the higher ones.
             above = (self._reserves(draws)[:, None] >= self._reserves(draws)).to(draws)

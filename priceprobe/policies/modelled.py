@@ -57,7 +57,13 @@ class Modelled:
         arrays = draws, self.objective.margin, setting.prices, setting.margin, model.prices, model.sales
         values, worth, prices, margin, listed, sales = (each.cpu().numpy() for each in arrays)
         earning = Earning(worth) if self.net is None else self.net.earning(_SUMMARY_DRAWS)
-        summary = Summary(earning(values), prices, margin, dearest_sold(listed, sales), sales.sum(-1))
+        summary = Summary(
+            earning(values),
+            prices,
+            earning.mean_worth if earning.valued else margin,
+            dearest_sold(listed, sales),
+            sales.sum(-1),
+        )
         return summary if setting.mechanism.sees_revenue else replace(summary, rates=values, earning=earning)
 
     def standing(self, summary: Summary, runs: Mask, leader: Any, stopping: Stopping) -> Standing:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.core.errors import InputError
 from priceprobe.core.stock import Stock
 from priceprobe.core.values import Values
 from priceprobe.envs.base import Traffic
@@ -102,6 +103,10 @@ class _Sales:
             arm = assign(customers.shape[-1])
             self.score.offers.append(arm)
             served = self.traffic.admit(customers, arm)
+            if served is None and self.setting.stock:
+                raise InputError(
+                    f"The market has a stock, so its {type(self.traffic).__name__} must implement admit()."
+                )
             visitors.scatter_add_(1, arm, visitors.new_ones(arm.shape) if served is None else served)
             reports = self.traffic.reports(customers, arm) if lags > 1 else [(0, self.traffic.respond(customers, arm))]
             for lag, change in reports:

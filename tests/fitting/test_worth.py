@@ -200,3 +200,37 @@ def test_second_price_logs_are_accepted(bidders, increment):
     floor = rng.choice([0, 0.5, 1, 1.5, 2], 20_000)
     log = pd.DataFrame({"floor": floor, "paid": (bids[:, -1] >= floor) * (np.maximum(bids[:, -2], floor) + increment)})
     assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 20_000
+
+
+@pytest.mark.parametrize(("scale", "increment"), [(1, 0), (0.1, 0.01)], ids=["close bids", "cents"])
+def test_second_price_logs_with_few_sales_at_the_reserve_are_accepted(scale, increment):
+    rng = np.random.default_rng(0)
+    bids = scale * np.sort(rng.lognormal(0, 0.6, (20_000, 1)) * rng.uniform(0.9, 1, (20_000, 5)))
+    floor = scale * rng.choice([0.2, 0.5, 1, 1.5], 20_000)
+    log = pd.DataFrame({"floor": floor, "paid": (bids[:, -1] >= floor) * (np.maximum(bids[:, -2], floor) + increment)})
+    assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 20_000
+
+
+@pytest.mark.parametrize(
+    ("stores", "lift"), [([0, 0, 1, 0, 1, 1], 0.5), ([0, 0, 0, 1, 1, 1], 0)], ids=["mixed", "apart"]
+)
+def test_stores_with_interleaved_lists_get_levels_from_the_curve(stores, lift):
+    price, store = np.arange(10.0, 70, 10), np.array(stores)
+    rate = special.expit(-price / 30 + store)
+    table = pd.DataFrame({"price": price, "store": store, "n": 4000, "sales": (4000 * rate).round()})
+    found = pp.fit(table, sales="sales", visitors="n", block="store").curve.demand
+    everywhere = (special.expit(-price / 30) + special.expit(1 - price / 30)) / 2
+    np.testing.assert_allclose(found, everywhere if lift else rate, atol=0.025)
+
+
+@pytest.mark.parametrize("totals", [False, True])
+def test_bands_on_profit_cover_long_tailed_values(totals):
+    rng, truth, covered = np.random.default_rng(0), DEMAND * BASKET * PRICES, []
+    for _ in range(40):
+        arm = rng.integers(4, size=3000)
+        net = (rng.random(3000) < DEMAND[arm]) * (BASKET * PRICES)[arm] * rng.lognormal(-0.72, 1.2, 3000)
+        table = pd.DataFrame({"price": PRICES[arm], "n": 1, "sales": (net > 0) * 1, "net": net})
+        table = table.groupby([np.arange(3000) // 200, "price"]).sum().reset_index("price") if totals else table
+        curve = pp.fit(table, "price", "sales", "n", value="net").curve
+        covered += pd.Series(truth).between(curve.profit_low, curve.profit_high).tolist()
+    assert 0.82 < np.mean(covered) < 0.97

@@ -83,3 +83,45 @@ def test_bad_stock_is_refused(tmp_path):
     for call, message in [(test.add_stock, "no stock to add"), (test.set_stock, "give horizon= too")]:
         with pytest.raises(ValueError, match=message):
             call(5)
+
+
+@pytest.fixture
+def sold_out(tmp_path):
+    """The stock runs out a tenth of the way into the sixth day, and two empty days follow."""
+    test = create(tmp_path, PRICES, stock=5 * 1110 + 111, horizon=40_000, policy="uniform")
+    for today, share in enumerate([1, 1, 1, 1, 1, 0.1, 0, 0]):
+        test.record(day(today), VISITORS, np.round(share * np.array(SALES)), day(today))
+    return test
+
+
+def test_running_out_is_no_collapse_in_demand(sold_out):
+    sold_out.add_stock(4000)
+    np.testing.assert_allclose(sold_out.report().fit.curve.demand, [0.6, 0.4, 0.11], atol=0.01)
+
+
+def test_a_refund_or_a_late_record_does_not_undo_a_sell_out(sold_out):
+    sold_out.record(day(0), VISITORS, [100, 600, 400], day(7))
+    sold_out.add_stock(4000)
+    sold_out.record(day(8), VISITORS, [0, 0, 0], day(8))
+    assert list(sold_out.report().set_aside.values()) == ["the stock was sold out"] * 3
+
+
+def test_a_value_does_not_put_units_back(tmp_path):
+    test = create(tmp_path, [10], stock=200, horizon=1000)
+    test.ask("a"), test.tell("a", units=8), test.tell("a", value=70)
+    test.record(day(0), [100], [10], day(0), units=[80])
+    test.record(day(0), [100], [9], day(1), value=[650])
+    assert test.report().stock.left == 200 - 8 - 72
+
+
+def test_a_policy_of_your_own_is_told_the_opening_stock(tmp_path):
+    class Watching(pp.policies.Uniform):
+        def observe(self, outcomes):
+            left.append(self.setting.stock.after(outcomes))
+
+    left = []
+    pp.register("watching", Watching)
+    test = create(tmp_path, PRICES, stock=2110, horizon=13_000, policy="watching")
+    test.record(day(0), VISITORS, SALES, day(0))
+    test.refresh()
+    assert (left[-1].units, left[-1].customers) == (1000, 10_000)

@@ -203,3 +203,23 @@ def test_a_first_price_auction_is_not_decided_as_second_price(tmp_path):
     ids, floor = asked(test, 3000, day(0))
     test.tell_many(ids, revenue=first_price(floor, np.random.default_rng(0)), at=day(0))
     assert "does not seem to be second-price" in test.report().recommendation()
+
+
+def test_one_refund_does_not_reprice_the_other_sales(tmp_path):
+    test = create(tmp_path, [10, 20], limits=pp.Limits(control=10))
+    for today in range(4):
+        ids, price = asked(test, 600, day(today), f"{today}-")
+        test.tell_many(ids[::3], True, at=day(today))
+    before = test.report().earned.gain
+    test.tell(ids[::3][price[::3] == 20][0], value=2, at=day(3))
+    report = test.report()
+    assert report.earned.gain == pytest.approx(before - 18, abs=5)
+    assert "No sale of 2026-03-01, 2026-03-02, 2026-03-03 was told with a value" in report.warnings[-1]
+
+
+def test_a_priors_values_give_way_to_sales_with_none(tmp_path):
+    table = pd.DataFrame({"price": np.repeat(PRICES, 40), "net": np.tile([0, 1], 60) * np.repeat([5, 90, 5], 40)})
+    test = create(tmp_path, PRICES, prior=pp.fit(table, value="net"))
+    test.record(day(0), VISITORS, SALES)
+    report = test.report()
+    assert report.best_price == 30 and "The prior has values" in report.warnings[0]

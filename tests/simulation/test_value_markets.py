@@ -137,3 +137,15 @@ def test_an_unsold_item_raises_the_floor():
 def test_bad_markets_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_bound_keeps_stock_for_a_better_period():
+    market = envs.PostedPrice([10, 50], demand=[[0.5, 0], [0.9, 0.4]], period=500, stock=300)
+    assert study(market, "uniform", 1000, runs=1).raw("it")["best"][0, -1] == pytest.approx(200 * 50 + 100 * 10)
+
+
+def test_a_bounded_bandit_needs_a_scale_for_values():
+    market = envs.PostedPrice(PRICES, demand=DEMAND, value=[50, 300, 100])
+    with pytest.raises(ValueError, match="give scale="):
+        study(market, "kl-ucb")
+    assert score(market, policies.make("kl-ucb", scale=300), batch=50) > 90

@@ -12,22 +12,24 @@ from priceprobe.core.values import Values
 
 
 @dataclass(frozen=True)
-class SpreadPrior:
+class Dispersion:
     """How much values are taken to vary.
 
     Attributes:
-        dispersion: A sale's variance over its mean squared, before any data. It counts as ``reports``.
+        prior: A sale's variance over its mean squared, before any data. It counts as ``reports``.
         pooling: A price's own dispersion leans on that of all prices by this many reports, and by more for long tails.
         near_zero: Under this share of the average sale, the spread no longer shrinks with the mean.
+        losses: Nor does it under this many times the root mean square of the losses.
     """
 
-    dispersion: float = 1.5
+    prior: float = 1.5
     reports: float = 2.0
     pooling: float = 10.0
     near_zero: float = 0.3
+    losses: float = 2.0
 
 
-SPREAD = SpreadPrior()
+DISPERSION = Dispersion()
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
     scatter = (squares - total * mean).clip(min=0) / (mean**2 + near_zero**2)
     freedom = (reports - 1).clip(min=0)
     overall_freedom = (freedom.sum(1) - spent).clip(min=0)
-    prior = SPREAD.reports * SPREAD.dispersion
-    overall = ((scatter.sum(1) + prior) / (overall_freedom + SPREAD.reports))[:, None]
-    leaning = SPREAD.pooling * (1 + overall) ** 2
+    prior = DISPERSION.reports * DISPERSION.prior
+    overall = ((scatter.sum(1) + prior) / (overall_freedom + DISPERSION.reports))[:, None]
+    leaning = DISPERSION.pooling * (1 + overall) ** 2
     dispersion = (scatter + leaning * overall) / (freedom + leaning)
     error = relative_error * mean[..., None]
     if values.error is not None:
@@ -91,7 +93,9 @@ def _near_zero(values: Values, runs: int, margin: Array) -> Array:
     sold, size, told, losses = (np.bincount(values.keys[0], each, runs) for each in sums)
     usual, guess = size / sold.clip(min=1e-300), np.abs(margin).mean() or 1.0
     usual = np.where(usual > TIE * guess, usual, guess)
-    return np.hypot(SPREAD.near_zero * usual, 2 * np.sqrt(losses.clip(min=0) / told.clip(min=1)))[:, None]
+    return np.hypot(DISPERSION.near_zero * usual, DISPERSION.losses * np.sqrt(losses.clip(min=0) / told.clip(min=1)))[
+        :, None
+    ]
 
 
 def _levelled(values: Values, runs: int, prices: Array, near_zero: Array) -> tuple[Values, Array, Array]:

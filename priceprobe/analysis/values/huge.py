@@ -10,6 +10,8 @@ from priceprobe.core.values import Values
 
 #: At most this many reports are huge, and each exceeds the usual by at least this many usual sales.
 _FEW, _TIMES = 3, 50
+#: A total that holds one also has a mean of at least this many times the usual.
+_LIFT = 2
 #: A price's usual value leans on the other prices' by this many sales.
 _LEANING = 2
 
@@ -19,7 +21,7 @@ def huge(values: Values, runs: int, margin: Array) -> Mask:
     (run, _, price), (sales, total, _, reports) = values.keys, values.sums
     usual = _usual(values, runs, margin)[run, price]
     excess = (np.abs(total) - sales * usual) / usual / reports
-    suspect = (excess > _TIMES) & (reports <= _FEW) & (np.abs(values.mean) > 2 * usual)
+    suspect = (excess > _TIMES) & (reports <= _FEW) & (np.abs(values.mean) > _LIFT * usual)
     if not suspect.any():
         return suspect
     relative = values.mapped(1 / usual)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.core.checks import as_positive
+from priceprobe.core.errors import InputError
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import BasePolicy, Setting
 
@@ -55,6 +56,11 @@ class RewardPolicy(BasePolicy):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
+        if self.bounded and self.scale is None and setting.valued and not setting.mechanism.is_auction:
+            raise InputError(
+                f"{type(self).__name__} needs rewards of at most 1, and these sales have values; give scale= as the "
+                "most that an average sale could be worth."
+            )
         self._scale = self.scale or max(float(setting.margin.abs().max()), setting.unsold) or 1.0
         self._ledger = Ledger()
 
