@@ -120,10 +120,11 @@ def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int
 def with_stock(
     earned: tuple[Array, Array], takings: Takings, units: Array, reported: Reported, control: int, stock: Stock
 ) -> tuple[Array, Array]:
-    """`earned_by_block`, where the control too would have had only this ``stock`` from the start.
+    """`earned_by_block`, where the control too would have had only this ``stock``.
 
     The gain is that of handing over to the control now, against having served it all along. So a unit that the control
-    would have sold anyway gains only the difference in price. ``units`` is laid out like the takings.
+    would have sold anyway gains only the difference in price. ``units`` is laid out like the takings. The
+    stock's units are all that had come: one number, or ``(blocks + 1, 1)`` by each block and by now.
     """
     (gain, half), visitors, shown = earned, takings.visitors, takings.visitors * reported.share
     money, sold = (
@@ -135,12 +136,17 @@ def with_stock(
     # The units that the control would have sold, across the interval.
     wanted = ((money - gain - _ACROSS[:, None, None] * half) / np.where(worth > 0, worth, np.inf)).clip(min=0)
     to_come = wanted * (stock.customers - seen).clip(min=0) / seen.clip(min=1)
-    whole = np.maximum(stock.units, sold)
-    gains = money + worth * (np.minimum(whole - sold, to_come) - np.minimum(whole, wanted + to_come))
+    delivered = np.broadcast_to(stock.units, (len(sold) + 1, 1))
+    then = np.maximum(delivered[:-1], sold)
+    whole = np.vstack([then[:-1], np.maximum(delivered[-1], sold[-1:])])
+    # Whoever came while the control had nothing to sell is lost to it, whatever is delivered later.
+    served = wanted - np.maximum.accumulate((wanted - then).clip(min=0), 1)
+    ahead = np.minimum(whole - sold, to_come) - np.minimum((whole - served).clip(min=0), to_come)
+    gains = money + worth * (ahead - served)
     middle = gains[len(_ACROSS) // 2]
     # Where values vary, what a unit brings at the control is in doubt too.
     scatter = takings.squares[..., control].sum(0) - worth**2 * units[..., control].sum(0)
     doubt = _WORTH_ERRORS * sold * np.sqrt(scatter.clip(min=0)) / units[..., control].sum(0).clip(min=1)
     wide = np.maximum(np.abs(gains - middle).max(0), np.minimum(doubt, half))
-    binds = (worth > 0) & (np.maximum(wanted, sold) + to_come > whole).any(0)
+    binds = (worth > 0) & ((served < wanted) | (np.maximum(wanted, sold) + to_come > whole)).any(0)
     return np.where(binds, middle, gain), np.where(binds, wide, half)

@@ -70,7 +70,9 @@ class Reported:
 class Lag:
     """For each age, run and ascending price: the sales known just before and just after, in blocks seen at both."""
 
-    def __init__(self, runs: int, prices: int) -> None:
+    def __init__(self, runs: int, prices: int, looser: float = 1.0) -> None:
+        """Prices may differ in their steps ``looser`` times as much as they do in late sales."""
+        self._looser = looser
         self._known = np.zeros((2, 1, runs, prices))
         #: ``(ages, runs)`` how many blocks changed on reaching each age.
         self._revised = np.zeros((1, runs))
@@ -89,7 +91,7 @@ class Lag:
 
     def repeated(self, runs: int) -> Self:
         """A copy for each of ``runs``."""
-        copies = type(self)(runs, self._known.shape[-1])
+        copies = type(self)(runs, self._known.shape[-1], self._looser)
         copies._grow(len(self._revised))
         copies._known += self._known
         copies._revised += self._revised
@@ -128,8 +130,9 @@ class Lag:
         if self._learned is None:
             before, after = self._known[:, : self.longest + 1]
             repeated = np.where(self._repeated()[: len(before), :, None], after, before)
-            every = np.array(_growth_to_come(before, after))
-            some = every if np.array_equal(repeated, after) else _growth_to_come(before, repeated)
+            price_sd = LAG.price_sd * self._looser
+            every = np.array(_growth_to_come(before, after, price_sd))
+            some = every if np.array_equal(repeated, after) else _growth_to_come(before, repeated, price_sd)
             self._learned = np.stack([np.zeros_like(every), some, every])
         growth, variance = np.choose(np.reshape(trust, (-1, 1)), self._learned[:, :, np.minimum(ages, self.longest)])
         return Reported(np.exp(-growth), variance)
@@ -176,7 +179,7 @@ def _misfit(exposure: Array, sales: Array) -> Array:
     return (seen * np.log(seen / expected) - (seen + shape) * np.log((seen + shape) / (expected + shape))).sum(0)
 
 
-def _growth_to_come(before: Array, after: Array) -> tuple[Array, Array]:
+def _growth_to_come(before: Array, after: Array, price_sd: float) -> tuple[Array, Array]:
     """``(ages, runs, prices)`` mean and variance of the log of the growth after each age.
 
     A price's step is the common one plus its size times two effects: one of the price at all ages, which may trend
@@ -192,21 +195,21 @@ def _growth_to_come(before: Array, after: Array) -> tuple[Array, Array]:
     basis = (before + after) * old / (old + new)
     precision = basis / np.maximum(churn, moved / (after + 1)).clip(min=1e-12)
 
-    own_variance = (LAG.price_sd * _OWN_PART * size) ** 2
+    own_variance = (price_sd * _OWN_PART * size) ** 2
     kept = 1 / (1 + own_variance * precision)
     weight = kept * precision
-    effect, effect_variance = _price_effects((weight * size * departure).sum(0), (weight * size**2).sum(0))
+    effect, effect_variance = _price_effects((weight * size * departure).sum(0), (weight * size**2).sum(0), price_sd)
     growth = _after(np.log(common) + kept * size * effect + (1 - kept) * departure)
     by_price = _after(kept * size) ** 2 * effect_variance + _after(kept * own_variance)
     return growth, np.maximum(by_price, _after(churn / old))
 
 
-def _price_effects(score: Array, information: Array) -> tuple[Array, Array]:
+def _price_effects(score: Array, information: Array, price_sd: float) -> tuple[Array, Array]:
     """The mean and variance of ``(runs, prices)`` effects, which are a line along the list and a residual."""
     line = np.stack([np.ones(score.shape[-1]), np.linspace(-1, 1, score.shape[-1])], -1)
-    residual = (LAG.price_sd * _OWN_PART) ** 2
+    residual = (price_sd * _OWN_PART) ** 2
     kept = 1 / (1 + residual * information)
-    covariance = np.linalg.inv(line.T @ ((kept * information)[..., None] * line) + np.eye(2) / LAG.price_sd**2)
+    covariance = np.linalg.inv(line.T @ ((kept * information)[..., None] * line) + np.eye(2) / price_sd**2)
     coefficients = (covariance @ ((kept * score) @ line)[..., None])[..., 0]
     variance = kept**2 * ((line @ covariance) * line).sum(-1) + kept * residual
     return kept * (coefficients @ line.T + residual * score), variance

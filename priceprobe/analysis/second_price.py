@@ -8,58 +8,59 @@ import numpy as np
 from scipy import special
 
 from priceprobe.analysis.text import amount
-from priceprobe.core.checks import Array, Positions
+from priceprobe.core.checks import TIE, Array, Positions
 
-#: A reserve bites if it leaves this share of the auctions unsold that lower ones sold.
-_BITES = 0.15
-#: However close the bids, some of this many sales there would be at the reserve.
-_SALES = 1000
-#: Of the sales that independent bidders would leave at the reserve, under this share is suspiciously few.
-_FEW = 0.6
+#: A reserve bites if it leaves this share of the auctions unsold that the lowest ones sold.
+_BITES = 0.03
+#: However close the bids, some sales would be at the reserve if independent bidders would leave this many there.
+_DUE = 600
+#: Of those, under this share is suspiciously few; and at one increment over the reserve, this share misleads the model.
+_FEW, _HEAPED = 0.6, 0.1
 #: Standard errors by which a higher reserve must lift the bids, and the share by which it must.
 _CLEAR, _MATERIAL = 5.0, 0.1
-#: A price is clearly above its reserve by this share of it.
-_INCREMENT = 0.05
-#: Reserves that are looked at, spread over the list.
+#: Bands of reserves that are compared.
 _MOST = 20
 
 
-def contradiction(reserves: Array, reserve: Positions, paid: Array) -> str | None:
-    """What speaks against it in auctions with these positions among ascending ``reserves``, or ``None``."""
+def contradiction(reserves: Array, reserve: Positions, paid: Array, randomised: bool = False) -> str | None:
+    """What speaks against it in auctions with these positions among ascending ``reserves``, or ``None``.
+
+    Unless the reserves are known to be ``randomised``, higher ones may have met higher bids for other reasons.
+    """
     order = reserve.argsort(kind="stable")
-    paid, starts = paid[order], reserve[order].searchsorted(np.arange(len(reserves) + 1))
-    sold = np.append(0, ((paid > 0) | (reserves[reserve[order]] == 0)).cumsum())[starts]
-    at_reserve = due = sales = 0.0
-    lifted = None
-    for band in np.array_split(np.arange(len(reserves)), min(_MOST, len(reserves)))[1:]:
-        start, stop = starts[band[0]], starts[band[-1] + 1]
-        own, lower, floors = paid[start:stop], paid[:start], reserves[reserve[order[start:stop]]]
-        if not own.any() or not sold[band[0]]:
-            continue
-        fill = (own > 0).mean() / (sold[1] / max(starts[1], 1) or 1)
-        if fill > 1 - _BITES:
-            continue
-        # With a Poisson number of independent bidders, this share of the sales have just one.
-        due += (own > 0).sum() * -special.xlogy(1 - fill, 1 - fill) / fill
-        at_reserve, sales = at_reserve + _at_reserve(own[own > 0], floors[own > 0]), sales + (own > 0).sum()
-        here, below = (each > floors.max() * (1 + _INCREMENT) for each in (own, lower))
-        share = (here.sum() + below.sum()) / (len(own) + len(lower))
-        noise = np.sqrt(share * (1 - share) * (1 / len(own) + 1 / len(lower)))
-        if here.mean() - below.mean() > max(_CLEAR * noise, _MATERIAL * share):
-            lifted = lifted or (
-                f"at reserve {amount(floors.max())}, {here.mean():.0%} of the auctions paid clearly more than that, "
-                f"against {below.mean():.0%} at lower reserves, and a second bid does not move with the reserve"
-            )
-    if sales >= _SALES and not at_reserve:
-        return (
-            f"of {sales:,.0f} sales at reserves that turned bidders away, none paid the reserve itself, "
-            "as every lone bidder would"
-        )
-    return lifted if at_reserve < _FEW * due else None
+    paid, floor = paid[order], reserves[reserve[order]]
+    starts, sold = reserve[order].searchsorted(np.arange(len(reserves) + 1)), (paid > 0) | (floor == 0)
+    bands = [
+        slice(starts[each[0]], starts[each[-1] + 1])
+        for each in np.array_split(np.arange(len(reserves)), _MOST)
+        if each.size
+    ]
+    if len(bands) < 2 or not sold[bands[0]].any():
+        return None
+    due, biting = 0.0, np.zeros_like(sold)
+    for band in bands[1:]:
+        if 0 < (fill := sold[band].mean() / sold[bands[0]].mean()) < 1 - _BITES:
+            # With a Poisson number of independent bidders, this share of the sales have just one.
+            due, biting[band] = due + sold[band].sum() * -special.xlogy(1 - fill, 1 - fill) / fill, sold[band]
+    excess = np.round((paid - floor) / reserves[-1], 7)
+    at_reserve = np.count_nonzero(excess[biting] == 0)
+    over, count = np.unique(excess[sold & (floor > 0)], return_counts=True)
+    if over.size and over[0] > 0 and count[0] > max(_HEAPED * due, _CLEAR) and (~sold).sum() > _CLEAR:
+        step = amount(round(over[0] * reserves[-1], 6))
+        return f"lone bidders paid {step} over the reserve, which would be read as a rival's bid unless you take it off"
+    if not at_reserve and due >= _DUE:
+        return f"of {biting.sum():,} sales at restrictive reserves, none paid the reserve, as a lone bidder would"
+    lifts = (_lift(paid[band], paid[: band.start], floor[band].max()) for band in bands[1:])
+    return next(filter(None, lifts), None) if due and (randomised or at_reserve < _FEW * due) else None
 
 
-def _at_reserve(paid: Array, floors: Array) -> int:
-    """The sales at the reserve, or at one small or smallest increment over it."""
-    over, count = np.unique(np.round((paid - floors) / floors.max(), 7), return_counts=True)
-    heaps = (over <= max(_INCREMENT, over[0])) & ((count > 1) | (over == 0))
-    return int(count[heaps].max(initial=0))
+def _lift(own: Array, lower: Array, reserve: float) -> str | None:
+    here, below = (each > reserve * (1 + TIE) for each in (own, lower))
+    share = (here.sum() + below.sum()) / (len(own) + len(lower))
+    noise = np.sqrt(share * (1 - share) * (1 / len(own) + 1 / len(lower)))
+    if here.mean() - below.mean() <= max(_CLEAR * noise, _MATERIAL * share):
+        return None
+    return (
+        f"at reserve {amount(reserve)}, {here.mean():.0%} of the auctions paid more than that, against "
+        f"{below.mean():.0%} at lower reserves, and a second bid does not move with the reserve"
+    )

@@ -31,6 +31,7 @@ _AMOUNT = re.compile(
 _WHOLE_AMOUNT = re.compile(r"(?<=\d)([.,])[-–—]")
 #: Accounts show a loss as (12.50) or $ (12.50).
 _IN_BRACKETS = re.compile(r"^([^\d\s(]{0,4})\s*\(([^()]*\d[^()]*)\)$")
+_DASH = re.compile(r"\W*[-–—]\W*")
 #: Rows of other columns that are searched for the decimal mark.
 _EVIDENCE = 1000
 #: Cells that decide what a column holds.
@@ -109,7 +110,10 @@ def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
     bad = np.isnan(values)
     if idle is not None and bad[idle].sum() > idle.sum() / 2:
         codes, cells = distinct_cells(column[bad & idle])
-        bad[bad & idle] = ~np.array([*map(_is_left_empty, cells), True])[codes]
+        bad[bad & idle] = ~np.array([*map(is_blank, cells), True])[codes]
+    if bad.any():
+        codes, cells = distinct_cells(column[bad])
+        bad[bad] = ~np.array([*map(_is_dash, cells), False])[codes]
     if bad.any():
         cell = column.iloc[int(bad.argmax())]
         mend = "the cell is empty; give what the sale was worth, or 0 where nothing sold." * is_blank(cell)
@@ -117,9 +121,9 @@ def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
     return np.where(np.isnan(values), 0, values)
 
 
-def _is_left_empty(cell: Any) -> bool:
-    """Accounting formats show nothing as a dash."""
-    return is_blank(cell) or str(cell).strip() in ("-", "–", "—")
+def _is_dash(cell: Any) -> bool:
+    """Accounting formats show 0 as a dash."""
+    return bool(_DASH.fullmatch(str(cell)))
 
 
 def _problem_as_number(cell: Any, value: float, counts: bool) -> str:

@@ -109,6 +109,8 @@ def fit(
         rows = read_rows(data, outcome, named, by, decimal, costs.cost_column(cost), person, ignore)
         if isinstance(model, Valued) and rows.worth is None:
             raise InputError("This model is for sales with a value; name their column in value= or units=.")
+        if limit and value is not None:
+            rows.table.notes.append("Each sale is taken to use one unit of the stock. If some used more, give units=.")
         require_people(rows, named)
         fitter = Demand(model, costs.margins(rows, cost, margin), train, seed, limit)
         rows = with_implied_answers(rows)
@@ -125,7 +127,7 @@ def fit(
         check = Check(rows, named, fitter.untrained(model if separates else None), separates, repeats)
         found = check.settle(fits, blocks, columns)
     if isinstance(fitter, Reserves) and not fitter.totals:
-        require_second_price(rows)
+        require_second_price(rows, randomised=blocks.rows.block is None and not found and ignore is None)
     training = fits[0].training
     notes = [*rows.table.notes, *unlinked(rows, f"block of {as_typed(named)}"), *blocks.notes, *found]
     notes += training.warnings() if training else []

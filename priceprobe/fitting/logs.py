@@ -64,12 +64,13 @@ def read_log(
     return replace(rows, paid=(paid, squares))
 
 
-def require_second_price(rows: Rows) -> None:
+def require_second_price(rows: Rows, randomised: bool) -> None:
     """Refuse a row per auction whose revenue no second-price auction would give."""
     for label, at, reserves in zip(rows.groups, rows.members(), rows.listed, strict=True):
-        if found := contradiction(reserves, crossed(rows.price[at]), rows.outcome[0][at]):
+        if found := contradiction(reserves, crossed(rows.price[at]), rows.outcome[0][at], randomised):
             whose = "" if rows.group is None else f" of group {label!r}"
             raise DataError(
                 f"The revenue{whose} contradicts auction='second-price': {found}. If winners paid their own bids, or "
-                "if you are not sure, pass auction='first-price', which assumes only that reserves were randomised."
+                "if you are not sure, pass auction='first-price', which assumes only that reserves were randomised. "
+                "If reserves differed by slot or day, name that column in block=."
             )

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priceprobe.core.checks import Array
-from priceprobe.core.errors import InputError
+from priceprobe.core.errors import DataError, InputError
 from priceprobe.core.values import faults, require_one_measure
 from priceprobe.data.cells import read_numbers, read_signed
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.labels import read_labels
+from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Columns, Table, name_key
 from priceprobe.fitting.counts import Names, Rows, as_names, labelled
 
@@ -56,10 +57,14 @@ def read_rows(
     amounts = None if worth is None else _read_worth(table, worth, given, named.units is not None)
     sold = np.asarray(amounts != 0, float) if given is None else given
     shown = np.ones_like(sold) if visitors is None else read_numbers(table, visitors)
+    if worth is None:
+        _refuse_unused_worth(table, ignore)
+    elif visitors is None and sold.all():
+        table.notes.append("Every row is a sale. If these are only the orders, add the visitors who bought nothing.")
     if (sold > shown).any():
         row = int((sold > shown).argmax())
         mend = (
-            "write 1 for a buyer and 0 for others, or name the column of visitors"
+            "write 1 for a buyer and 0 for others, or name the column of visitors, or pass a quantity as units="
             if visitors is None
             else "count every buyer as a visitor"
         )
@@ -68,6 +73,16 @@ def read_rows(
         labelled(table, prices, shown, sold, block, by, ignore), worth=amounts, in_units=named.units is not None
     )
     return rows if person is None else replace(rows, person=read_labels(table, person, fold_case=False)[0])
+
+
+def _refuse_unused_worth(table: Table, ignore: Names) -> None:
+    """In a live test's export, these columns can mean nothing else."""
+    for name in ("value", "units") if is_export(table) else ():
+        if table.has(name) and name not in map(name_key, as_names(ignore)):
+            raise DataError(
+                f"The test that wrote this table was told each sale's {name}, which would be left out. Pass "
+                f"{name}={name!r} (--{name}), or ignore={name!r} to count sales alone."
+            )
 
 
 def _read_worth(table: Table, name: Hashable, sales: Array | None, in_units: bool) -> Array:

@@ -24,7 +24,7 @@ def value_scores(
         raise InputError(f"Only {len(at)} rows have a sale, too few for {folds} folds; lower folds=.")
     values = values_of(rows, at, prices, margin)
     owner = np.arange(len(at)) if rows.person is None else crossed(rows.person[at])
-    fold, scored = (rng.permutation(owner.max() + 1) % folds)[owner], ~huge(values, 1, margin)
+    fold, scored = (rng.permutation(owner.max() + 1) % folds)[owner], ~huge(values, 1, margin)[0]
     training = Values.joined(values.where(fold != run).placed(run) for run in range(folds))
     squares, weight = {}, values.sums[0] * scored / (values.sums[0] @ scored)
     for name, source in models.items():

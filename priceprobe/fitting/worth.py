@@ -48,7 +48,9 @@ def worth_of(
     if stock is not None and rows.in_units:
         sales, units = values_of(rows, at, prices, np.ones_like(margin)).by_price(1, len(prices))[:2, 0]
         stock = replace(stock, per_sale=units_per_sale(units, sales))
-    learner = fed(value_model_of(model, prices, margin), prices, values)
+    learner = value_model_of(model, prices, margin)
+    learner.in_units = rows.in_units and (learner.in_units or not learner.sales.any())
+    fed(learner, prices, values)
     return replace(Worth.learned(learner, prices, values, size, Earning(margin, stock=stock)), net=not rows.in_units)
 
 

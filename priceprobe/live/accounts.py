@@ -13,6 +13,7 @@ from priceprobe.analysis.values.huge import huge
 from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stock import Stock
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
+from priceprobe.live.stock import stock_on
 
 #: Sums of odds keep a trace of rounding from the outcomes that moved between cells.
 _TRACE = 1e-9
@@ -70,7 +71,12 @@ class Accounts:
         found = earned_by_block(self.takings, reported, self.control, days.margin)
         if days.stock is not None:
             units = np.array([each.units for each in days.sound])[:, None]
-            whole = Stock(days.stock.units + units.sum(), days.stock.customers + self.takings.visitors.sum())
+            # Units that went on days set aside were not there for the others.
+            totals = np.array([stock_on(days.plan, day) for day in days.dates.tolist()] + [days.plan.stock], float)
+            totals += days.stock.units + units.sum() - totals[-1]
+            whole = Stock(
+                np.nan_to_num(totals, nan=np.inf)[:, None], days.stock.customers + self.takings.visitors.sum()
+            )
             found = with_stock(found, self.takings, units, reported, self.control, whole)
         gain, half = (each[:, 0] for each in found)
         return None if np.isnan(gain[-1]) else (gain, half)
@@ -125,7 +131,9 @@ def _final_values(days: Days) -> tuple[Array, Array, Mask, Array]:
     variance that this adds to the log of the sum.
     """
     values = days.values()
-    own, outsized = weigh(values, 1, days.prices, days.margin), huge(values, 1, days.margin)
+    own, outsized = weigh(values, 1, days.prices, days.margin), huge(values, 1, days.margin)[0]
+    # A loss at a price under test has been borne, and the budget is there for just that.
+    outsized &= (values.sums[1] > 0) | (values.keys[2] == days.plan.limits.control_position(days.prices))
     sales, size = own.sales[0], np.abs(days.margin)
     # A price's mean leans by one sale on its margin, scaled by what the sales at all prices made of theirs.
     multiple = (sales @ np.abs(own.mean[0]) + size.mean()) / max(sales @ size + size.mean(), 1e-300)

@@ -55,8 +55,9 @@ class Ageing:
     evident: Reported
 
     @classmethod
-    def of(cls, days: list[Day], clock: float, plan: Plan) -> Self:
-        days, size = _without_repairs(days), len(plan.prices)
+    def of(cls, days: list[Day], clock: float, plan: Plan, looser: float = 1.0) -> Self:
+        """``looser`` is as for `Lag`."""
+        size = len(plan.prices)
         counts, steps = np.array([each.counts[-1] for each in days]).reshape(-1, 2, size), _Steps.of(days, size)
         dates, last = (np.array(each, int) for each in ([d.day for d in days], [d.ages[-1] for d in days]))
         reached, changes = int(clock) - dates, np.zeros((len(days), steps.ages.max(initial=0) + 1))
@@ -71,7 +72,7 @@ class Ageing:
         today = running[steps.owner] & (steps.ages[:, 1] == last[steps.owner])
         running &= last <= steps.ages[~today].max(initial=0)
         teaching = ~(today & running[steps.owner]) & (steps.ages[:, 1] <= window)
-        lag = Lag(1, size)
+        lag = Lag(1, size, looser)
         lag.revise(steps.ages[teaching], steps.before[teaching], steps.after[teaching], made_on[teaching])
         # A day that matured unrevised did not change.
         unrevised = matured & (last < window)
@@ -79,7 +80,7 @@ class Ageing:
         return cls(counts, window, matured, *_shown(lag, days, counts, np.where(matured, window, last), running))
 
 
-def _without_repairs(days: list[Day]) -> list[Day]:
+def without_repairs(days: list[Day]) -> list[Day]:
     """A day that began in an outage which has since ended keeps only its last revision, as the others show no lag."""
     if all(np.array_equal(each.counts[0, 1], each.counts[-1, 1]) for each in days):
         return days

@@ -11,7 +11,7 @@ from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.stock import Stock, units_per_sale
 from priceprobe.core.values import Values
 from priceprobe.live import stock, times
-from priceprobe.live.ageing import Ageing
+from priceprobe.live.ageing import Ageing, without_repairs
 from priceprobe.live.development import Development
 from priceprobe.live.log import Day, Log, is_running
 from priceprobe.live.tally import KEYS
@@ -51,7 +51,7 @@ class Days:
         self.sound, self.valued = kept, any(each.values is not None for each in kept)
         self.development = Development.of(kept, log.clock, replace(self.plan, matures=ageing.window), self.margin)
         if self.development.window > ageing.window:
-            ageing = Ageing.of(kept, log.clock, replace(self.plan, matures=self.development.window))
+            ageing = Ageing.of(without_repairs(kept), log.clock, replace(self.plan, matures=self.development.window))
         self.dates, self.counts = np.array([each.day for each in kept], int), ageing.counts
         self.window, self.matured, self.reported = ageing.window, ageing.matured, ageing.reported
         self.set_aside = {each.day: found[each.day] for each in log.days if each.day in found}
@@ -125,7 +125,7 @@ class Days:
         return found
 
     def _ageing(self, days: list[Day]) -> Ageing:
-        return Ageing.of(days, self.log.clock, self.plan)
+        return Ageing.of(without_repairs(days), self.log.clock, self.plan)
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
         visitors, sales = ageing.settled.swapaxes(0, 1)

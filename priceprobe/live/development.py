@@ -20,6 +20,8 @@ _LOW, _LEAST = 0.05, 0.25
 #: Young sales understate the spread of final values, and their growth is learned from the very sales that they are
 #: averaged with. Its error is widened by this for both.
 _UNDERSTATED = 1.5
+#: Churn and basket size differ between prices this many times more than the lag of a sale does.
+_LOOSER = 3.0
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,20 @@ class Development:
         sales = _without_huge(sales, np.array([np.abs(mean).max(0) for _, mean in means]), margin)
         if not sales.any():
             return cls(share, variance, 0.0, plan.window)
-        first, last = (np.array([mean[at] for _, mean in means])[sales > 0] for at in (0, -1))
-        usual = np.abs([first, last]).mean(1).max() or 1.0
-        shift = max(_LEAST * usual - np.quantile(np.minimum(first, last), _LOW), 0)
-        unit = (first + shift).clip(min=0).mean()
-        # In place of visitors and sales: sales, and their value in units of a new sale's.
-        alike = [
-            replace(
-                days[row], ages=ages, counts=np.stack([sold + 0 * mean, sold * (mean + shift).clip(min=0) / unit], 1)
-            )
-            for row, sold, (ages, mean) in zip(rows, sales, means, strict=True)
-        ]
-        ageing = Ageing.of(alike, clock, plan)
-        share[rows], variance[rows] = ageing.reported.share[:, 0], ageing.reported.variance[:, 0]
+        first, last = (np.array([mean[at] for _, mean in means]) for at in (0, -1))
+        usual = np.abs([first, last])[:, sales > 0].mean(1).max() or 1.0
+        shift = max(_LEAST * usual - np.quantile(np.minimum(first, last)[sales > 0], _LOW), 0)
+        unit = ((sales * (first + shift)).sum(0) / sales.sum(0).clip(min=1)).clip(min=_LEAST * usual)
+        # In place of visitors and sales: sales, and their value in units of a new sale's at that price.
+        alike = []
+        for row, sold, (ages, mean) in zip(rows, sales, means, strict=True):
+            value = sold * (mean + shift).clip(min=0) / unit
+            alike.append(replace(days[row], ages=ages, counts=np.stack([sold + 0 * value, value], 1)))
+        ageing = Ageing.of(alike, clock, plan, _LOOSER)
+        # What has come today is an unknown part of today's growth, so the final value rests on yesterday's.
+        now, settled = ageing.counts[:, 1], ageing.settled[:, 1]
+        today = np.divide(now, settled, out=np.ones_like(now), where=(now > 0) & (settled > 0))
+        share[rows], variance[rows] = ageing.evident.share[:, 0] * today, ageing.evident.variance[:, 0]
         return cls(share, variance, float(shift), ageing.window)
 
     def final(self, days: list[Day], rows: Positions) -> Values:
@@ -88,5 +91,5 @@ def _without_huge(sales: Array, largest: Array, margin: Array) -> Array:
     day, price = np.indices(sales.shape)
     peaks = Values.of(price, largest * sales, sales, block=day)
     kept = sales.copy()
-    kept[tuple(peaks.keys[1:, huge(peaks, 1, margin)])] = 0
+    kept[tuple(peaks.keys[1:, huge(peaks, 1, margin)[0]])] = 0
     return kept

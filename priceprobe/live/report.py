@@ -93,7 +93,13 @@ class Report:
     @property
     def _blocked(self) -> bool:
         """Whether something must be put right before more data can lead to a stop."""
-        return bool(self._mismatch or self._mislabelled or self._days.trouble or not self._verdict.trusted)
+        return bool(
+            self._mismatch or self._mislabelled or self._sold_out or self._days.trouble or not self._verdict.trusted
+        )
+
+    @property
+    def _sold_out(self) -> bool:
+        return self.stock is not None and self.stock.left <= 0
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -126,6 +132,8 @@ class Report:
         loss = f"is expected to forgo {figure(self.expected_loss)} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
             return f"Stop and use {best}. It {near}, and stopping {loss}."
+        if self._sold_out:
+            return "There is nothing to decide until there is more stock."
         if self._mismatch:
             return f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
         if self._mislabelled:
@@ -150,7 +158,7 @@ class Report:
         pacing = (
             "The best price changes as the stock goes, so a test that is left running earns more than any one price."
         )
-        return [words, *[pacing] * (self.stop and self.stock.left > 0 and self.stock.customers > 0)]
+        return [words, *[pacing] * (self.stop and self.stock.customers > 0)]
 
     def _window(self) -> str:
         when = "at once" if not self.matures else f"after {self.matures} day{'s' * (self.matures > 1)}"

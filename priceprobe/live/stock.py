@@ -18,6 +18,11 @@ def units_sold(log: Log) -> float:
     return float(sum(each.units.sum() for each in log.days))
 
 
+def stock_on(plan: Plan, day: int) -> float | None:
+    """The units that the test had had by then."""
+    return next((units for through, units in plan.earlier_stock if day <= through), plan.stock)
+
+
 def days_without(log: Log) -> tuple[list[int], list[int]]:
     """The days that began with no stock and sold nothing, and those on which the stock ran out.
 
@@ -29,7 +34,7 @@ def days_without(log: Log) -> tuple[list[int], list[int]]:
     last: list[int] = []
     sold, previous = 0.0, None
     for each in log.days:
-        stock = next((units for through, units in log.plan.earlier_stock if each.day <= through), log.plan.stock)
+        stock = stock_on(log.plan, each.day)
         most, now = each.counts[:, 1].sum(1).max(), each.counts[-1, 1].sum()
         sold += each.units.sum() + most - now
         if stock is not None and sold >= stock * (1 - TIE):

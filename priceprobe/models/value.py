@@ -10,7 +10,7 @@ from torch import Tensor
 
 from priceprobe.analysis.text import amount, figure
 from priceprobe.analysis.values.evidence import Evidence, weigh
-from priceprobe.core.checks import Array, as_amounts, as_array, as_margin, as_prices, positions
+from priceprobe.core.checks import TIE, Array, as_amounts, as_array, as_margin, as_prices, positions
 from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import VALUE
 from priceprobe.core.values import Values, as_worth
@@ -39,18 +39,30 @@ class ValueModel(PriceModel):
         super().__init__(prices)
         self.register_buffer("margin", self.prices.clone())
         self._held: list[Values] = []
+        #: Whether its values are units × margin, and so change with the margin.
+        self.in_units = False
 
     def set_margin(self, margin: Any, prices: Any = None) -> Self:
         """Say what a sale is expected to be worth at its prices, or at some. The others get a like unit cost."""
         own = self.prices.cpu().numpy()
         given = own if prices is None else as_prices(prices)
         cost, order = given - as_margin(given, 0, margin), given.argsort()
-        self.margin = self.prices.new_tensor(own - np.interp(own, given[order], cost[order]))
+        old, new = self.margin.cpu().numpy(), own - np.interp(own, given[order], cost[order])
+        if self.in_units and not np.allclose(old, new, rtol=TIE, atol=0):
+            # Sales at a margin of 0 do not show their units.
+            values = self.values().where(old[self.values().keys[2]] != 0)
+            self._held = [values.mapped(new[values.keys[2]] / old[values.keys[2]])]
+        self.margin = self.prices.new_tensor(new)
         self.cache.clear()
         return self
 
     def like(self, prices: Any = None, **changes: Any) -> Self:
         return super().like(prices, **changes).set_margin(self.margin, self.prices)
+
+    def widened(self, prices: Any) -> Self:
+        model = super().widened(prices)
+        model.in_units = self.in_units
+        return model
 
     def values(self) -> Values:
         """All that it has been told, with like values merged."""
@@ -108,7 +120,7 @@ class ValueModel(PriceModel):
         left_out, prices = evidence.huge.of_run(run), self.prices.cpu().numpy()
         found = [
             f"At {amount(prices[price])}, sales worth {figure(total)} outweigh all the others, and were left out of "
-            "the mean value. Correct them if they are a mistake; once more than three are that large, they all count."
+            "the mean value. Correct them if they are a mistake. If more like them come, they will all count."
             for price, total in zip(left_out.keys[2], left_out.sums[1], strict=True)
         ]
         if evidence.freedom[run] < _FEW_REPORTS and (evidence.sales[run] > _FEW_REPORTS).any():
@@ -126,11 +138,13 @@ class ValueModel(PriceModel):
         raise ModelError("The noise of one sale is not modelled; give observation_noise= as a tensor of variances.")
 
     def get_extra_state(self) -> dict[str, Any]:
-        return super().get_extra_state() | {"values": self.values().state(), "margin": self.margin.tolist()}
+        own = {"values": self.values().state(), "margin": self.margin.tolist(), "in_units": self.in_units}
+        return super().get_extra_state() | own
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self._held, self.margin = [Values.from_state(state["values"])], self.prices.new_tensor(state["margin"])
+        self.in_units = state["in_units"]
 
 
 class MeanValue(ValueModel):

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,7 +186,7 @@ def test_first_price_floors_from_rows_and_from_totals():
         pp.fit(log, **columns)
 
 
-@pytest.mark.parametrize("digits", [9, 2])
+@pytest.mark.parametrize("digits", [9, 2, 1])
 def test_a_first_price_log_is_not_taken_for_second_price(digits):
     with pytest.raises(ValueError, match="contradicts auction='second-price'.*pass auction='first-price'"):
         pp.fit(first_price_log(digits=digits), reserve="floor", revenue="paid", auction="second-price")
@@ -192,22 +194,22 @@ def test_a_first_price_log_is_not_taken_for_second_price(digits):
 
 @pytest.mark.parametrize("bidders", [1, 2, 6])
 @pytest.mark.parametrize("increment", [0, 0.01])
-def test_second_price_logs_are_accepted(bidders, increment):
+def test_second_price_logs_are_accepted_unless_they_add_an_increment(bidders, increment):
     rng = np.random.default_rng(0)
     bids = np.sort(
         np.pad(rng.lognormal(0, 0.3, (20_000, bidders)) * rng.lognormal(0, 0.6, (20_000, 1)), ((0, 0), (1, 0)))
     )
     floor = rng.choice([0, 0.5, 1, 1.5, 2], 20_000)
     log = pd.DataFrame({"floor": floor, "paid": (bids[:, -1] >= floor) * (np.maximum(bids[:, -2], floor) + increment)})
-    assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 20_000
+    with pytest.raises(ValueError, match="paid 0.01 over the reserve") if increment else nullcontext():
+        assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 20_000
 
 
-@pytest.mark.parametrize(("scale", "increment"), [(1, 0), (0.1, 0.01)], ids=["close bids", "cents"])
-def test_second_price_logs_with_few_sales_at_the_reserve_are_accepted(scale, increment):
+def test_second_price_logs_with_few_sales_at_the_reserve_are_accepted():
     rng = np.random.default_rng(0)
-    bids = scale * np.sort(rng.lognormal(0, 0.6, (20_000, 1)) * rng.uniform(0.9, 1, (20_000, 5)))
-    floor = scale * rng.choice([0.2, 0.5, 1, 1.5], 20_000)
-    log = pd.DataFrame({"floor": floor, "paid": (bids[:, -1] >= floor) * (np.maximum(bids[:, -2], floor) + increment)})
+    bids = np.sort(rng.lognormal(0, 0.6, (20_000, 1)) * rng.uniform(0.9, 1, (20_000, 5)))
+    floor = rng.choice([0.2, 0.5, 1, 1.5], 20_000)
+    log = pd.DataFrame({"floor": floor, "paid": (bids[:, -1] >= floor) * np.maximum(bids[:, -2], floor)})
     assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 20_000
 
 

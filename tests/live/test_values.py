@@ -223,3 +223,42 @@ def test_a_priors_values_give_way_to_sales_with_none(tmp_path):
     test.record(day(0), VISITORS, SALES)
     report = test.report()
     assert report.best_price == 30 and "The prior has values" in report.warnings[0]
+
+
+@pytest.mark.parametrize("size", [3, 8])
+def test_a_day_of_big_baskets_is_no_huge_order(tmp_path, size):
+    test, visitors = create(tmp_path, PRICES, limits=pp.Limits(control=30)), np.array([1000, 8000, 1000])
+    for today in range(7):
+        value = visitors / 10 * [30, 40, 20] * (size if today == 5 else 1)
+        test.record(day(today), visitors, visitors / 10, day(today), value=value, shares=visitors)
+    assert test.report().earned.gain == pytest.approx((6 + size) * (8000 - 1000))
+
+
+def test_a_huge_loss_spends_the_budget(tmp_path):
+    test = create(tmp_path, PRICES, limits=pp.Limits(control=30, loss_budget=5000))
+    for today in range(5):
+        test.record(day(today), VISITORS, [200] * 3, day(today), value=[6000, 6000 - 1e5 * (today == 4), 6000])
+    assert test.allocation()[30] == 1
+
+
+def test_values_that_come_in_one_batch_during_the_day(tmp_path):
+    test = create(tmp_path, PRICES, matures=2)
+    for today in range(8):
+        noon = f"{day(today)}T{'12' if today == 7 else '23'}:59"
+        test.record(day(today), VISITORS, SALES, noon, value=SALES * PRICES)
+        if today >= 2:
+            test.record(day(today - 2), VISITORS, SALES, noon, value=SALES * PRICES * [1, 4, 1])
+    np.testing.assert_allclose(test.report().curve.value, [30, 40, 20], rtol=0.03)
+
+
+def test_a_prior_in_units_follows_the_new_cost(tmp_path):
+    table = pd.DataFrame({"price": np.repeat(PRICES, 400), "units": np.tile([0, 3], 600)})
+    test = create(tmp_path, PRICES, cost=15, prior=pp.fit(table, units="units", cost=5))
+    np.testing.assert_allclose(test.report().curve.value, [45, -15, 15], rtol=0.03)
+
+
+def test_an_export_is_not_fitted_without_its_values(tmp_path):
+    test = create(tmp_path, PRICES)
+    test.record(day(0), VISITORS, SALES, units=2 * SALES)
+    with pytest.raises(ValueError, match="Pass units='units'"):
+        pp.fit(test.records(), sales="sales", visitors="visitors")

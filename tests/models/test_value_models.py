@@ -146,3 +146,13 @@ def test_each_kind_of_model_has_its_own_place():
     for wrong in (models.Valued(value="beta"), "value-gp"):
         with pytest.raises(ValueError, match=r"models\.Valued\(value="):
             pp.simulate(pp.envs.PostedPrice([1, 2], demand=[0.5, 0.2]), pp.policies.Policy(wrong), 10, runs=1)
+
+
+def test_one_large_order_widens_the_band_and_a_second_counts():
+    arm, value = orders(400, sigma=0.2)
+    plain, one, two = (
+        fed(np.append(arm, np.ones(n, int)), np.append(value, [1000.0] * n)).evidence() for n in range(3)
+    )
+    assert one.mean[0, 1] == plain.mean[0, 1]
+    assert one.standard_error[0, 1] == pytest.approx(990 / (plain.sales[0, 1] + 1), rel=0.01)
+    assert two.mean[0, 1] > 2.5 * plain.mean[0, 1]

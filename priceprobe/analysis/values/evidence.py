@@ -18,6 +18,7 @@ class Dispersion:
     Attributes:
         prior: A sale's variance over its mean squared, before any data. It counts as ``reports``.
         pooling: A price's own dispersion leans on that of all prices by this many reports, and by more for long tails.
+        own: But it keeps at least this share of its own, as rare large orders or losses may come at one price only.
         near_zero: Under this share of the average sale, the spread no longer shrinks with the mean.
         losses: Nor does it under this many times the root mean square of the losses.
     """
@@ -25,6 +26,7 @@ class Dispersion:
     prior: float = 1.5
     reports: float = 2.0
     pooling: float = 10.0
+    own: float = 0.7
     near_zero: float = 0.3
     losses: float = 2.0
 
@@ -67,7 +69,7 @@ class Evidence:
 
 
 def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
-    outsized = huge(values, runs, margin)
+    outsized, possible = huge(values, runs, margin)
     kept = values.where(~outsized)
     near_zero = _near_zero(kept, runs, margin)
     kept, relative_error, spent = _levelled(kept, runs, prices, near_zero)
@@ -80,9 +82,14 @@ def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
     overall = ((scatter.sum(1) + prior) / (overall_freedom + DISPERSION.reports))[:, None]
     leaning = DISPERSION.pooling * (1 + overall) ** 2
     dispersion = (scatter + leaning * overall) / (freedom + leaning)
+    dispersion = np.maximum(dispersion, DISPERSION.own * scatter / (freedom + DISPERSION.pooling))
     error = relative_error * mean[..., None]
     if values.error is not None:
         error = np.concatenate([error, values.error * (sales > 0)[..., None] / sales.clip(min=1e-300)[..., None]], -1)
+    if possible.any():
+        # A run has at most one such order. Should it prove real, the mean is that much further out.
+        own = values.where(possible).by_price(runs, len(prices))
+        error = np.concatenate([error, ((own[1] - own[0] * mean) / (sales + own[0]).clip(min=1))[..., None]], -1)
     return Evidence(sales, mean, dispersion, near_zero, error, overall_freedom, values.where(outsized))
 
 

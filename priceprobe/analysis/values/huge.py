@@ -1,6 +1,6 @@
 """Orders so large that one of them outweighs all the others: a reseller, or a slip of the keyboard.
 
-Such an order says nothing about which price is best. More than a few are a kind of customer, and they all count.
+Such an order says little about which price is best. Several are a kind of customer, and they all count.
 """
 
 import numpy as np
@@ -8,34 +8,42 @@ import numpy as np
 from priceprobe.core.checks import TIE, Array, Mask
 from priceprobe.core.values import Values
 
-#: At most this many reports are huge, and each exceeds the usual by at least this many usual sales.
-_FEW, _TIMES = 3, 50
-#: A total that holds one also has a mean of at least this many times the usual.
-_LIFT = 2
+#: A lone report can be huge if it exceeds the usual by this many usual sales. It may yet be the first of its kind.
+_LARGE = 50
+#: Beyond this many it is taken for an accident, and so are up to a few such.
+_ABSURD, _FEW = 300, 3
+#: A total that holds one has a mean of this many times the usual, and of that at its block's other prices.
+_LIFT = 4
+#: Totals of fewer sales do not show their block's level.
+_TELLING = 5
 #: A price's usual value leans on the other prices' by this many sales.
 _LEANING = 2
 
 
-def huge(values: Values, runs: int, margin: Array) -> Mask:
-    """The groups whose squared distance from their price's usual value is more than that of all smaller ones."""
-    (run, _, price), (sales, total, _, reports) = values.keys, values.sums
+def huge(values: Values, runs: int, margin: Array) -> tuple[Mask, Mask]:
+    """The groups whose squared distance from the usual is more than that of all smaller ones, and those not absurd."""
+    (run, block, price), (sales, total, _, reports) = values.keys, values.sums
     usual = _usual(values, runs, margin)[run, price]
-    excess = (np.abs(total) - sales * usual) / usual / reports
-    suspect = (excess > _TIMES) & (reports <= _FEW) & (np.abs(values.mean) > _LIFT * usual)
+    excess, lift = (np.abs(total) - sales * usual) / usual / reports, np.abs(values.mean) / usual
+    suspect = (excess > _LARGE) & (lift > _LIFT)
+    for each in np.flatnonzero(suspect & (sales > reports)):
+        peers = (run == run[each]) & (block == block[each]) & (price != price[each]) & (sales >= _TELLING * reports)
+        suspect[each] = lift[each] > _LIFT * lift[peers & (lift < _LARGE)].max(initial=0)
+    absurd = excess > _ABSURD
+    suspect &= absurd | (np.bincount(run, reports * (suspect & ~absurd), runs)[run] < 2)
     if not suspect.any():
-        return suspect
-    relative = values.mapped(1 / usual)
-    count, summed, squares, _ = relative.where(~suspect).by_price(runs, len(margin))
+        return suspect, suspect
+    count, summed, squares, _ = values.mapped(1 / usual).where(~suspect).by_price(runs, len(margin))
     scatter = (squares - summed**2 / count.clip(min=1e-300)).sum(1)
     found, distance = np.zeros_like(suspect), excess**2 * reports / sales
     for each in np.unique(run[suspect]):
         ranked = np.flatnonzero(suspect & (run == each))
         ranked = ranked[distance[ranked].argsort()]
-        spread = distance[ranked] * reports[ranked]
-        stands_out = distance[ranked] > scatter[each] + spread.cumsum() - spread
+        share = distance[ranked] * reports[ranked]
+        stands_out = distance[ranked] > scatter[each] + share.cumsum() - share
         few = reports[ranked][::-1].cumsum()[::-1] <= _FEW
         found[ranked] = np.logical_or.accumulate(stands_out & few)
-    return found
+    return found, found & ~absurd
 
 
 def _usual(values: Values, runs: int, margin: Array) -> Array:
