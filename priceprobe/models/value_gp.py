@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpytorch.kernels import MaternKernel
+from gpytorch.kernels import RBFKernel
 from torch import Tensor
 
 from priceprobe.core.checks import as_count
@@ -31,10 +31,10 @@ class _Shape:
 
 _SHAPES = (
     _Shape(0.03, 0.8, 0.005, 0.17),
-    _Shape(0.3, 0.7, 0.005, 0.23),
-    _Shape(1.0, 0.6, 0.005, 0.57),
-    _Shape(0.5, 0.25, 0.02, 0.025),
-    _Shape(0.8, 0.3, 0.3, 0.005),
+    _Shape(0.3, 0.5, 0.005, 0.23),
+    _Shape(0.8, 0.38, 0.005, 0.57),
+    _Shape(0.5, 0.15, 0.02, 0.025),
+    _Shape(0.8, 0.2, 0.3, 0.005),
 )
 #: The weights of three guesses: a multiple of the margin, the same at every price, and halfway between. The last two
 #: need strong evidence, as a policy that believes that a higher price brings no more never tries one.
@@ -63,7 +63,7 @@ class ValueGP(ValueModel):
         x, order = self.x, self.x.argsort()
         place = price_features(x[order])[order.argsort(), 0]
         knots = place.quantile(torch.linspace(0, 1, min(self.knots, len(x))).to(x))
-        kernel, found = MaternKernel(nu=2.5).to(x), []
+        kernel, found = RBFKernel().to(x), []
         for shape in _SHAPES:
             kernel.lengthscale = x.new_tensor(shape.lengthscale)
             cross, own = (kernel(each, knots).to_dense().detach() for each in (place, knots))
