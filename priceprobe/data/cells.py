@@ -29,7 +29,8 @@ _AMOUNT = re.compile(
 )
 #: As in 19,- for 19,00.
 _WHOLE_AMOUNT = re.compile(r"(?<=\d)([.,])[-–—]")
-#: Accounts show a loss as (12.50) or $ (12.50).
+#: Accounts show a loss as (12.50) or $ (12.50), or as 12.50-.
+_MINUS_LAST = re.compile(r"^([^-]*\d)-$")
 _IN_BRACKETS = re.compile(r"^([^\d\s(]{0,4})\s*\(([^()]*\d[^()]*)\)$")
 _DASH = re.compile(r"\W*[-–—]\W*")
 #: Rows of other columns that are searched for the decimal mark.
@@ -45,6 +46,7 @@ def _readings(cell: Any, outcome: bool) -> tuple[float, float, str]:
         return value, value, ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().replace("−", "-")
     text = _IN_BRACKETS.sub(r"-\1\2", _WHOLE_AMOUNT.sub(r"\g<1>00", text))
+    text = _MINUS_LAST.sub(r"-\1", text)
     if outcome and text.casefold() in _OUTCOMES:
         return _OUTCOMES[text.casefold()], _OUTCOMES[text.casefold()], ""
     signs = [each for each in text if unicodedata.category(each) == "Sc"]

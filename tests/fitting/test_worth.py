@@ -122,9 +122,10 @@ def test_arguments_that_do_not_go_together(shop, options, message):
         pp.fit(shop, **options)
 
 
-def test_values_as_an_accountant_saves_them(shop, tmp_path):
+@pytest.mark.parametrize("loss", ["(${:.2f})", "${:.2f}-"])
+def test_values_as_an_accountant_saves_them(shop, tmp_path, loss):
     table = shop[["price", "bought", "net"]].assign(net=shop.net - 40.0 * shop.bought)
-    text = [f"(${-net:.2f})" if net < 0 else f"${net:.2f}" for net in table.net]
+    text = [loss.format(-net) if net < 0 else f"${net:.2f}" for net in table.net]
     table.assign(net=np.where(table.bought, text, "")).to_csv(tmp_path / "shop.csv", index=False, sep=";")
     pd.testing.assert_frame_equal(pp.fit(tmp_path / "shop.csv", value="net").curve, pp.fit(table, value="net").curve)
 
