@@ -128,7 +128,7 @@ def test_a_policy_of_your_own_is_told_the_opening_stock(tmp_path):
 
 
 def test_a_delivery_does_not_give_the_control_back_its_lost_customers(tmp_path):
-    test = create(tmp_path, [10, 20], stock=600, horizon=40_000, limits=pp.Limits(control=10), policy="uniform")
+    test = create(tmp_path, [10, 20], stock=600, horizon=5000, limits=pp.Limits(control=10), policy="uniform")
     for today in range(4):
         test.record(day(today), [100, 900], [60, 90], day(today), shares=[1, 9])
     assert "nothing to decide" in test.report().recommendation() and not test.report().stop

@@ -262,3 +262,25 @@ def test_an_export_is_not_fitted_without_its_values(tmp_path):
     test.record(day(0), VISITORS, SALES, units=2 * SALES)
     with pytest.raises(ValueError, match="Pass units='units'"):
         pp.fit(test.records(), sales="sales", visitors="visitors")
+
+
+def test_young_subscribers_do_not_narrow_the_band(tmp_path):
+    def sd(young):
+        (tmp_path / str(young)).mkdir()
+        test = create(tmp_path / str(young), [10], matures=5)
+        for then in range(4):
+            test.record(day(then), [1000], [100], day(then), value=[1000])
+            test.record(day(then), [1000], [100], day(then + 5), value=[1500])
+        test.record(day(8), [1000 * young], [100 * young], day(8), value=[1000 * young])
+        return test.report().fit.earning.worth.std()
+
+    renewed_by_half = 10 * np.sqrt(0.25 / 400)
+    assert renewed_by_half < sd(100) < 3 * renewed_by_half
+
+
+def test_earned_from_totals_allows_for_the_spread_of_values(tmp_path):
+    rng, test = np.random.default_rng(0), create(tmp_path, [10, 20], limits=pp.Limits(control=10))
+    for today in range(60):
+        test.record(day(today), [100, 100], [100, 100], day(today), value=rng.gamma(100, 10, 2))
+    sd = 10 * np.sqrt(2 * 6000)
+    assert 2.5 * sd < test.report().earned.high - test.report().earned.gain < 4.5 * sd

@@ -149,3 +149,10 @@ def test_a_bounded_bandit_needs_a_scale_for_values():
     with pytest.raises(ValueError, match="give scale="):
         study(market, "kl-ucb")
     assert score(market, policies.make("kl-ucb", scale=300), batch=50) > 90
+
+
+def test_a_rehearsed_stop_goes_by_the_stock_that_is_really_left():
+    """An even split leaves plenty, so 10 ends up best. With the stock as of the matured batches, it would be 20."""
+    market = envs.PostedPrice([10, 20], demand=[0.6, 0.25], stock=27_000)
+    totals = study(market, "uniform", 60_000, 5000, 10, stop=True, matures=10).raw("it")
+    assert (totals["choice"] == 0).all()
