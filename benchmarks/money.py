@@ -143,7 +143,7 @@ def speed(options):
         bought = rng.random(size) < 0.1 - price / 1200
         table = pd.DataFrame({"price": price, "bought": bought, "net": bought * price * rng.lognormal(0, 0.8, size)})
         calls = (lambda t=table: pp.fit(t[["price", "bought"]])), (lambda t=table: pp.fit(t, value="net"))
-        rows[f"`fit`, {size:,} rows, {prices} prices"] = list(map(seconds, calls))
+        rows[f"`fit`, {size:,} rows, {prices} prices"] = [seconds(each, 2) for each in calls]
     plain = pp.envs.PostedPrice(SHELF, demand=SHOPS["baskets"][0], cost=COST)
     rows["`simulate`, 100 runs of 60 days"] = [
         seconds(lambda market=market: pp.simulate(market, "auto", 60_000, DAILY, workers=1, progress=False))

@@ -58,7 +58,7 @@ class SaleValues:
     @staticmethod
     def draw(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Positions among the quantiles."""
-        return np.interp(rng.standard_normal(shape), _SCORES, np.arange(len(_SCORES))).round()
+        return ((rng.standard_normal(shape) - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).round().clip(0, len(_SCORES) - 1)
 
 
 def _tabulated(value: Any) -> tuple[Array, float]:

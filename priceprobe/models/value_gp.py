@@ -1,7 +1,7 @@
 """The default model of a sale's value."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,21 @@ _SHAPES = (
 _GUESSES = (1.0, 0.0001, 0.002)
 #: The sd of the log of that multiple, and the odds that instead a sale is worth just its margin.
 _LEVEL_SD, _MARGIN_ODDS = 1.0, 0.1
+_LISTS_KEPT = 16
+
+
+@lru_cache(maxsize=_LISTS_KEPT)
+def _basis(ascending: tuple[float, ...], knots: int) -> Tensor:
+    """`ValueGP._features`, which many products with one list of prices share."""
+    with torch.inference_mode(False), torch.no_grad():
+        place = price_features(torch.tensor(ascending, dtype=torch.float64))[:, 0]
+        at = place.quantile(torch.linspace(0, 1, min(knots, len(place))).to(place))
+        kernel, found = RBFKernel().double(), []
+        for shape in _SHAPES:
+            kernel.lengthscale = place.new_tensor(shape.lengthscale)
+            cross, own = (kernel(each, at).to_dense() for each in (place, at))
+            found.append(shape.sd * cross @ torch.linalg.pinv(covariance_root(own), rtol=1e-7).mT)
+        return torch.stack(found)
 
 
 class ValueGP(ValueModel):
@@ -60,15 +75,8 @@ class ValueGP(ValueModel):
     @until_prior_changes
     def _features(self) -> Tensor:
         """``(shapes, prices, knots)``, whose product with itself is each shape's smooth covariance."""
-        x, order = self.x, self.x.argsort()
-        place = price_features(x[order])[order.argsort(), 0]
-        knots = place.quantile(torch.linspace(0, 1, min(self.knots, len(x))).to(x))
-        kernel, found = RBFKernel().to(x), []
-        for shape in _SHAPES:
-            kernel.lengthscale = x.new_tensor(shape.lengthscale)
-            cross, own = (kernel(each, knots).to_dense().detach() for each in (place, knots))
-            found.append(shape.sd * cross @ torch.linalg.pinv(covariance_root(own), rtol=1e-7).mT)
-        return torch.stack(found)
+        order = self.x.argsort()
+        return _basis(tuple(self.x[order].tolist()), self.knots).to(self.x)[:, order.argsort()]
 
     def _guesses(self, sales: Tensor, mean: Tensor) -> Tensor:
         """``(runs, 4, prices)`` the three guesses, scaled to the sales so far, and the margin itself."""
@@ -147,5 +155,7 @@ class _Mixture:
         run, shared = torch.arange(runs, device=chosen.device)[:, None], self.center.new_empty(runs, n, rank).normal_()
         draws = self.center[run, chosen] + self.own[run, chosen] * self.center.new_empty(runs, n, prices).normal_()
         for component in chosen.flatten().bincount(minlength=components).nonzero()[:, 0].tolist():
-            draws.addcmul_(shared @ self.loading[:, component].mT, (chosen == component)[..., None].to(draws))
+            own = chosen == component
+            rows = own.any(1).nonzero()[:, 0]
+            draws.index_add_(0, rows, shared[rows] @ self.loading[rows, component].mT * own[rows, :, None])
         return (draws.sinh_() * self.unit[:, None]).transpose(0, 1).reshape(*sample_shape, runs, prices)

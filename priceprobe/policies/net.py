@@ -14,8 +14,8 @@ from priceprobe.models.registry import value_model_of
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import Setting
 
-#: Draws of demand behind a shadow price.
-_STOCK_DRAWS = 64
+#: Draws of demand behind a shadow price and the noise of an outcome.
+_DRAWS = 100
 
 
 class NetProfit:
@@ -50,25 +50,26 @@ class NetProfit:
         """That in profit, given one in demand, and the ``(runs, prices)`` variance of one customer's outcome."""
         worth, unsold = self._worth(), self._setting.unsold
         charge = base = worth.mean.new_tensor(unsold)
+        rates = rate.sample((_DRAWS,)).clamp(0, 1)
         if self.stock is not None:
-            shadow, pace = self._shadow_price(rate, worth.mean, self.stock)
+            shadow, pace = self._shadow_price(rates, worth.mean, self.stock)
             charge, base = shadow * base.new_tensor(self.stock.per_sale), shadow * pace
-        chance, spread = rate.mean.clamp(0, 1), torch.zeros_like(worth.mean)
+        chance, spread = rates.mean(0), torch.zeros_like(worth.mean)
         if self.value_model is not None:
             own = self.value_model.evidence().variance(self.value_model.belief().mean.cpu().numpy())
             spread = spread.new_tensor(own)[:, self._place]
         noise = chance * (spread + (1 - chance) * (worth.mean - charge).square())
         return Product(rate, worth, charge, base, self.unit), noise / self.unit**2
 
-    def _shadow_price(self, rate: Belief, worth: Tensor, stock: Stock) -> tuple[Tensor, Tensor]:
+    def _shadow_price(self, rates: Tensor, worth: Tensor, stock: Stock) -> tuple[Tensor, Tensor]:
         """``(runs, 1)`` its mean over demand and the luck of the remaining sales, and the units per customer."""
         units, customers = (np.broadcast_to(each, len(worth)) for each in (stock.units, stock.customers))
         # Once no more customers are expected, nothing is gained by holding stock back.
         pace = np.where(customers > 0, units.clip(min=0) / customers.clip(min=1), np.max(stock.per_sale))
         sales = worth.new_tensor(units / np.mean(stock.per_sale)).clamp(min=1)
-        luck = torch.distributions.Gamma(sales, sales).sample((_STOCK_DRAWS,))
-        rates = (rate.sample((_STOCK_DRAWS,)).clamp(0, 1) * luck[..., None]).cpu().numpy()
-        shadow = shadow_price(rates, worth.cpu().numpy(), pace, stock.per_sale).mean(0) * (customers > 0)
+        luck = torch.distributions.Gamma(sales, sales).sample((len(rates),))
+        lucky = (rates * luck[..., None]).cpu().numpy()
+        shadow = shadow_price(lucky, worth.cpu().numpy(), pace, stock.per_sale).mean(0) * (customers > 0)
         return worth.new_tensor(shadow)[:, None], worth.new_tensor(pace)[:, None]
 
     def earning(self, n: int) -> Earning:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import priceprobe as pp
 from priceprobe import models
 from priceprobe.analysis.values.evidence import weigh
-from priceprobe.analysis.values.levels import block_levels
+from priceprobe.analysis.values.levels import _Ridge, block_levels
 from priceprobe.core.values import Values
 from priceprobe.models import value_gp
 
@@ -156,3 +156,15 @@ def test_one_large_order_widens_the_band_and_a_second_counts():
     assert one.mean[0, 1] == plain.mean[0, 1]
     assert one.standard_error[0, 1] == pytest.approx(990 / (plain.sales[0, 1] + 1), rel=0.01)
     assert two.mean[0, 1] > 2.5 * plain.mean[0, 1]
+
+
+def test_the_ridge_is_its_dense_matrix():
+    rng = np.random.default_rng(0)
+    sales, vector = rng.poisson(5, (7, 3)), rng.normal(size=7)
+    own, shared = sales.sum(1), sales / np.sqrt(sales.sum(0))
+    information = np.diag(own) - shared @ shared.T
+    inverse, ridge = np.linalg.inv(information + np.eye(7) / 0.3), _Ridge(own, shared, 0.3)
+    np.testing.assert_allclose(ridge.solve(vector), inverse @ vector)
+    np.testing.assert_allclose(ridge.root(np.eye(7)) @ ridge.root(np.eye(7)).T, inverse)
+    assert ridge.freedom() == pytest.approx(np.trace(inverse @ information))
+    assert ridge.log_widening == pytest.approx(np.linalg.slogdet(np.eye(7) + 0.3 * information)[1])

@@ -11,6 +11,8 @@ from priceprobe.core.checks import Array, Positions
 _SDS, _POOLED_ODDS = np.array([0.0, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0]), 5.0
 #: Gauss–Newton steps, none of which moves a log level by more than 1.
 _STEPS, _CLOSE = 30, 1e-3
+#: Values that never vary still leave the levels this much room, so that they can be solved for.
+_LEAST_DISPERSION = 1e-4
 
 
 @dataclass(frozen=True)
@@ -38,43 +40,54 @@ def block_levels(block: Positions, price: Positions, sums: Array, prices: Array,
     spare = reports.sum() - np.count_nonzero(sales.sum(0))
     if spare < 2:
         return None
-    nested = None
+    dispersion = nested = None
     for _ in range(_STEPS):
         factor = np.exp(level)[:, None]
         mean = (total / factor).sum(0) / shown
         size = np.hypot(mean, near_zero)
-        miss = (total / factor - sales * mean) / size
-        scatter = ((squares / factor**2).sum(0) - shown * mean**2) @ size**-2
-        # With the prices' means taken out, this is ridge regression on the blocks.
-        weight = sales * (mean / size) ** 2
-        strength, axes = np.linalg.eigh(np.diag(weight.sum(1)) - weight @ share.T)
-        strength, now = strength.clip(min=0), axes.T @ level
-        score = axes.T @ (miss @ (mean / size))
-        scatter, score = scatter + now @ (2 * score + strength * now), score + strength * now
-        ratio, dispersion = _likeliest(strength, score, scatter, spare)
-        if nested is None:
+        # With the prices' means taken out, this is ridge regression on the blocks, linearised at these levels.
+        own, shared = sales @ (mean / size) ** 2, sales * mean / size / np.sqrt(shown)
+        pull = own * level - shared @ (level @ shared)
+        score = (total / factor - sales * mean) @ (mean / size**2)
+        scatter = ((squares / factor**2).sum(0) - shown * mean**2) @ size**-2 + level @ (2 * score + pull)
+        score, least = score + pull, _LEAST_DISPERSION * spare
+        if dispersion is None or nested is None:
+            dispersion = max(scatter, least) / spare
             nested = level_sd(sales, prices, np.arcsinh(mean / near_zero), dispersion / shown)
-        ratio = max(ratio, nested**2 / dispersion)
-        if not ratio:
+        ridges = [_Ridge(own, shared, max(sd, nested) ** 2 / dispersion) for sd in _SDS]
+        left = np.array([max(scatter - score @ each.solve(score), least) for each in ridges])
+        evidence = -(spare * np.log(left) + [each.log_widening for each in ridges]) / 2
+        evidence[0] += np.log(_POOLED_ODDS)
+        ridge, dispersion = ridges[evidence.argmax()], left[evidence.argmax()] / spare
+        if not ridge.ratio:
             return None
-        step = axes @ (score / (strength + 1 / ratio)) - level
+        step = ridge.solve(score) - level
         level += step / max(np.abs(step).max(), 1)
         if np.abs(step).max() < _CLOSE:
             break
-    error = (
-        (share - traffic[:, None]).T @ axes * np.sqrt(dispersion / (strength + 1 / ratio)) * (sales.sum(0) > 0)[:, None]
-    )
-    directions, sds, _ = np.linalg.svd(error, full_matrices=False)
-    freedom = float((strength / (strength + 1 / ratio)).sum())
-    return Levels(np.exp(level) / (traffic @ np.exp(level)), directions * sds, freedom)
+    error = ridge.root((share - traffic[:, None]).T * (sales.sum(0) > 0)[:, None])
+    directions, sds, _ = np.linalg.svd(error * np.sqrt(dispersion or 0), full_matrices=False)
+    return Levels(np.exp(level) / (traffic @ np.exp(level)), directions * sds, ridge.freedom())
 
 
-def _likeliest(strength: Array, score: Array, scatter: float, spare: float) -> tuple[float, float]:
-    """The levels' variance over a sale's, and a sale's, by restricted maximum likelihood."""
-    dispersion = np.full(len(_SDS), max(scatter, 1e-12) / spare)
-    for _ in range(_STEPS):
-        ratio = _SDS**2 / dispersion
-        widening = 1 + ratio[:, None] * strength
-        dispersion = (scatter - ratio * (score**2 / widening).sum(1)).clip(min=1e-6 * scatter + 1e-12) / spare
-    evidence = -(spare * np.log(dispersion) + np.log(widening).sum(1)) / 2 + np.log(_POOLED_ODDS) * (_SDS == 0)
-    return float(ratio[evidence.argmax()]), float(dispersion[evidence.argmax()])
+class _Ridge:
+    """The matrix ``diag(own) − shared @ shared.T + I / ratio``, at a cost that is linear in the blocks."""
+
+    def __init__(self, own: Array, shared: Array, ratio: float) -> None:
+        self.ratio, self._shrunk = ratio, 1 / (1 + ratio * own)
+        self._scale = np.sqrt(ratio * self._shrunk)
+        self._axes, strength, _ = np.linalg.svd(self._scale[:, None] * shared, full_matrices=False)
+        self._gain = 1 / (1 - strength**2).clip(min=1e-15)
+        self.log_widening = -np.log(self._shrunk).sum() - np.log(self._gain).sum()
+
+    def root(self, rows: Array) -> Array:
+        """``rows`` times a square root of its inverse."""
+        rows = rows * self._scale
+        return rows + rows @ self._axes * (np.sqrt(self._gain) - 1) @ self._axes.T
+
+    def solve(self, vector: Array) -> Array:
+        vector = vector * self._scale
+        return self._scale * (vector + self._axes @ ((self._gain - 1) * (vector @ self._axes)))
+
+    def freedom(self) -> float:
+        return float((1 - self._shrunk * (1 + self._axes**2 @ (self._gain - 1))).sum())
