@@ -123,8 +123,8 @@ def with_stock(
     """`earned_by_block`, where the control too would have had only this ``stock``.
 
     The gain is that of handing over to the control now, against having served it all along. So a unit that the control
-    would have sold anyway gains only the difference in price. ``units`` is laid out like the takings. The
-    stock's units are all that had come: one number, or ``(blocks + 1, 1)`` by each block and by now.
+    would have sold anyway gains only the difference in price. ``units`` is laid out like the takings. The stock's
+    units are all that had come: one number, or ``(blocks + 1, 1)`` by each block and by now.
     """
     (gain, half), visitors, shown = earned, takings.visitors, takings.visitors * reported.share
     money, sold = (

@@ -91,15 +91,19 @@ class Days:
         """Those of some sound days as they will end up, with each day's row as its block."""
         return self.development.final(self.sound, np.arange(len(self.sound))[rows])
 
+    @property
+    def seen(self) -> int:
+        """The visitors so far, on any day but those with bots."""
+        return int(sum(each.counts[-1, 0].sum() for each in self.every if self.set_aside.get(each.day) != broken.BOTS))
+
     @cached_property
     def stock(self) -> Stock | None:
         """What is left, for the visitors still to come."""
         if self.plan.stock is None or self.plan.horizon is None:
             return None
-        seen = sum(each.counts[-1, 0].sum() for each in self.every if self.set_aside.get(each.day) != broken.BOTS)
         units = sum((each.units for each in self.sound), np.zeros(len(self.prices)))
         per_sale = units_per_sale(units, self.counts[:, 1].sum(0))
-        return Stock(self.plan.stock - stock.units_sold(self.log), self.plan.horizon - seen, per_sale)
+        return Stock(self.plan.stock - stock.units_sold(self.log), self.plan.horizon - self.seen, per_sale)
 
     @property
     def told(self) -> Mask:

@@ -22,6 +22,7 @@ from priceprobe.core.stock import as_stock
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.live import background, daily, inputs, log, serving, times, upkeep
 from priceprobe.live import stock as stocking
+from priceprobe.live.days import Days
 from priceprobe.live.export import export
 from priceprobe.live.inputs import Id
 from priceprobe.live.outcomes import Given
@@ -378,7 +379,8 @@ class Experiment:
         ``None`` lifts the limit.
         """
         with self._changing() as (connection, plan):
-            stocking.restock(plan, log.Log.read(connection), left, horizon)
+            days = Days(log.Log.read(connection))
+            stocking.restock(plan, days.log, left, horizon, days.seen)
             events.append(connection, "marked", {"stock": plan.stock})
 
     def add_stock(self, units: float) -> None:

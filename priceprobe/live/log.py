@@ -182,11 +182,8 @@ def offers(connection: sa.Connection, zone: ZoneInfo) -> pd.DataFrame:
     """Every offer in order of time. The one that holds a visitor's outcome has its ``value`` and ``told_at``."""
     reports = visitors.reports_around(connection, 0, tallies.latest(connection).report)
     standing = told.changes(reports, zone).drop_duplicates("visit", keep="last")
-    outcomes = (
-        standing.set_index(["visit", "move"])[["value", "worth", "units", "at"]]
-        .astype(float)
-        .rename(columns={"at": "told_at"})
-    )
+    outcomes = standing.set_index(["visit", "move"])[["value", "worth", "units", "at"]].astype(float)
+    outcomes = outcomes.rename(columns={"at": "told_at"})
     later, made = visitors.later_offers(connection), visitors.first_offers(connection)
     made = pd.concat([made, later]) if len(later) else made
     return made.sort_values(["at", "visit", "move"]).join(outcomes, on=["visit", "move"]).reset_index(drop=True)

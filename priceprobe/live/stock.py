@@ -45,12 +45,12 @@ def days_without(log: Log) -> tuple[list[int], list[int]]:
     return empty, last
 
 
-def restock(plan: Plan, log: Log, left: Any, horizon: Any) -> None:
-    """`Experiment.set_stock`."""
+def restock(plan: Plan, log: Log, left: Any, horizon: Any, seen: int) -> None:
+    """`Experiment.set_stock`, after ``seen`` visitors."""
     if plan.mechanism.is_auction:
         raise InputError("stock is for posted prices, and this test is an auction.")
     if horizon is not None:
-        plan.horizon = round(sum(each.counts[-1, 0].sum() for each in log.days)) + as_count(horizon, "horizon", low=0)
+        plan.horizon = seen + as_count(horizon, "horizon", low=0)
     if left is not None and plan.horizon is None:
         raise InputError(f"A stock of {left!r} needs the number of visitors still to come; give horizon= too.")
     _change(plan, log, None if left is None else as_number(left, "stock", low=0) + units_sold(log))

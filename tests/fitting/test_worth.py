@@ -187,6 +187,14 @@ def test_first_price_floors_from_rows_and_from_totals():
         pp.fit(log, **columns)
 
 
+def test_chance_differences_in_fill_do_not_refuse_a_log():
+    rng = np.random.default_rng(0)
+    floor = rng.choice([0.1, 0.2, 0.3], 8000, p=[0.01, 0.5, 0.49])
+    sold = rng.random(8000) < np.where(floor == 0.1, 0.56, 0.5)
+    log = pd.DataFrame({"floor": floor, "paid": sold * (1 + rng.random(8000))})
+    assert pp.fit(log, reserve="floor", revenue="paid", auction="second-price").visitors == 8000
+
+
 @pytest.mark.parametrize("digits", [9, 2, 1])
 def test_a_first_price_log_is_not_taken_for_second_price(digits):
     with pytest.raises(ValueError, match="contradicts auction='second-price'.*pass auction='first-price'"):
