@@ -87,7 +87,7 @@ def values(options):
 
 
 def records(options):
-    runs, work = options.runs or 100, joblib.Parallel(options.workers)
+    runs, work = options.runs or 200, joblib.Parallel(options.workers)
     found = pd.DataFrame({name: work(joblib.delayed(drive)(name, run) for run in range(runs)) for name in SHOPS})
     show(with_errors(found.mean().to_frame("daily records"), found.sem().to_frame("daily records"), 2))
 
