@@ -1,4 +1,4 @@
-"""From the chance of a sale to profit per customer: the one place that joins demand, value and stock."""
+"""From the chance of a sale to profit per customer, given what a sale is worth and any stock."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,9 @@ class Earning:
     def __call__(self, rates: Array) -> Array:
         """Profit per customer, from ``(draws, ..., prices)`` demand."""
         sold = rates if self.stock is None else sales_per_customer(rates, self.stock)
-        return sold * self._for(len(rates)) + (1 - sold) * self.unsold if self.unsold else sold * self._for(len(rates))
+        reused = self.valued and len(rates) != len(self.worth)
+        brought = sold * (self.worth[np.arange(len(rates)) % len(self.worth)] if reused else self.worth)
+        return brought + (1 - sold) * self.unsold if self.unsold else brought
 
     @property
     def valued(self) -> bool:
@@ -35,11 +37,6 @@ class Earning:
     @property
     def mean_worth(self) -> Array:
         return self.worth.mean(0) if self.valued else self.worth
-
-    def _for(self, draws: int) -> Array:
-        return (
-            self.worth[np.arange(draws) % len(self.worth)] if self.valued and draws != len(self.worth) else self.worth
-        )
 
     def of(self, runs: Mask) -> "Earning":
         return Earning(

@@ -12,8 +12,8 @@ from priceprobe.core.checks import Array
 
 #: The curve is a quadratic with coefficients of this sd, and each price lies off it by a quirk.
 _CURVE_SD, _QUIRK_SD = 2.0, 0.1
-#: Candidate sds of the levels, which are equally likely beforehand.
-_SDS = np.array([0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+#: Candidate sds of the levels. At 0 the blocks are pooled.
+LEVEL_SDS = np.array([0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
 
 
 def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> float:
@@ -30,8 +30,8 @@ def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> fl
         return 0.0
     x, weight = np.interp(prices[tried], (prices.min(), prices.max()), (-1, 1)), 1 / (variance[tried] + _QUIRK_SD**2)
     y, evidence = estimate[tried] - np.average(estimate[tried], weights=weight), []
-    for sd in _SDS:
+    for sd in LEVEL_SDS:
         design = np.hstack([_CURVE_SD * np.vander(x, 3), sd * np.eye(parts)[part]])
         inner, score = design.T @ (weight[:, None] * design) + np.eye(design.shape[1]), design.T @ (weight * y)
         evidence.append((score @ np.linalg.solve(inner, score) - np.linalg.slogdet(inner)[1]) / 2)
-    return float(np.sqrt(np.average(_SDS**2, weights=np.exp(np.array(evidence) - max(evidence)))))
+    return float(np.sqrt(np.average(LEVEL_SDS**2, weights=np.exp(np.array(evidence) - max(evidence)))))

@@ -151,8 +151,9 @@ def as_worth(amounts: Any, sales: Array | None, name: str, rows: list[str]) -> A
     return found
 
 
-def require_floors_met(revenue: Array, sales: Array, floors: Array, rows: list[str], slack: float = TIE) -> None:
-    short = revenue < sales * floors * (1 - slack)
+def require_floors_met(revenue: Array, sales: Array, floors: Array, rows: list[str]) -> None:
+    """For totals."""
+    short = revenue < sales * floors * (1 - ROUNDING)
     if short.any():
         row = short.argmax()
         raise InputError(

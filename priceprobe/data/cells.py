@@ -88,12 +88,10 @@ def problem_with(cell: Any) -> str | None:
 def read_numbers(table: Table, name: Hashable) -> Array:
     """A column of amounts such as ``$1,299.00`` or ``19,99``; or of counts, as whole numbers or yes and no."""
     values, counts = scan_numbers(table, name), name in table.wanted.counts
-    units, everywhere = " and ".join(sorted(table.units_of(name))), np.ones(len(values), bool)
-    if counts and units:
+    if counts and (units := " and ".join(sorted(table.units_of(name)))):
         problem = f"the numbers are shown with {units}, so they are not counts; name the column of counts."
-        raise table.fault(name, everywhere, problem)
-    if len(table.units_of(name)) > 1:
-        raise table.fault(name, everywhere, f"the numbers are shown with {units}; use one currency.")
+        raise table.fault(name, np.ones(len(values), bool), problem)
+    _require_one_currency(table, name)
     bad = ~(np.isfinite(values) & (values >= 0))
     if counts:
         bad |= values != np.floor(values)
@@ -106,9 +104,7 @@ def read_numbers(table: Table, name: Hashable) -> Array:
 def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
     """A column of amounts that may be negative. It may be left empty in the ``idle`` rows, if that is its habit."""
     values, column = scan_numbers(table, name), table.column(name)
-    if len(units := sorted(table.units_of(name))) > 1:
-        problem = f"the numbers are shown with {' and '.join(units)}; use one currency."
-        raise table.fault(name, np.ones(len(values), bool), problem)
+    _require_one_currency(table, name)
     bad = np.isnan(values)
     if idle is not None and bad[idle].sum() > idle.sum() / 2:
         codes, cells = distinct_cells(column[bad & idle])
@@ -121,6 +117,12 @@ def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
         mend = "the cell is empty; give what the sale was worth, or 0 where nothing sold." * is_blank(cell)
         raise table.fault(name, bad, mend or problem_with(cell) or _problem_as_number(cell, np.nan, False))
     return np.where(np.isnan(values), 0, values)
+
+
+def _require_one_currency(table: Table, name: Hashable) -> None:
+    if len(units := sorted(table.units_of(name))) > 1:
+        problem = f"the numbers are shown with {' and '.join(units)}; use one currency."
+        raise table.fault(name, np.ones(len(table.rows), bool), problem)
 
 
 def _is_dash(cell: Any) -> bool:

@@ -15,7 +15,7 @@ class FirstPriceAuction(PostedPrice):
     """Each round pays the top bid, if anyone bids. Bidders know the floor and each other's number.
 
     A bidder whose value meets the floor bids what they would expect to pay as the winner of a second-price auction,
-    which is the symmetric equilibrium (Riley and Samuelson, 1981).
+    which is the symmetric equilibrium.
 
     Args:
         reserves: The floors, in the values' currency and in any order.

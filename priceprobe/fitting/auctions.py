@@ -43,7 +43,7 @@ class AuctionFit(Fit):
         super().__init__(counts, counts.prices, None, fill, partial(list, [model]), **options)
         self._paid, self._revenue, self.bids, self._unsold = paid, revenue, bids, unsold
 
-    @property
+    @cached_property
     def profit(self) -> Array:
         return self._revenue + self._unsold * (1 - self.draws)
 

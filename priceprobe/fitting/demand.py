@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.core.stock import Stock
@@ -16,7 +17,7 @@ from priceprobe.fitting.people import SurveyFit, answers_of
 from priceprobe.fitting.pooling import pooled_by_mix
 from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
 from priceprobe.fitting.result import DRAWS, Fit
-from priceprobe.fitting.worth import worth_of
+from priceprobe.fitting.worth import Worth, worth_of
 from priceprobe.models.base import PriceModel
 from priceprobe.models.inference.nuts import NUTS
 from priceprobe.models.registry import ModelSource, build
@@ -56,7 +57,7 @@ class Demand:
             training = holding[0].learn(holding, as_method(self.train))
         # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
         size, fits = max(400, min(DRAWS, 25 * DRAWS // len(groups))), {}
-        own_rows = rows.members() if rows.worth is not None else [rows.price] * len(rows.groups)
+        own_rows = rows.members() if rows.worth is not None else None
         for batch in together:
             counts = [fitted[index] for index in batch]
             members = _members(self.source, counts, training)
@@ -64,7 +65,9 @@ class Demand:
             for run, index in enumerate(batch):
                 alone = members if len(groups) == 1 else None
                 prices, margin = given[index].prices, self.margins[index][0]
-                worth = worth_of(rows, own_rows[index], prices, margin, first, draws.shape[1], self.stock)
+                worth = Worth(Earning(margin, stock=self.stock))
+                if own_rows is not None:
+                    worth = worth_of(rows, own_rows[index], prices, margin, first, draws.shape[1], self.stock)
                 fits[index] = (partial(SurveyFit, answers[index], fitted[index]) if answers else self.result)(
                     given[index],
                     *self.margins[index],

@@ -82,7 +82,7 @@ class Fit:
         """The fitted model, with the counts. Give it, or ``model.like(prices)`` without them, to a policy."""
         return self._models[0]
 
-    @property
+    @cached_property
     def profit(self) -> Array:
         """``(draws, prices)`` posterior profit per visitor."""
         return self.earning(self.draws)
@@ -204,8 +204,7 @@ class Fit:
         """That of one sale's value at each price."""
         if (model := self.value_model) is None:
             return np.zeros_like(self.prices)
-        own = model.evidence().variance(model.belief().mean.detach().numpy())
-        return own[0, positions(self.prices, model.prices.numpy())]
+        return model.sale_variance()[0, positions(self.prices, model.prices.numpy())]
 
     def save(self, path: str | os.PathLike[str], counts: bool = True) -> None:
         """Write the model as JSON, for `models.load`."""

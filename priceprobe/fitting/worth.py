@@ -27,23 +27,20 @@ class Worth:
     average: Array | None = None
     net: bool = False
 
-    @classmethod
-    def learned(cls, model: ValueModel, prices: Array, values: Values, size: int, earning: Earning) -> "Worth":
+    def learned(self, model: ValueModel, prices: Array, values: Values, size: int) -> "Worth":
         """With ``size`` draws from a ``model`` that holds the ``values``, which are laid out by ``prices``."""
         with torch.no_grad():
             draws = model.curves(size, torch.tensor(prices))[:, 0].double().numpy()
         if not np.isfinite(draws).all():
             raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
         sales, total = values.by_price(1, len(prices))[:2, 0]
-        return cls(replace(earning, worth=draws), model, total / sales.clip(min=1e-300))
+        return Worth(replace(self.earning, worth=draws), model, total / sales.clip(min=1e-300), self.net)
 
 
 def worth_of(
     rows: Rows, at: Codes, prices: Array, margin: Array, model: PriceModel, size: int, stock: Stock | None
 ) -> Worth:
-    """For the group whose rows are ``at``. ``model`` is of its demand, and may bring one of values."""
-    if rows.worth is None:
-        return Worth(Earning(margin, stock=stock))
+    """For the group whose rows with values are ``at``. ``model`` is of its demand, and may bring one of values."""
     values = values_of(rows, at, prices, margin)
     if stock is not None and rows.in_units:
         sales, units = values_of(rows, at, prices, np.ones_like(margin)).by_price(1, len(prices))[:2, 0]
@@ -51,7 +48,7 @@ def worth_of(
     learner = value_model_of(model, prices, margin)
     learner.in_units = rows.in_units and (learner.in_units or not learner.sales.any())
     fed(learner, prices, values)
-    return replace(Worth.learned(learner, prices, values, size, Earning(margin, stock=stock)), net=not rows.in_units)
+    return Worth(Earning(margin, stock=stock), net=not rows.in_units).learned(learner, prices, values, size)
 
 
 def fed(model: ValueModel, prices: Array, values: Values) -> ValueModel:

@@ -9,7 +9,6 @@ import pandas as pd
 from priceprobe.analysis.earned import Earned, Takings, earned_by_block, with_stock
 from priceprobe.analysis.lag import Reported
 from priceprobe.analysis.values.evidence import weigh
-from priceprobe.analysis.values.huge import huge
 from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stock import Stock
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
@@ -131,9 +130,10 @@ def _final_values(days: Days) -> tuple[Array, Array, Mask, Array]:
     variance that this adds to the log of the sum.
     """
     values = days.values()
-    own, outsized = weigh(values, 1, days.prices, days.margin), huge(values, 1, days.margin)[0]
+    own = weigh(values, 1, days.prices, days.margin)
     # A loss at a price under test has been borne, and the budget is there for just that.
-    outsized &= (values.sums[1] > 0) | (values.keys[2] == days.plan.limits.control_position(days.prices))
+    at_control = values.keys[2] == days.plan.limits.control_position(days.prices)
+    outsized = own.outsized & ((values.sums[1] > 0) | at_control)
     sales, size = own.sales[0], np.abs(days.margin)
     # A price's mean leans by one sale on its margin, scaled by what the sales at all prices made of theirs.
     multiple = (sales @ np.abs(own.mean[0]) + size.mean()) / max(sales @ size + size.mean(), 1e-300)

@@ -11,7 +11,7 @@ from priceprobe.core import checks
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import Mechanism
-from priceprobe.core.values import ROUNDING, as_worth, require_floors_met, require_one_measure
+from priceprobe.core.values import as_worth, require_floors_met, require_one_measure
 from priceprobe.live import inputs
 
 
@@ -58,7 +58,7 @@ class Given:
         for name, totals in given.items():
             amounts = as_worth(_by_price(totals, name, prices, sales), sales, name, rows)
             if mechanism.is_auction:
-                require_floors_met(amounts, sales, prices, rows, ROUNDING)
+                require_floors_met(amounts, sales, prices, rows)
             return {"units" if name == "units" else "value": amounts.tolist()}
         return {}
 

@@ -226,7 +226,7 @@ class Replay:
         margin, draws = np.take(plan.margin, order), draws_of(model, [counts], DRAWS)[0]
         sold = worth.Worth(Earning(margin, plan.unsold, self.stock))
         if model.value_model is not None:
-            sold = replace(sold.learned(model.value_model, prices, self.values, DRAWS, sold.earning), net=True)
+            sold = replace(sold, net=True).learned(model.value_model, prices, self.values, DRAWS)
         options |= {"notes": tuple(model.concerns()), "worth": sold}
         result = FloorFit if plan.mechanism.is_auction else Fit
         return result(counts, margin, plan.cost, draws, partial(list, [model]), **options)

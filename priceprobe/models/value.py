@@ -74,6 +74,10 @@ class ValueModel(PriceModel):
         """Each price's own mean and its standard error, as NumPy arrays."""
         return weigh(self.values(), self.runs, self.prices.cpu().numpy(), self.margin.cpu().numpy())
 
+    def sale_variance(self) -> Array:
+        """``(runs, prices)`` that of one sale's value, around the posterior mean."""
+        return self.evidence().variance(self.belief().mean.detach().cpu().numpy())
+
     def update(self, *counts: Any, **options: Any) -> Self:
         raise InputError(f"{type(self).__name__} learns from what sales were worth; call update_sales.")
 
@@ -117,7 +121,7 @@ class ValueModel(PriceModel):
 
     def concerns(self, run: int = 0) -> list[str]:
         evidence = self.evidence()
-        left_out, prices = evidence.huge.of_run(run), self.prices.cpu().numpy()
+        left_out, prices = evidence.values.where(evidence.outsized).of_run(run), self.prices.cpu().numpy()
         found = [
             f"At {amount(prices[price])}, sales worth {figure(total)} outweigh all the others, and were left out of "
             "the mean value. Correct them if they are a mistake. If more like them come, they will all count."

@@ -54,11 +54,10 @@ class NetProfit:
         if self.stock is not None:
             shadow, pace = self._shadow_price(rates, worth.mean, self.stock)
             charge, base = shadow * base.new_tensor(self.stock.per_sale), shadow * pace
-        chance, spread = rates.mean(0), torch.zeros_like(worth.mean)
+        chance, variance = rates.mean(0), torch.zeros_like(worth.mean)
         if self.value_model is not None:
-            own = self.value_model.evidence().variance(self.value_model.belief().mean.cpu().numpy())
-            spread = spread.new_tensor(own)[:, self._place]
-        noise = chance * (spread + (1 - chance) * (worth.mean - charge).square())
+            variance = variance.new_tensor(self.value_model.sale_variance())[:, self._place]
+        noise = chance * (variance + (1 - chance) * (worth.mean - charge).square())
         return Product(rate, worth, charge, base, self.unit), noise / self.unit**2
 
     def _shadow_price(self, rates: Tensor, worth: Tensor, stock: Stock) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from priceprobe.analysis.values.huge import huge
 from priceprobe.analysis.values.levels import block_levels
-from priceprobe.core.checks import TIE, Array
+from priceprobe.core.checks import TIE, Array, Mask
 from priceprobe.core.values import Values
 
 
@@ -44,7 +44,7 @@ class Evidence:
         near_zero: ``(runs, 1)``
         error: ``(runs, prices, rank)`` further doubt about the means, as ``error @ ε`` for standard normal ε.
         freedom: ``(runs,)`` the reports behind the dispersion, less what the means and levels used up.
-        huge: The orders that were left out.
+        values: What it rests on, of which the groups that are ``outsized`` were left out.
     """
 
     sales: Array
@@ -53,7 +53,8 @@ class Evidence:
     near_zero: Array
     error: Array
     freedom: Array
-    huge: Values
+    values: Values
+    outsized: Mask
 
     def variance(self, mean: Any) -> Array:
         """That of one sale, if this is the mean."""
@@ -90,7 +91,7 @@ def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
         # A run has at most one such order. Should it prove real, the mean is that much further out.
         own = values.where(possible).by_price(runs, len(prices))
         error = np.concatenate([error, ((own[1] - own[0] * mean) / (sales + own[0]).clip(min=1))[..., None]], -1)
-    return Evidence(sales, mean, dispersion, near_zero, error, overall_freedom, values.where(outsized))
+    return Evidence(sales, mean, dispersion, near_zero, error, overall_freedom, values, outsized)
 
 
 def _near_zero(values: Values, runs: int, margin: Array) -> Array:

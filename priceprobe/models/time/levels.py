@@ -10,12 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from priceprobe.analysis.nested import level_sd
+from priceprobe.analysis.nested import LEVEL_SDS, level_sd
 from priceprobe.core.errors import NumericalError
 from priceprobe.models.time.timing import TIMING
-
-#: Candidate sds of the levels. At 0 the blocks are pooled.
-_SDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ def block_levels(visitors: Tensor, sales: Tensor, prices: Tensor | None = None) 
     rate = sales.sum(1, keepdim=True) / shown
     surprise = (sales - visitors * rate).sum(-1)
     information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
-    sds = visitors.new_tensor(_SDS)
+    sds = visitors.new_tensor(LEVEL_SDS)
     evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
     evidence[0] -= math.log(TIMING.event_odds)
     sd = sds[evidence.argmax(0)]
