@@ -4,8 +4,9 @@ from typing import Any
 
 from priceprobe.core import specs
 from priceprobe.core.errors import InputError
+from priceprobe.models.catalog.base import CatalogModel
 from priceprobe.models.inference.kernels import KERNELS
-from priceprobe.models.registry import NAMES
+from priceprobe.models.registry import NAMES, POOLED
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.registry import BUILT_IN
 
@@ -23,8 +24,8 @@ def register(name: str, code: Any) -> None:
     """
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"The name must be text, not {name!r}; call pp.register('a-name', code).")
-    if specs.name_key(name) in {*NAMES, *KERNELS, *BUILT_IN}:
+    if specs.name_key(name) in {*NAMES, POOLED, *KERNELS, *BUILT_IN}:
         raise InputError(f"{name!r} is the name of something built in; choose another.")
-    if not callable(code) and not isinstance(code, BasePolicy):
+    if not callable(code) and not isinstance(code, BasePolicy | CatalogModel):
         raise InputError(f"{code!r} is not a model, a kernel, a policy, or a class or function that makes one.")
     specs.add(name, code)

@@ -1,9 +1,9 @@
-"""A fit as one self-contained HTML page."""
+"""Findings as one self-contained HTML page."""
 
 import base64
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,9 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from priceprobe.analysis.timeline import panels
-from priceprobe.core.errors import LimitError
 
-_MOST_SECTIONS = 100
 CAVEAT = (
     "These figures hold only if prices were assigned at random. If who saw which price depended on the customer, "
     "the place or the day, the curve mixes the effect of price with the effect of those."
@@ -22,7 +20,7 @@ CAVEAT = (
 
 
 class Findings(Protocol):
-    """The words, the table and the plots of one section."""
+    """The words, the table and the plots of one product."""
 
     @property
     def warnings(self) -> list[str]: ...
@@ -44,23 +42,17 @@ class History(Protocol):
 
 
 def write_page(
-    parts: dict[Any, tuple[Any, Findings]],
-    path: str | os.PathLike[str],
-    title: str,
-    notes: Sequence[str] = (),
-    history: History | None = None,
+    fit: Any, findings: Findings, path: str | os.PathLike[str], title: str, history: History | None = None
 ) -> None:
-    """A section per `Fit` and its findings, headed by its label unless that is ``None``."""
-    if len(parts) > _MOST_SECTIONS:
-        raise LimitError(f"A page holds at most {_MOST_SECTIONS} groups, not {len(parts)}; report on them singly.")
-    sections = [
-        (label, fit, findings, findings.table(), _images(findings.plot, 2)) for label, (fit, findings) in parts.items()
-    ]
+    """The page of one `Fit` and its findings."""
+    write("page.html", path, title, history, fit=fit, findings=findings, table=findings.table(), images=_images(findings.plot, 2))
+
+
+def write(template: str, path: str | os.PathLike[str], title: str, history: History | None, **values: Any) -> None:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     over_time = history and _images(history.plot_days, panels(history.daily))
-    text = pages.get_template("page.html").render(
-        title=title, sections=sections, notes=notes, caveat=CAVEAT, history=history, over_time=over_time
-    )
+    text = pages.get_template(template).render(title=title, caveat=CAVEAT, history=history, over_time=over_time, **values)
     Path(path).write_text(text, encoding="utf-8")
 
 

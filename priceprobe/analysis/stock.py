@@ -43,7 +43,7 @@ def shadow_price(rates: Array, worth: Array, pace: Array, per_sale: Any = 1.0) -
     return (binds * (low + high) / 2)[..., 0]
 
 
-def best_mix(rates: Array, worth: Array, pace: float) -> Array:
+def best_mix(rates: Array, worth: Array, pace: Array | float) -> Array:
     """``(...,)`` profit per customer of that programme's solution, which no policy can expect to beat."""
     taken, profit = (np.pad(each, [(0, 0)] * (rates.ndim - 1) + [(1, 0)]) for each in (rates, rates * worth))
     best = np.where(taken <= pace, profit, 0).max(-1)
@@ -52,6 +52,12 @@ def best_mix(rates: Array, worth: Array, pace: float) -> Array:
         share = (pace - slow) / (taken - slow).clip(min=1e-300)
         best = np.maximum(best, np.where((slow <= pace) & (taken > pace), earns + share * (profit - earns), 0).max(-1))
     return best
+
+
+def period_shares(horizon: int, period: int, rows: int) -> Array:
+    """The share of the customers that each row of demand gets, if the rows take turns."""
+    starts = np.arange(0, horizon, period)
+    return np.bincount(np.arange(len(starts)) % rows, np.diff(starts, append=horizon)) / horizon
 
 
 def best_over_periods(rates: Array, worth: Array, shares: Array, pace: float) -> float:

@@ -22,6 +22,8 @@ Tolerance = Annotated[float, typer.Option(help="Stop on a price within this shar
 Confidence = Annotated[float, typer.Option(help="How sure a stop must be.")]
 LeastSales = Annotated[int, typer.Option(help="Matured sales that a stop needs.")]
 ValueModel = Annotated[str | None, typer.Option(help="For values: value-gp (the default), mean-value or a plugin's.")]
+By = Annotated[list[str] | None, typer.Option(help="The column that names each group, such as a SKU. Repeat for several.")]
+Features = Annotated[list[str] | None, typer.Option(help="A column that describes the groups. Repeat for several.")]
 FOLDER = Path("priceprobe-output")
 
 
@@ -30,6 +32,13 @@ def numbers(text: str, option: str) -> list[float]:
         return [float(each) for each in text.split(",")]
     except ValueError:
         raise InputError(f"{option} {text!r} must be numbers with commas between, such as 19,29.5,39.") from None
+
+
+def number_or_column(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
 
 
 def chosen_model(demand: str | None, value: str | None) -> Any:

@@ -1,12 +1,16 @@
 """Guardrails on shares of traffic, the same in a simulation and in a live test. Nothing here needs torch."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priceprobe.core.checks import Array, as_number, positions
+from priceprobe.core.checks import Array, Mask, Positions, as_number, positions
 from priceprobe.core.errors import InputError
+from priceprobe.core.groups import LIST_PRICE, Groups
+
+SHARE_LIMITS = "control_share", "floor", "cap"
 
 
 @dataclass(frozen=True)
@@ -15,13 +19,14 @@ class Limits:
 
     Attributes:
         control: Today's price. It never gets less than ``control_share`` of traffic, and gains are measured from it.
+            In a catalog, ``"list_price"`` gives each group its own.
         floor: The least share of each price in the test.
         cap: The most.
         loss_budget: Money. Once the test has earned this much less than the control would have, everyone
             gets the control.
     """
 
-    control: float | None = None
+    control: float | Literal["list_price"] | None = None
     control_share: float = 0.1
     floor: float = 0.0
     cap: float = 1.0
@@ -29,12 +34,15 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, high in {"control": np.inf, "control_share": 1, "floor": 1, "cap": 1, "loss_budget": np.inf}.items():
-            if getattr(self, name) is not None or high == 1:
-                object.__setattr__(self, name, as_number(getattr(self, name), name, 0, high))
-        if self.loss_budget is not None and self.control is None:
-            raise InputError(f"loss_budget={self.loss_budget:g} is measured against a price; give control= too.")
+            value = getattr(self, name)
+            if (value is not None or high == 1) and not (name == "control" and isinstance(value, str) and value == LIST_PRICE):
+                object.__setattr__(self, name, as_number(value, name, 0, high))
 
     def control_position(self, prices: Array) -> int | None:
+        if self.control == LIST_PRICE:
+            raise InputError(f"control={LIST_PRICE!r} is for a catalog; give this product's control as a number.")
+        if self.loss_budget is not None and self.control is None:
+            raise InputError(f"loss_budget={self.loss_budget:g} is measured against a price; give control= too.")
         return None if self.control is None else int(positions(self.control, prices, "The control price"))
 
     def bounds(self, prices: Array, active: NDArray[np.bool_] | None = None) -> tuple[Array, Array]:
@@ -46,25 +54,76 @@ class Limits:
             if not active[control]:
                 raise InputError(f"{self.control:g} is the control price and must stay in the test; change it first.")
             low[control] = max(self.floor, self.control_share)
-        if low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12 or (low > high).any():
+        if _impossible(low, high):
             raise InputError(f"No shares of {active.sum()} prices can meet {self}; lower the floors or raise the cap.")
         return low, high
 
     def apply(self, shares: Array, prices: Array, active: NDArray[np.bool_] | None = None) -> Array:
         """``(..., prices)`` shares within the bounds, and otherwise in the same proportions."""
-        low, high = self.bounds(prices, active)
-        # The small constant gives a capped price's surplus somewhere to go.
-        wanted = shares + 1e-30
-        below, above = np.full((*shares.shape[:-1], 1), -80.0), np.full((*shares.shape[:-1], 1), 80.0)
-        for _ in range(60):
-            middle = (below + above) / 2
-            short = (wanted * np.exp(middle)).clip(low, high).sum(-1, keepdims=True) < 1
-            below, above = np.where(short, middle, below), np.where(short, above, middle)
-        return (wanted * np.exp(above)).clip(low, high).round(14)
+        return _within(shares, *self.bounds(prices, active))
 
     def overspent(self, earned: Array | float) -> NDArray[np.bool_]:
         """Whether a test that has ``earned`` this much over the control has used up the loss budget."""
         return np.asarray(earned) < -(np.inf if self.loss_budget is None else self.loss_budget)
+
+
+@dataclass(frozen=True)
+class GroupLimits:
+    """The `Limits` on the shares of each of a catalog's groups, as ``(groups,)`` arrays. No ``control`` is NaN."""
+
+    groups: Groups
+    control: Array
+    control_share: Array
+    floor: Array
+    cap: Array
+
+    @classmethod
+    def of(cls, limits: Limits, groups: Groups) -> "GroupLimits":
+        """The same for every group. A loss budget with no control is measured against the list prices."""
+        by_list = limits.control == LIST_PRICE or (limits.control is None and limits.loss_budget is not None)
+        if by_list and not groups.has_list_price:
+            raise InputError(f"{limits} needs each group's control; give the catalog a column {LIST_PRICE!r}.")
+        control = groups.list_price.copy() if by_list else np.full(len(groups), limits.control, float)
+        return cls(groups, control, *(np.full(len(groups), getattr(limits, name)) for name in SHARE_LIMITS))
+
+    @property
+    def control_position(self) -> Positions:
+        """−1 where there is none."""
+        return self.groups.position_of(self.control)
+
+    def bounds(self, active: Mask) -> tuple[Array, Array]:
+        """As `Limits.bounds`, for the groups that have any ``active`` price. A lone price gets all the traffic."""
+        is_control = np.arange(active.shape[1]) == self.control_position[:, None]
+        floor = np.maximum(self.floor[:, None], self.control_share[:, None] * is_control)
+        lone, running = active.sum(1, keepdims=True) == 1, active.any(1)
+        low, high = floor * active, np.where(lone, 1, self.cap[:, None]) * active
+        for bad, problem in (
+            (~np.isnan(self.control) & ~(is_control & active).any(1), "its control, {:g}, is not among its prices; list it"),
+            (_impossible(low, high), "no shares of its prices can meet the limits; lower the floors or raise the cap"),
+        ):
+            if (bad & running).any():
+                group = int((bad & running).argmax())
+                raise InputError(f"In group {self.groups.name(group)!r}, {problem.format(self.control[group])}.")
+        return low, high
+
+    def apply(self, shares: Array, active: Mask) -> Array:
+        """As `Limits.apply`, for ``(..., groups, prices)`` shares."""
+        return _within(shares, *self.bounds(active))
+
+
+def _impossible(low: Array, high: Array) -> Mask:
+    return (low.sum(-1) > 1 + 1e-12) | (high.sum(-1) < 1 - 1e-12) | (low > high).any(-1)
+
+
+def _within(shares: Array, low: Array, high: Array) -> Array:
+    # The small constant gives a capped price's surplus somewhere to go.
+    wanted = shares + 1e-30
+    below, above = np.full((*shares.shape[:-1], 1), -80.0), np.full((*shares.shape[:-1], 1), 80.0)
+    for _ in range(60):
+        middle = (below + above) / 2
+        short = (wanted * np.exp(middle)).clip(low, high).sum(-1, keepdims=True) < 1
+        below, above = np.where(short, middle, below), np.where(short, above, middle)
+    return (wanted * np.exp(above)).clip(low, high).round(14)
 
 
 def as_limits(limits: object) -> Limits:

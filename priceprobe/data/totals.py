@@ -28,7 +28,7 @@ _LABELS_TRIED = 10
 
 def leave_out_totals(table: Table) -> None:
     """Totals of any depth. A row that could as well be data is refused."""
-    while len(table.rows) > 1 and not is_export(table):
+    while len(table.rows) > 1 and table.wanted.summed and not is_export(table):
         evidence, last = Evidence(table), len(table.rows) - 1
         ends = {last: slice(0, last), 0: slice(1, last + 1)}
         verdicts = {row: evidence.judge(row, run) for row, run in ends.items()}

@@ -3,6 +3,7 @@
 from priceprobe.envs.auction import SecondPriceAuction
 from priceprobe.envs.base import Market, Traffic, Truth
 from priceprobe.envs.bids import Bidders, Bids, Mixture, Pairs
+from priceprobe.envs.catalog import Catalog
 from priceprobe.envs.first_price import FirstPriceAuction
 from priceprobe.envs.generated import random_market
 from priceprobe.envs.generated_auctions import random_auction
@@ -12,6 +13,7 @@ from priceprobe.envs.recipes import clusters, ebay_mixture, top_two, trim_and_sc
 __all__ = [
     "Bidders",
     "Bids",
+    "Catalog",
     "FirstPriceAuction",
     "Market",
     "Mixture",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.analysis.stock import best_mix, best_over_periods
+from priceprobe.analysis.stock import best_mix, best_over_periods, period_shares
 from priceprobe.core.checks import Array, aligned, as_amounts, as_count, as_margin, as_number, as_prices
 from priceprobe.core.errors import InputError
 from priceprobe.envs.base import Market, Traffic, Truth
@@ -127,15 +127,17 @@ class PostedPrice(Market):
             optimum = unknown if listed_only else self.valuations.optimum(shift, self.cost or 0)
             return self.valuations.demand(self.prices - shift[:, None]), optimum, self.valuations.worth(shift)
         rows = rng.integers(len(self.demand), size=runs) if self._per_run else [phase % len(self.demand)]
-        return self.demand[rows], unknown, self._mean_valuation(self.demand[rows])
-
-    def _mean_valuation(self, demand: Array) -> Array:
-        """A customer is taken to be worth the highest listed price that they would pay."""
-        falling = np.argsort(-self.prices)
-        return np.diff(np.maximum.accumulate(demand[:, falling], axis=1), prepend=0) @ self.prices[falling]
+        return self.demand[rows], unknown, mean_valuation(self.prices, self.demand[rows])
 
     def __repr__(self) -> str:
         return f"PostedPrice({len(self.prices)} prices from {self.prices.min():g} to {self.prices.max():g})"
+
+
+def mean_valuation(prices: Array, demand: Array) -> Array:
+    """For ``(rows, prices)`` demand. A customer is taken to be worth the highest listed price that they would pay."""
+    falling = np.broadcast_to(np.argsort(-prices), demand.shape)
+    prices, demand = (np.take_along_axis(each, falling, 1) for each in np.broadcast_arrays(prices, demand))
+    return (np.diff(np.maximum.accumulate(demand, axis=1), prepend=0) * prices).sum(1)
 
 
 class _Visitors(Traffic):
@@ -167,10 +169,9 @@ class _Visitors(Traffic):
         market = self.market
         if market.period is None:
             return best_mix(kept, self.sale, pace)
-        starts = np.arange(0, self.horizon, market.period)
-        shares = np.bincount(np.arange(len(starts)) % len(market.demand), np.diff(starts, append=self.horizon))
+        shares = period_shares(self.horizon, market.period, len(market.demand))
         rows = market.demand[: len(shares)] * (1 - market.returns)
-        return np.array([best_over_periods(rows, np.atleast_2d(self.sale)[0], shares / self.horizon, pace)])
+        return np.array([best_over_periods(rows, np.atleast_2d(self.sale)[0], shares, pace)])
 
     def draw(self, n: int) -> Array:
         """A rank; then in a market with values a place among those, and with a delay another rank."""

@@ -44,10 +44,7 @@ class SaleValues:
     @classmethod
     def skewed(cls, means: Array, sd: Array) -> "SaleValues":
         """Lognormal values with a ``(prices,)`` sd, shifted where the ``(scenarios, prices)`` means are near 0."""
-        mean = means.mean(0)[:, None]
-        size = np.maximum(np.abs(mean), sd[:, None] / _MOST_SKEWED).clip(min=1e-300)
-        sigma = np.sqrt(np.log1p((sd[:, None] / size) ** 2))
-        return cls(mean + size * np.expm1(sigma * _SCORES - sigma**2 / 2), means)
+        return cls(lognormal(means.mean(0)[:, None], sd[:, None], _SCORES), means)
 
     def for_runs(self, runs: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """``(runs, prices)`` mean values in a scenario each, and what that adds to the quantiles."""
@@ -59,6 +56,13 @@ class SaleValues:
     def draw(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Positions among the quantiles."""
         return ((rng.standard_normal(shape) - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).round().clip(0, len(_SCORES) - 1)
+
+
+def lognormal(mean: Array, sd: Array, score: Array) -> Array:
+    """The quantile at a normal ``score``. It is shifted where the mean is near or below 0."""
+    size = np.maximum(np.abs(mean), sd / _MOST_SKEWED).clip(min=1e-300)
+    sigma = np.sqrt(np.log1p((sd / size) ** 2))
+    return mean + size * np.expm1(sigma * score - sigma**2 / 2)
 
 
 def _tabulated(value: Any) -> tuple[Array, float]:

@@ -19,6 +19,7 @@ from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.result import DRAWS, Fit
 from priceprobe.models import AuctionModel, PriceModel
+from priceprobe.models.auction import AuctionDraws
 from priceprobe.models.checking import contradictions
 
 _FEW = 30  # auctions
@@ -41,7 +42,7 @@ class AuctionFit(Fit):
         **options: Any,
     ) -> None:
         super().__init__(counts, counts.prices, None, fill, partial(list, [model]), **options)
-        self._paid, self._revenue, self.bids, self._unsold = paid, revenue, bids, unsold
+        self.paid, self._revenue, self.bids, self._unsold = paid, revenue, bids, unsold
 
     @cached_property
     def profit(self) -> Array:
@@ -84,13 +85,18 @@ class AuctionFit(Fit):
         return SecondPriceAuction(self.prices, self.bids, **options)
 
     def raw(self) -> tuple[Array, Array]:
-        return super().raw()[0], self._paid / self.counts.visitors.sum(0).clip(min=1e-300)
+        return super().raw()[0], self.paid / self.counts.visitors.sum(0).clip(min=1e-300)
 
 
 def from_model(model: AuctionModel, counts: Counts, paid: Array, **options: Any) -> AuctionFit:
     """The fit of a model with one run. The ``options`` are those of `AuctionFit`."""
     with torch.no_grad():
-        joint, listed = model.joint_draws(DRAWS), model.prices.numpy()
+        return from_draws(model.joint_draws(DRAWS), model, counts, paid, **options)
+
+
+def from_draws(joint: AuctionDraws, model: AuctionModel, counts: Counts, paid: Array, **options: Any) -> AuctionFit:
+    """`from_model`, with other draws at its reserves."""
+    listed = model.prices.numpy()
     at, ascending = positions(counts.prices, listed), listed.argsort()
     revenue, fill, bids = joint.revenue[:, 0].numpy(), joint.fill[:, 0].numpy(), None
     if joint.second_bids is not None:

@@ -10,8 +10,9 @@ from scipy import stats
 from priceprobe.core.checks import Array, as_count
 from priceprobe.core.errors import InputError
 from priceprobe.data.files import Source
+from priceprobe.data.groups import Names
 from priceprobe.fitting import costs
-from priceprobe.fitting.counts import Codes, Counts, Names, Rows, crossed
+from priceprobe.fitting.counts import Codes, Counts, Rows, crossed
 from priceprobe.fitting.people import Answers
 from priceprobe.fitting.posterior import draws_of, loaded
 from priceprobe.fitting.sales import SaleColumns, read_rows

@@ -1,7 +1,6 @@
 """Each group's margins, from a cost given as a number or as a column, or from the margins themselves."""
 
 import numbers
-import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,17 +8,13 @@ import numpy as np
 import pandas as pd
 
 from priceprobe.core.checks import TIE, Array, aligned, as_margin, as_number
-from priceprobe.core.errors import DataError
-from priceprobe.data.cells import is_number, read_numbers
-from priceprobe.data.table import name_words
+from priceprobe.data.cells import read_numbers
+from priceprobe.data.costs import refuse_unused_cost
+from priceprobe.data.groups import read_money, require_same_currency
 from priceprobe.fitting.counts import Rows
 
 #: A group's margin at each of its prices, and its unit cost if that is one number.
 Margins = list[tuple[Array, float | None]]
-
-_COST = re.compile(r"(?<![a-z])((unit)?costs?|cogs)(?![a-z])")
-#: Cells that decide whether a column holds numbers.
-_SAMPLE = 20
 
 
 def cost_column(cost: Any) -> Hashable | None:
@@ -38,29 +33,19 @@ def margins(rows: Rows, cost: Any, margin: Any) -> Margins:
     if cost_column(cost) is not None:
         return _from_column(rows, cost)
     if cost is None and (rows.worth is None or rows.in_units):
-        _refuse_unused_cost(rows)
+        refuse_unused_cost(rows.left_out)
     cost = as_number(0 if cost is None else cost, "cost", low=0)
     return [(each - cost, cost) for each in rows.listed]
 
 
-def _refuse_unused_cost(rows: Rows) -> None:
-    for column in rows.left_out:
-        if _COST.search(name_words(column.name)) and any(map(is_number, column.dropna().head(_SAMPLE))):
-            raise DataError(
-                f"The table has a column {column.name!r}, but no cost was given, so the best price could be below "
-                f"cost. Pass cost={column.name!r} (--cost) if that is the unit cost, or else the unit cost as a "
-                "number; cost=0 maximises revenue."
-            )
-
-
 def _from_column(rows: Rows, name: Hashable) -> Margins:
-    """A cost may differ between groups and between prices, but not within one price of one group."""
+    """One product's cost may differ between its prices. Among many, that is likelier two products under one label."""
+    if rows.group is not None:
+        each = read_money(rows.table, name, rows.group, rows.groups).tolist()
+        return [(prices - cost, cost) for prices, cost in zip(rows.listed, each, strict=True)]
     costs = read_numbers(rows.table, name)
-    if rows.table.differs_in_currency(name):
-        problem = f"the cost is in {''.join(rows.table.units_of(name))}; give it as an amount in the prices' currency."
-        raise rows.table.fault(name, np.ones(len(costs), bool), problem)
-    key = rows.price if rows.group is None else rows.price + len(rows.prices) * rows.group
-    cells, first, cell = np.unique(key, return_index=True, return_inverse=True)
+    require_same_currency(rows.table, name)
+    _, first, cell = np.unique(rows.price, return_index=True, return_inverse=True)
     differs = ~np.isclose(costs, costs[first][cell], rtol=TIE, atol=0)
     if differs.any():
         row = int(differs.argmax())
@@ -70,8 +55,5 @@ def _from_column(rows: Rows, name: Hashable) -> Margins:
             "as a number if it has changed, or with by= if products differ."
         )
         raise rows.table.fault(name, differs, problem)
-    found: Margins = []
-    for index, each in enumerate(rows.listed):
-        unit = costs[first[cells.searchsorted(rows.prices.searchsorted(each) + len(rows.prices) * index)]]
-        found.append((each - unit, float(unit[0]) if (unit == unit[0]).all() else None))
-    return found
+    unit = costs[first[rows.prices.searchsorted(rows.listed[0])]]
+    return [(rows.listed[0] - unit, float(unit[0]) if (unit == unit[0]).all() else None)]

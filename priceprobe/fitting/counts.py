@@ -1,6 +1,6 @@
 """A table of visitors or of counts, summed by group, block and price."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,11 @@ from priceprobe.core.errors import DataError, LimitError
 from priceprobe.data.bands import BANDS, are_codes, in_bands
 from priceprobe.data.cells import guess_numbers
 from priceprobe.data.dates import periods, read_days
+from priceprobe.data.groups import Names, as_names, read_groups
 from priceprobe.data.labels import read_labels
 from priceprobe.data.table import Table
 
-MAX_BLOCKS, MAX_GROUPS = 2000, 100_000
+MAX_BLOCKS = 2000
 #: Visitors that an average block needs, if its level is to be told from chance.
 LEAST_BLOCK = 20
 #: Rows that decide what kind a left-out column is. More would only cost time.
@@ -26,8 +27,6 @@ SAMPLED_ROWS = 20_000
 #: The share of values, at either end, that a test for confounding draws in.
 _CLIPPED = 0.02
 Codes = NDArray[np.intp]
-#: A column's name, or several.
-Names = Hashable | Iterable[Hashable] | None
 
 
 @dataclass(frozen=True)
@@ -150,12 +149,6 @@ def crossed(*labels: Codes | None) -> Codes:
     return found
 
 
-def as_names(names: Names) -> list[Hashable]:
-    if names is None:
-        return []
-    return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
 def as_typed(names: list[Hashable]) -> str:
     """Names as an argument would be typed."""
     return repr(names[0] if len(names) == 1 else names)
@@ -169,15 +162,14 @@ def sampled(positions: Codes) -> Codes:
 
 
 def labelled(
-    table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Hashable | None, ignore: Names
+    table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Names, ignore: Names
 ) -> Rows:
     """The rows with their groups and blocks."""
     code, prices = distinct_prices(price)
     blocks = [_read_blocks(table, name, visitors.sum()) for name in as_names(block)]
     left_out = table.left_out(as_names(ignore))
-    return Rows(
-        table, prices, code, visitors, sales, crossed(*blocks) if blocks else None, *read_groups(table, by), left_out
-    )
+    group, labels = read_groups(table, as_names(by)) if as_names(by) else (None, [None])
+    return Rows(table, prices, code, visitors, sales, crossed(*blocks) if blocks else None, group, labels, left_out)
 
 
 def _read_blocks(table: Table, name: Hashable, visitors: float) -> Codes:
@@ -197,16 +189,3 @@ def _read_blocks(table: Table, name: Hashable, visitors: float) -> Codes:
     return read_labels(table, name)[0]
 
 
-def read_groups(table: Table, by: Hashable | None) -> tuple[Codes | None, list[Any]]:
-    if by is None:
-        return None, [None]
-    group, labels = read_labels(table, by, fold_case=False)
-    if len(labels) > MAX_GROUPS:
-        raise LimitError(f"Column {by!r} has {len(labels):,} groups, over {MAX_GROUPS:,}; fit them in parts.")
-    alike = pd.Series(labels, dtype=object).astype(str).str.casefold().str.rstrip(".").duplicated(keep=False)
-    if alike.any():
-        table.notes.append(
-            f"The group {labels[alike.argmax()]!r} differs from another only in letter case or a full stop. They were "
-            "fitted apart; spell them alike if they are one."
-        )
-    return group, labels

@@ -9,14 +9,12 @@ from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.core.stock import Stock
-from priceprobe.data.bands import BANDS
-from priceprobe.fitting.association import associate
 from priceprobe.fitting.costs import Margins
 from priceprobe.fitting.counts import Counts, Rows
 from priceprobe.fitting.people import SurveyFit, answers_of
-from priceprobe.fitting.pooling import pooled_by_mix
-from priceprobe.fitting.posterior import batches, draws_of, loaded, sold_before
-from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.fitting.pooling import counts_in_blocks
+from priceprobe.fitting.posterior import batches, draws_for, draws_of, loaded, sold_before
+from priceprobe.fitting.result import Fit
 from priceprobe.fitting.worth import Worth, worth_of
 from priceprobe.models.base import PriceModel
 from priceprobe.models.inference.nuts import NUTS
@@ -32,7 +30,8 @@ class Demand:
     margins: Margins
     train: str | NUTS | None
     seed: int
-    stock: Stock | None = None
+    #: Each group's.
+    stocks: list[Stock | None]
     result: type[Fit] = Fit
 
     def separates_blocks(self, prices: Array) -> bool:
@@ -42,10 +41,7 @@ class Demand:
         return replace(self, source=source, train=None)
 
     def __call__(self, rows: Rows, groups: list[int]) -> list[Fit]:
-        given, answers = rows.counts(), answers_of(rows)
-        if rows.block is not None and max(len(each.visitors) for each in given) > BANDS:
-            confounded = associate(rows, rows.block, None).confounded
-            given = [pooled_by_mix(each) if pool else each for each, pool in zip(given, confounded, strict=True)]
+        given, answers = counts_in_blocks(rows), answers_of(rows)
         effective = [each.effective(counts) for each, counts in zip(answers, given, strict=True)] if answers else given
         # Draws can be stretched afterwards, but hyperparameters and levels must be learned from what the data is worth.
         fitted = effective if self.train or rows.block is not None else given
@@ -55,8 +51,7 @@ class Demand:
         if self.train is not None:
             holding = [loaded(self.source, [fitted[index] for index in batch]) for batch in together]
             training = holding[0].learn(holding, as_method(self.train))
-        # Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025.
-        size, fits = max(400, min(DRAWS, 25 * DRAWS // len(groups))), {}
+        size, fits = draws_for(len(groups)), {}
         own_rows = rows.members() if rows.worth is not None else None
         for batch in together:
             counts = [fitted[index] for index in batch]
@@ -65,9 +60,9 @@ class Demand:
             for run, index in enumerate(batch):
                 alone = members if len(groups) == 1 else None
                 prices, margin = given[index].prices, self.margins[index][0]
-                worth = Worth(Earning(margin, stock=self.stock))
+                worth = Worth(Earning(margin, stock=self.stocks[index]))
                 if own_rows is not None:
-                    worth = worth_of(rows, own_rows[index], prices, margin, first, draws.shape[1], self.stock)
+                    worth = worth_of(rows, own_rows[index], prices, margin, first, draws.shape[1], self.stocks[index])
                 fits[index] = (partial(SurveyFit, answers[index], fitted[index]) if answers else self.result)(
                     given[index],
                     *self.margins[index],

@@ -23,7 +23,7 @@ CAVEAT = (
 class FloorFit(Fit):
     """A revenue curve and the best floor. ``draws`` is the fill rate, and ``profit`` revenue per auction."""
 
-    mechanism = FIRST_PRICE
+    mechanism, general_warnings = FIRST_PRICE, (CAVEAT,)
 
     @property
     def earnings(self) -> str:

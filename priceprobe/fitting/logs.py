@@ -12,8 +12,9 @@ from priceprobe.core.mechanisms import Mechanism
 from priceprobe.core.values import ROUNDING
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
+from priceprobe.data.groups import Names, as_names
 from priceprobe.data.table import Columns
-from priceprobe.fitting.counts import Names, Rows, as_names, crossed, labelled
+from priceprobe.fitting.counts import Rows, crossed, labelled
 
 #: Totals hide how much the price paid above the reserve varies. Its variance is taken as this × its mean squared.
 PREMIUM_DISPERSION = 2.0
@@ -26,16 +27,17 @@ def read_log(
     auctions: Hashable | None,
     sales: Hashable | None,
     block: Names,
-    by: Hashable | None,
+    by: Names,
     ignore: Names,
     decimal: str | None,
     mechanism: Mechanism,
+    about_groups: Names = None,
 ) -> Rows:
     if reserve is None or revenue is None or (auctions is None) != (sales is None):
         raise InputError(
             "Name the columns reserve= and revenue=; for totals per reserve, also visitors= (auctions) and sales=."
         )
-    wanted = Columns(reserve, counts=(auctions, sales), amounts=(revenue,), labels=(*as_names(block), by))
+    wanted = Columns(reserve, counts=(auctions, sales), amounts=(revenue,), labels=(*as_names(block), *as_names(by), *as_names(about_groups)))
     table = read_table(data, wanted, decimal)
     floor, paid = read_numbers(table, reserve), read_numbers(table, revenue)
     if auctions is None:

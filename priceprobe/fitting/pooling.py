@@ -5,12 +5,22 @@ from scipy.cluster import hierarchy
 
 from priceprobe.core.checks import Array
 from priceprobe.data.bands import BANDS
-from priceprobe.fitting.counts import Codes, Counts, crossed
+from priceprobe.fitting.association import associate
+from priceprobe.fitting.counts import Codes, Counts, Rows, crossed
 
 #: With this many sales a block's level is known to 7%, so that one of any consequence is hardly drawn in.
 _AMPLE = 200
 #: The share of visitors who must be in blocks with several prices. The rest would be pooled by their one price.
 _COMPARING = 0.5
+
+
+def counts_in_blocks(rows: Rows) -> list[Counts]:
+    """Each group's counts, `pooled_by_mix` if its blocks confound its prices."""
+    given = rows.counts()
+    if rows.block is None or max(len(each.visitors) for each in given) <= BANDS:
+        return given
+    confounded = associate(rows, rows.block, None).confounded
+    return [pooled_by_mix(each) if pool else each for each, pool in zip(given, confounded, strict=True)]
 
 
 def pooled_by_mix(counts: Counts) -> Counts:

@@ -11,10 +11,13 @@ from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError, NumericalError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.result import DRAWS
 from priceprobe.models.base import PriceModel
 from priceprobe.models.registry import ModelSource, build
 
 _BATCH = 250
+#: Up to this many groups get all the draws, and none gets fewer than these.
+_FULLY_DRAWN, _FEWEST_DRAWS = 25, 400
 
 
 @runtime_checkable
@@ -24,6 +27,11 @@ class PricedByRun(Protocol):
     def price_each_run(self, prices: torch.Tensor) -> PriceModel: ...
 
     def own_curves(self, n: int) -> torch.Tensor: ...
+
+
+def draws_for(groups: int) -> int:
+    """Many groups get fewer draws each, which keeps the Monte Carlo error of p_best under 0.025."""
+    return max(_FEWEST_DRAWS, min(DRAWS, _FULLY_DRAWN * DRAWS // groups))
 
 
 def sold_before(model: PriceModel) -> float | None:

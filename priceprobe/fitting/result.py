@@ -43,6 +43,8 @@ class Fit:
     """
 
     mechanism = POSTED
+    #: Those of the `warnings` that hold for any fit of this kind.
+    general_warnings: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -120,6 +122,11 @@ class Fit:
         found += diagnostics.rising(self.counts, self.draws)
         return [*self.contradictions, *found, *diagnostics.passed_over(self.summary), *self.notes]
 
+    @property
+    def grave_warnings(self) -> list[str]:
+        """Those of the `warnings` that put the curve itself in doubt."""
+        return [*self.contradictions, *diagnostics.rising(self.counts, self.draws), *self.notes]
+
     @cached_property
     def contradictions(self) -> list[str]:
         """Those of the `warnings` that say where the data contradicts the curve."""
@@ -157,13 +164,12 @@ class Fit:
                 f"Price {amount(prices[outside][0])} is outside the tested range, {amount(self.prices[0])} to "
                 f"{amount(self.prices[-1])}; the data cannot speak for it."
             )
+        return prices, self._draws_between(prices), self.earning.at(prices, self.prices)
+
+    def _draws_between(self, prices: Array) -> Array:
         members = self._models[1:] or self._models
         draws = [model.sample(DRAWS // len(members), self._seed + i, prices) for i, model in enumerate(members)]
-        return (
-            prices,
-            np.concatenate([each.detach().reshape(len(each), -1) for each in draws]).clip(0, 1),
-            self.earning.at(prices, self.prices),
-        )
+        return np.concatenate([each.detach().reshape(len(each), -1) for each in draws]).clip(0, 1)
 
     def _draws_at(self, prices: Any) -> tuple[Array, Array, Earning]:
         """As `_at`, but tested prices get the very draws behind `curve`."""
@@ -256,7 +262,7 @@ class Fit:
         """Write one self-contained HTML page."""
         from priceprobe.analysis.page import write_page
 
-        write_page({None: (self, self)}, path, title)
+        write_page(self, self, path, title)
 
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""

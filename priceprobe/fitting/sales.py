@@ -10,10 +10,11 @@ from priceprobe.core.errors import DataError, InputError
 from priceprobe.core.values import faults, require_one_measure
 from priceprobe.data.cells import read_numbers, read_signed
 from priceprobe.data.files import Source, read_table
+from priceprobe.data.groups import Names, as_names
 from priceprobe.data.labels import read_labels
 from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Columns, Table, name_key
-from priceprobe.fitting.counts import Names, Rows, as_names, labelled
+from priceprobe.fitting.counts import Rows, labelled
 
 #: The column of sales, unless the user names another.
 BOUGHT = "bought"
@@ -39,17 +40,18 @@ def read_rows(
     data: Source,
     named: SaleColumns,
     block: Names = None,
-    by: Hashable | None = None,
+    by: Names = None,
     decimal: str | None = None,
     cost: Hashable | None = None,
     person: Hashable | None = None,
     ignore: Names = None,
+    about_groups: Names = None,
 ) -> Rows:
     sales, visitors, worth = named.sales, named.visitors, named.worth
     if sales is None and worth is not None and visitors is not None:
         raise InputError(f"Totals of {worth!r} need the number of sales behind them; name that column in sales=.")
     sales = BOUGHT if sales is None and worth is None else sales
-    wanted = Columns(named.price, (visitors, sales), (worth,), (*as_names(block), by, person), cost)
+    wanted = Columns(named.price, (visitors, sales), (worth,), (*as_names(block), *as_names(by), person, *as_names(about_groups)), cost)
     table = read_table(data, wanted, decimal)
     if sales is None and table.has(BOUGHT) and name_key(BOUGHT) not in {*wanted.keys, *map(name_key, as_names(ignore))}:
         sales, table.wanted = BOUGHT, replace(wanted, counts=(None, BOUGHT))

@@ -1,15 +1,18 @@
 """What a table's sales were worth, and what there is to sell: from its columns to each group's `Earning`."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from priceprobe.analysis.earning import Earning
-from priceprobe.core.checks import Array, positions
-from priceprobe.core.errors import NumericalError
-from priceprobe.core.stock import Stock, units_per_sale
+from priceprobe.core.checks import Array, as_count, positions
+from priceprobe.core.errors import InputError, NumericalError
+from priceprobe.core.stock import Stock, as_stock, units_per_sale
 from priceprobe.core.values import Values
+from priceprobe.data.groups import read_stock
+from priceprobe.fitting.costs import cost_column
 from priceprobe.fitting.counts import Codes, Rows, crossed
 from priceprobe.models import PriceModel, ValueModel
 from priceprobe.models.registry import value_model_of
@@ -49,6 +52,20 @@ def worth_of(
     learner.in_units = rows.in_units and (learner.in_units or not learner.sales.any())
     fed(learner, prices, values)
     return Worth(Earning(margin, stock=stock), net=not rows.in_units).learned(learner, prices, values, size)
+
+
+def stocks(rows: Rows, stock: Any, horizon: Any) -> list[Stock | None]:
+    """Each group's. It gets the same share of the visitors to come as it had of those so far."""
+    if rows.group is None or stock is None:
+        return [as_stock(stock, horizon)] * len(rows.groups)
+    if cost_column(stock) is None or horizon is None:
+        raise InputError(
+            f"With by=, stock={stock!r} must name the column of each group's units, and horizon= give the visitors "
+            "to come in all."
+        )
+    share = np.bincount(rows.group, rows.visitors) / rows.visitors.sum()
+    each = zip(read_stock(rows.table, stock, rows.group, rows.groups), as_count(horizon, "horizon") * share, strict=True)
+    return [Stock(units, customers) if np.isfinite(units) else None for units, customers in each]
 
 
 def fed(model: ValueModel, prices: Array, values: Values) -> ValueModel:

@@ -23,7 +23,7 @@ from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.live import background, daily, inputs, log, serving, times, upkeep
 from priceprobe.live import stock as stocking
 from priceprobe.live.days import Days
-from priceprobe.live.export import export
+from priceprobe.data.export import export
 from priceprobe.live.inputs import Id
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan, changing

@@ -185,7 +185,7 @@ class Report:
         from priceprobe.analysis.page import write_page
 
         self._protect(path)
-        write_page({None: (self.fit, self)}, path, title, history=self if len(self.daily) else None)
+        write_page(self.fit, self, path, title, history=self if len(self.daily) else None)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe experiment report --json`` prints."""

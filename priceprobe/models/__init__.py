@@ -10,12 +10,17 @@ with warnings.catch_warnings():
     import linear_operator  # noqa: F401
 
 from priceprobe.core.errors import NumericalWarning
+from priceprobe.core.groups import Groups
 from priceprobe.models.adapters.botorch import BoTorchModel
 from priceprobe.models.adapters.gpytorch import GPyTorchModel
 from priceprobe.models.adapters.pyro import PyroModel
 from priceprobe.models.auction import AuctionModel
 from priceprobe.models.base import PriceModel
 from priceprobe.models.beliefs import Belief, Draws
+from priceprobe.models.catalog.base import CatalogModel, Drawn
+from priceprobe.models.catalog.pooled import Pooled
+from priceprobe.models.catalog.programs import PyroHierarchy, hierarchy
+from priceprobe.models.catalog.sharing import Sharing
 from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
 from priceprobe.models.effective import EffectiveCounts
@@ -35,24 +40,31 @@ __all__ = [
     "Belief",
     "BetaBernoulli",
     "BoTorchModel",
+    "CatalogModel",
     "CensoredBids",
     "Component",
     "DemandGP",
+    "Drawn",
     "Draws",
     "EffectiveCounts",
     "GPyTorchModel",
+    "Groups",
     "LogitGP",
     "MeanValue",
     "MonotoneGP",
     "NormalRevenue",
     "NumericalWarning",
     "PiecewiseGP",
+    "Pooled",
     "PriceModel",
+    "PyroHierarchy",
     "PyroModel",
+    "Sharing",
     "Steps",
     "ValueGP",
     "ValueModel",
     "Valued",
+    "hierarchy",
     "load",
     "make",
     "nearest_covariance",

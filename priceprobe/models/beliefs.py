@@ -112,7 +112,7 @@ class Product:
     worth: Belief
     charge: Tensor
     base: Tensor
-    unit: float
+    unit: Tensor | float
 
     @property
     def mean(self) -> Tensor:

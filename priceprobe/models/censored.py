@@ -136,8 +136,12 @@ class CensoredBids(TimedModel, AuctionModel):
         return self._fit(None, FINE)
 
     def joint_draws(self, n: int) -> AuctionDraws:
+        curve = self.curve()
+        return self.draws_from(*(each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins)))
+
+    def draws_from(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> AuctionDraws:
+        """Given draws of the three parts of a `RevenueCurve`."""
         curve = replace(self.curve(), unsold=0.0)
-        hazard, cell, wins = (each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins))
         revenue, fill = curve.profit(hazard, cell, wins)
         second_bids = (1 - second_at_most(hazard))[..., curve.order], cell[..., curve.order] * self.scale
         return AuctionDraws(revenue * self.scale, fill, second_bids)
@@ -162,14 +166,20 @@ class CensoredBids(TimedModel, AuctionModel):
     def _latent(self) -> LatentGP:
         return LatentGP(reserve_features(self.x[self.order])[None], self.prior, _KNOTS)
 
+    def binomials(self) -> Tensor:
+        """``(2, 2, runs, reserves)`` the trials and successes behind q, and those behind the hazards. Ascending."""
+        total = self._statistics()
+        # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
+        wins = total[[_UNSOLD_OR_AT, _AT]] * (self.x[self.order] > 0)
+        # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
+        at_risk = (total[_UNSOLD_OR_AT] + total[_IN_CELL]).cumsum(-1)
+        return torch.stack([wins, torch.stack([at_risk, total[_IN_CELL]])])
+
     def _fit(self, sites: Sites | None, accuracy: Accuracy) -> RevenueCurve:
         reserves, total = self.x[self.order], self._statistics()
-        # At reserve 0 a sale and no sale both pay nothing, so those rounds say nothing of q.
-        trials, successes = total[[_UNSOLD_OR_AT, _AT]] * (reserves > 0)
-        # A round is at risk in cell j if it could have shown a bid there and did not show a higher one.
-        inside = total[_IN_CELL]
-        lower = (total[_UNSOLD_OR_AT] + inside).cumsum(-1) - inside
-        prior_inside, prior_lower = hazard_prior(inside, lower + inside)
+        (trials, successes), (at_risk, inside) = self.binomials()
+        lower = at_risk - inside
+        prior_inside, prior_lower = hazard_prior(inside, at_risk)
         hazard = dist.Beta(inside + prior_inside, lower + prior_lower, validate_args=False)
         at_next = total[_AT_NEXT] / hazard.concentration1
         implied = [implied_log_odds(hazard.mean, at_next, gp.bidders) for gp in smooth_parts(self.prior)]

@@ -1,7 +1,8 @@
 """A mixture on log odds, fitted to binomial counts: its GPs by expectation propagation, and its steps exactly."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -43,6 +44,15 @@ _WALL = 4.0
 _RANK_TOLERANCE = 1e-7
 
 
+def ceiling(trials: Tensor, successes: Tensor) -> Tensor:
+    """The log odds above which the likelihood is next to nothing.
+
+    At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it puts mass
+    beyond the wall, and times a high price that mass would win.
+    """
+    return ((successes.sqrt() + _WALL / 2).square() / trials).clamp(max=1).logit()
+
+
 class LatentGP:
     """The prior factors of a mixture. Each GP is resolved at ``knots`` of the prices, and takes its mean between them.
 
@@ -72,8 +82,17 @@ class LatentGP:
         empty = self._propagate(nothing, nothing, nothing[:, None], None, None, FINE.tolerance)
         self._no_sites = empty.precision.view_as(self._offset), empty.shift.view_as(self._offset)
         weights = [gp.weight for gp in gps] + [each.weight for each in steps]
-        self._log_prior = features.new_tensor([weights] * lists).log()
+        self._log_prior = (features.new_tensor([weights] * lists) / sum(weights)).log()
         self._log_prior[:, : len(gps)] -= empty.evidence.view(lists, -1)
+
+    def of_lists(self, chosen: Tensor) -> Self:
+        """The factors of some of its lists, in that order."""
+        found = copy.copy(self)
+        for name in ("mean", "root", "_design", "_offset", "_log_prior"):
+            setattr(found, name, getattr(self, name)[chosen])
+        found._no_sites = self._no_sites[0][chosen], self._no_sites[1][chosen]
+        found._chain = self._chain and self._chain.of_lists(chosen)
+        return found
 
     def fit(
         self,
@@ -105,12 +124,10 @@ class LatentGP:
                 correction, step_error = (sd.log() - found.square() / 2).sum(1), root.flatten(0, 1)[row, :, knots:]
             steps = StepPosterior(self._chain, trials, successes, offset, accuracy.fineness)
             evidence = torch.cat([evidence, (steps.evidence + correction)[:, None]], 1)
-        # At a price that never sold the posterior has a long lower tail and a wall above. A Gaussian fitted to it
-        # puts mass beyond the wall, and times a high price that mass would win.
         lift = 0 if levels is None else levels.offset - _WALL * levels.error.norm(dim=-1)
-        ceiling = ((successes.sqrt() + _WALL / 2).square() / trials).clamp(max=1).logit() - lift
+        highest = ceiling(trials, successes) - lift
         sites, joint = (fit.precision, fit.shift), evidence + self._log_prior
-        mixture = LogitMixture(joint, center, root, self._strict, sites, ceiling, steps, step_error)
+        mixture = LogitMixture(joint, center, root, self._strict, sites, highest, steps, step_error)
         fit.warn_if_unsettled(mixture.weights[:, : shape[1]].flatten())
         return mixture
 

@@ -17,6 +17,8 @@ from priceprobe.models.adapters.botorch import BoTorchModel
 from priceprobe.models.adapters.gpytorch import GPyTorchModel
 from priceprobe.models.adapters.pyro import PyroModel
 from priceprobe.models.base import PriceModel
+from priceprobe.models.catalog.base import CatalogModel
+from priceprobe.models.catalog.pooled import Pooled
 from priceprobe.models.censored import CensoredBids
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
 from priceprobe.models.gp import DemandGP
@@ -27,8 +29,10 @@ from priceprobe.models.settings import Origin
 from priceprobe.models.value import MeanValue, ValueModel
 from priceprobe.models.value_gp import ValueGP
 
-#: A name, a model, a class or function that makes one from the prices, or an ``ExactGP`` or its class.
-ModelSource = str | PriceModel | Callable[..., Any]
+#: A name, a model, a class or function that makes one from the prices, or an ``ExactGP`` or its class. For a
+#: catalog it can also be a `CatalogModel`.
+ModelSource = str | PriceModel | CatalogModel | Callable[..., Any]
+POOLED = "pooled"
 
 #: The plain GP goes without its anchor: in field data not everyone would take the product for free.
 NAMES: dict[str, Callable[..., PriceModel]] = {
@@ -61,8 +65,19 @@ def make(name: str, prices: Any, **options: Any) -> PriceModel:
     return model
 
 
+def catalog_model(source: ModelSource | None) -> CatalogModel | None:
+    """The model of a whole catalog that ``source`` stands for, or ``None`` if it is one of a single product."""
+    if isinstance(source, str) and specs.name_key(source) not in NAMES:
+        source = Pooled if specs.name_key(source) == POOLED else specs.find(source, "model", [*NAMES, POOLED])
+    if source is None or (isinstance(source, type) and issubclass(source, CatalogModel)):
+        return (source or Pooled)()
+    return source if isinstance(source, CatalogModel) else None
+
+
 def new_model(source: ModelSource, prices: Any) -> PriceModel:
     """A new model that lists at least ``prices``. Any data that ``source`` holds is kept."""
+    if catalog_model(source):
+        raise ModelError(f"{source!r} is a model of many groups; give by= and leave pool= on, or choose another model.")
     return make(source, prices) if isinstance(source, str) else _made(source, {}, prices)
 
 

@@ -44,6 +44,7 @@ class Progress:
         offered: Where the market's prices stand among the model's.
         mechanism: The way of selling.
         variance: ``(runs, prices)`` of one customer's outcome, where values or stock make the belief one in money.
+        share: In a catalog, ``(runs, 1)`` the part of all those customers that comes to each run's group.
     """
 
     seen: int
@@ -53,6 +54,7 @@ class Progress:
     offered: Tensor | slice = field(default_factory=lambda: slice(None))
     mechanism: Mechanism = POSTED
     variance: Tensor | None = None
+    share: Tensor | float = 1.0
 
     @property
     def left(self) -> float:

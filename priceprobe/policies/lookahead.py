@@ -56,7 +56,7 @@ class LookAhead:
         regret = top.mean(1) - profit.mean(1)
         least, leader = regret.min(1, keepdim=True)
         stake = (top - profit.gather(2, leader[:, None].expand_as(top))).sqrt()
-        rivals = _Rivals(progress.signal(values), winner, stake, progress.batch / self.portions)
+        rivals = _Rivals(progress.signal(values), winner, stake, progress.share * progress.batch / self.portions)
 
         # The plan starts with the whole batch at the leader, and each portion may then move to a better use.
         doubt, extra = least.clamp(min=_TINY), regret - least
@@ -85,7 +85,7 @@ class _Rivals:
         size: The customers in a portion.
     """
 
-    def __init__(self, signal: Tensor, winner: Tensor, stake: Tensor, size: float) -> None:
+    def __init__(self, signal: Tensor, winner: Tensor, stake: Tensor, size: Tensor | float) -> None:
         signal = signal - signal.mean(1, keepdim=True)
         self._variance, self._size = signal.square().mean(1), size
         wins = torch.zeros_like(signal).scatter_(2, winner, (stake > 0).to(signal)).mT
@@ -108,7 +108,7 @@ class _Rivals:
 
     def try_out(self, price: Tensor, portions: Tensor | int) -> Tensor:
         """Plan some portions at each run's ``(runs, 1)`` price, and give what they settle."""
-        more = torch.zeros_like(self._planned).scatter_(1, price, self._size) * portions
+        more = torch.zeros_like(self._planned).scatter_(1, price, 1.0) * self._size * portions
         settled = self._owed * -(self._divergence @ -self._worth(more)[..., None]).expm1_()
         self._owed, self._planned = self._owed - settled, self._planned + more
         return settled.sum(1)

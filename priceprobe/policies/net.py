@@ -48,30 +48,40 @@ class NetProfit:
 
     def belief(self, rate: Belief) -> tuple[Belief, Tensor]:
         """That in profit, given one in demand, and the ``(runs, prices)`` variance of one customer's outcome."""
-        worth, unsold = self._worth(), self._setting.unsold
-        charge = base = worth.mean.new_tensor(unsold)
-        rates = rate.sample((_DRAWS,)).clamp(0, 1)
-        if self.stock is not None:
-            shadow, pace = self._shadow_price(rates, worth.mean, self.stock)
-            charge, base = shadow * base.new_tensor(self.stock.per_sale), shadow * pace
-        chance, variance = rates.mean(0), torch.zeros_like(worth.mean)
+        worth = self._worth()
+        variance = torch.zeros_like(worth.mean)
         if self.value_model is not None:
             variance = variance.new_tensor(self.value_model.sale_variance())[:, self._place]
-        noise = chance * (variance + (1 - chance) * (worth.mean - charge).square())
-        return Product(rate, worth, charge, base, self.unit), noise / self.unit**2
-
-    def _shadow_price(self, rates: Tensor, worth: Tensor, stock: Stock) -> tuple[Tensor, Tensor]:
-        """``(runs, 1)`` its mean over demand and the luck of the remaining sales, and the units per customer."""
-        units, customers = (np.broadcast_to(each, len(worth)) for each in (stock.units, stock.customers))
-        # Once no more customers are expected, nothing is gained by holding stock back.
-        pace = np.where(customers > 0, units.clip(min=0) / customers.clip(min=1), np.max(stock.per_sale))
-        sales = worth.new_tensor(units / np.mean(stock.per_sale)).clamp(min=1)
-        luck = torch.distributions.Gamma(sales, sales).sample((len(rates),))
-        lucky = (rates * luck[..., None]).cpu().numpy()
-        shadow = shadow_price(lucky, worth.cpu().numpy(), pace, stock.per_sale).mean(0) * (customers > 0)
-        return worth.new_tensor(shadow)[:, None], worth.new_tensor(pace)[:, None]
+        return net_belief(rate, worth, variance, self.stock, self.unit, self._setting.unsold)
 
     def earning(self, n: int) -> Earning:
         """For ``n`` draws of demand."""
         worth = self._setting.margin if self.value_model is None else self._worth().sample((n,))
         return Earning(worth.cpu().numpy(), self._setting.unsold, self.stock)
+
+
+def net_belief(
+    rate: Belief, worth: Belief, sale_variance: Tensor, stock: Stock | None, unit: Tensor | float, unsold: float = 0.0
+) -> tuple[Belief, Tensor]:
+    """`NetProfit.belief`, in some ``unit`` of money."""
+    charge = base = worth.mean.new_tensor(unsold)
+    rates = rate.sample((_DRAWS,)).clamp(0, 1)
+    if stock is not None:
+        shadow, pace = _shadow_price(rates, worth.mean, stock)
+        charge, base = shadow * base.new_tensor(stock.per_sale), shadow * pace
+    chance = rates.mean(0)
+    noise = chance * (sale_variance + (1 - chance) * (worth.mean - charge).square())
+    return Product(rate, worth, charge, base, unit), noise / unit**2
+
+
+def _shadow_price(rates: Tensor, worth: Tensor, stock: Stock) -> tuple[Tensor, Tensor]:
+    """``(runs, 1)`` its mean over demand and the luck of the remaining sales, and the units per customer."""
+    units, customers = (np.broadcast_to(each, len(worth)) for each in (stock.units, stock.customers))
+    per_sale = np.atleast_1d(stock.per_sale)
+    # Once no more customers are expected, nothing is gained by holding stock back.
+    pace = np.where(customers > 0, units.clip(min=0) / customers.clip(min=1), per_sale.max(-1))
+    sales = worth.new_tensor(units / per_sale.mean(-1)).clamp(min=1)
+    luck = torch.distributions.Gamma(sales, sales).sample((len(rates),))
+    lucky = (rates * luck[..., None]).cpu().numpy()
+    shadow = shadow_price(lucky, worth.cpu().numpy(), pace, stock.per_sale).mean(0) * (customers > 0)
+    return worth.new_tensor(shadow)[:, None], worth.new_tensor(pace)[:, None]

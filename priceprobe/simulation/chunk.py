@@ -3,6 +3,7 @@
 import copy
 from collections import deque
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,10 +12,12 @@ from torch import Tensor
 from priceprobe.core.errors import InputError
 from priceprobe.core.stock import Stock
 from priceprobe.core.values import Values
-from priceprobe.envs.base import Traffic
+from priceprobe.envs.base import Market, Traffic
+from priceprobe.envs.catalog import Catalog
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
 from priceprobe.seeding import derive, one_thread, seeded
+from priceprobe.simulation import catalog
 from priceprobe.simulation.assigning import by_shares, everyone
 from priceprobe.simulation.job import Job, Result
 from priceprobe.simulation.scoring import Score, hindsight
@@ -29,6 +32,8 @@ def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | No
     """
     mode = torch.no_grad if job.policy and job.policy.autograd else torch.inference_mode
     with seeded(derive(job.seed, job.chunk, job.label), job.device), one_thread(), mode():
+        if isinstance(job.market, Catalog):
+            return catalog.play(job, job.market, tick)
         rng = np.random.default_rng(derive(job.seed, job.chunk))
         traffic = job.market.open(job.runs, rng, torch.device(job.device))
         traffic.horizon = job.customers
@@ -42,7 +47,7 @@ def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | No
 
 
 def setting_of(job: Job, device: torch.device) -> Setting:
-    market = job.market
+    market = cast(Market, job.market)
     prices, margin = (torch.tensor(each, dtype=torch.float64, device=device) for each in (market.prices, market.margin))
     stock = None if market.stock is None else Stock(market.stock, job.customers)
     return Setting(

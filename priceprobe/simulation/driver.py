@@ -9,18 +9,19 @@ import torch
 
 from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError, LimitError
-from priceprobe.core.limits import Limits
+from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.mechanisms import Mechanism
 from priceprobe.core.stopping import Stopping
 from priceprobe.envs.base import Market
+from priceprobe.envs.catalog import Catalog
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.guarded import Guarded
 from priceprobe.policies.registry import HINDSIGHT, as_policy
 from priceprobe.progress import progress_bar
-from priceprobe.simulation.job import CHUNK, Job
+from priceprobe.simulation.job import CHUNK, CHUNK_GROUPS, Job
 from priceprobe.simulation.resume import ChunkStore
 from priceprobe.simulation.scoring import TOTALS
-from priceprobe.simulation.study import Study
+from priceprobe.simulation.study import Rows, Study
 from priceprobe.simulation.workers import execute
 
 Named = BasePolicy | str
@@ -30,7 +31,7 @@ MAX_RUNS, MAX_BYTES = 10**6, 4 * 2**30
 
 
 def simulate(
-    market: Market,
+    market: Market | Catalog,
     policies: Named | Iterable[Named] | Mapping[str, Named] = "auto",
     horizon: int = 2500,
     batch_size: int = 1,
@@ -51,7 +52,7 @@ def simulate(
     """Run each policy against the same customers, ``runs`` times over.
 
     Args:
-        market: From `priceprobe.envs`.
+        market: From `priceprobe.envs`. In a `Catalog`, customers are counted over all groups.
         policies: Names or policy objects, or a mapping from labels to them. The objects are left as they are.
         horizon: Customers, or auctions, per run.
         batch_size: Customers between a policy's updates.
@@ -69,7 +70,7 @@ def simulate(
         resume: A folder that keeps finished chunks, from which an interrupted study carries on.
         progress: Show a bar on long work.
     """
-    if not isinstance(market, Market):
+    if not isinstance(market, Market | Catalog):
         raise InputError(f"market must be one from priceprobe.envs, such as PostedPrice, not {type(market)}.")
     horizon, runs, seed = as_count(horizon, "horizon"), as_count(runs, "runs"), as_count(seed, "seed", low=0)
     batch_size, warm_start = as_count(batch_size, "batch_size"), as_count(warm_start, "warm_start", low=0)
@@ -79,7 +80,12 @@ def simulate(
         raise InputError(f"horizons holds {asked[-1]}, beyond horizon={horizon}; raise the horizon or drop it.")
     if str(device).startswith("cuda") and scheduler is None and not torch.cuda.is_available():
         raise InputError(f"device={device!r} was asked for, but torch finds no GPU; use device='cpu'.")
-    market.require(warm_start + horizon)
+    chunk_runs, in_catalog = CHUNK, None
+    if isinstance(market, Catalog):
+        _require_for_catalog(limits, stop, str(device))
+        chunk_runs, in_catalog, limits = min(max(CHUNK_GROUPS // len(market.groups), 1), CHUNK), limits, None
+    else:
+        market.require(warm_start + horizon)
     if warm_start and market.stock is not None:
         raise InputError(f"warm_start={warm_start} would use up stock unscored; start from a fitted model instead.")
     labelled = _labelled(policies, market.mechanism)
@@ -92,9 +98,9 @@ def simulate(
     even = np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int)
     checkpoints = tuple(sorted({*even.tolist(), *asked}))
     _require_room(market, len(labelled), runs, len(checkpoints), min(batch_size, warm_start + horizon))
-    sizes = [min(CHUNK, runs - start) for start in range(0, runs, CHUNK)]
+    sizes = [min(chunk_runs, runs - start) for start in range(0, runs, chunk_runs)]
     jobs = [
-        Job(market, policy, label, chunk, size, batch_size, warm_start, checkpoints, seed, str(device))
+        Job(market, policy, label, chunk, size, batch_size, warm_start, checkpoints, seed, str(device), in_catalog)
         for label, policy in labelled.items()
         for chunk, size in enumerate(sizes)
     ]
@@ -110,10 +116,17 @@ def simulate(
         label: {name: np.concatenate([done[label, i][name] for i in range(len(sizes))]) for name in done[label, 0]}
         for label in labelled
     }
-    return Study(market.kind, market.prices, np.array(checkpoints), results, asked, jobs)
+    rows = Rows.of(market.groups) if isinstance(market, Catalog) else None
+    return Study(market.kind, market.prices, np.array(checkpoints), results, asked, jobs, rows)
 
 
-def _require_room(market: Market, policies: int, runs: int, checkpoints: int, batch: int) -> None:
+def _require_for_catalog(limits: Limits | None, stop: bool | Stopping, device: str) -> None:
+    for name, given in {"stop": stop, "loss_budget": as_limits(limits).loss_budget, "device": device != "cpu"}.items():
+        if given not in (None, False):
+            raise InputError(f"{name}= is not available in the study of a catalog; drop it.")
+
+
+def _require_room(market: Market | Catalog, policies: int, runs: int, checkpoints: int, batch: int) -> None:
     if runs > MAX_RUNS:
         raise LimitError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}; a few thousand already give small errors.")
     # Eight bytes a number: totals by checkpoint, plays and profit by price, and a reserve and a revenue by round.

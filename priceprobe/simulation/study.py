@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import pandas as pd
 from priceprobe.analysis.summary import TOLERANCE
 from priceprobe.core.checks import Array, as_count, unknown
 from priceprobe.core.errors import FormatError, InputError
+from priceprobe.core.groups import Groups
 from priceprobe.core.mechanisms import mechanism_of
+from priceprobe.data.groups import as_index
 from priceprobe.simulation.job import CHUNK, Job
 from priceprobe.simulation.replay import Run, replay
 
@@ -21,6 +24,25 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 METRICS = ("pct_optimal", "pct_best_arm", "mean_revenue", "revenue_rate")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A catalog's groups by their ``labels``, and the ``relative`` price of each row's band."""
+
+    labels: pd.Index
+    relative: Array
+
+    @classmethod
+    def of(cls, groups: Groups) -> "Rows":
+        return cls(groups.labels, groups.by_row(groups.band_prices[groups.bands]))
+
+    def state(self) -> dict[str, Any]:
+        return {"by": list(self.labels.names), "labels": self.labels.tolist(), "relative": self.relative.tolist()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Rows":
+        return cls(as_index(state["labels"], state["by"]), np.array(state["relative"]))
 
 
 class Study:
@@ -44,7 +66,9 @@ class Study:
         results: dict[str, dict[str, Array]],
         horizons: list[int],
         jobs: Sequence[Job] = (),
+        rows: Rows | None = None,
     ) -> None:
+        self._rows = rows
         self.kind, self.prices, self.checkpoints = kind, prices, checkpoints
         self.horizon = int(checkpoints[-1])
         self.horizons = sorted({*horizons, self.horizon})
@@ -65,7 +89,7 @@ class Study:
         return self._results[policy]
 
     def plays(self, policy: str) -> Any:
-        """``(runs, prices)`` customers offered each price."""
+        """``(runs, prices)`` customers offered each price, or in a catalog each row of its table."""
         return self.raw(policy)["plays"].astype(np.int64)
 
     def metric(self, policy: str, name: str = "pct_best_arm") -> Array:
@@ -95,6 +119,17 @@ class Study:
         rows = self.over_time()
         rows = rows[rows["customers"] == self.checkpoints[self._place(self.horizon if at is None else at)]]
         return rows.drop(columns="customers").set_index("policy")
+
+    def by_group(self) -> pd.DataFrame:
+        """For a catalog, by policy and group: ``pct_best_arm`` over all runs, and the ``regret`` per run in money."""
+        if self._rows is None:
+            raise InputError("This study is of one product; use summary(), or simulate an envs.Catalog.")
+        frames = {}
+        for policy, totals in self._results.items():
+            earned, possible = totals["group_expected"].mean(0), totals["group_best"].mean(0)
+            columns = {"pct_best_arm": percent(earned, possible), "regret": possible - earned}
+            frames[policy] = pd.DataFrame(columns, self._rows.labels)
+        return pd.concat(frames, names=["policy"])
 
     def table(self, horizons: Iterable[int] | None = None) -> pd.DataFrame:
         """Average cumulative return (ACR) and revenue rate (RR), laid out like the auction paper's tables."""
@@ -136,6 +171,8 @@ class Study:
 
     def replay(self, policy: str | None = None, run: int = 0) -> Run:
         """One run again, step by step. It takes as long as the policy took for its chunk of up to 250 runs."""
+        if self._rows is not None:
+            raise InputError("A catalog's run cannot be replayed; see by_group() and plays().")
         policy = self.policies[0] if policy is None else policy
         plays = self.raw(policy)["plays"]
         if as_count(run, "run", low=0) >= len(plays):
@@ -162,12 +199,18 @@ class Study:
         from priceprobe.simulation.plots import plot_plays
 
         shares = {policy: self.plays(policy).mean(0) / self.horizon for policy in self.policies}
-        return plot_plays(self.prices, shares, mechanism_of(self.kind), ax)
+        if self._rows is None:
+            return plot_plays(self.prices, shares, mechanism_of(self.kind), ax)
+        prices, band = np.unique(self._rows.relative, return_inverse=True)
+        ax = plot_plays(prices, {name: np.bincount(band, each) for name, each in shares.items()}, mechanism_of(self.kind), ax)
+        ax.set_xlabel("Price over the list price")
+        return ax
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy ``.npz`` archive, with no pickle in it."""
         names = {policy: list(totals) for policy, totals in self._results.items()}
         header = {"priceprobe_study": FORMAT, "kind": self.kind, "horizons": self.horizons, "policies": names}
+        header |= {} if self._rows is None else {"catalog": self._rows.state()}
         arrays: dict[str, Any] = {
             f"{index}/{name}": values
             for index, totals in enumerate(self._results.values())
@@ -175,7 +218,7 @@ class Study:
         }
         with open(path, "wb") as file:
             np.savez_compressed(
-                file, header=json.dumps(header), prices=self.prices, checkpoints=self.checkpoints, **arrays
+                file, header=json.dumps(header, default=str), prices=self.prices, checkpoints=self.checkpoints, **arrays
             )
 
     @classmethod
@@ -194,7 +237,8 @@ class Study:
             policy: {name: arrays[f"{index}/{name}"] for name in names}
             for index, (policy, names) in enumerate(header["policies"].items())
         }
-        return cls(header["kind"], arrays["prices"], arrays["checkpoints"], results, header["horizons"])
+        rows = Rows.from_state(header["catalog"]) if "catalog" in header else None
+        return cls(header["kind"], arrays["prices"], arrays["checkpoints"], results, header["horizons"], rows=rows)
 
     def _place(self, customers: int) -> int:
         found = np.flatnonzero(self.checkpoints == customers)

@@ -9,6 +9,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from priceprobe.core import specs
 from priceprobe.core.errors import InputError
+from priceprobe.envs.catalog import Catalog
 from priceprobe.simulation.chunk import run
 from priceprobe.simulation.job import Job, Result
 
@@ -16,6 +17,8 @@ Finished = Iterator[tuple[Job, Result]]
 
 #: Batches × runs below which starting worker processes costs more than it saves.
 _LARGE = 1_000_000
+#: A group of a catalog takes about as long as this many runs of one product.
+_PER_GROUP = 5
 #: Times that local workers may die before the study gives up, as on Dask.
 _DEATHS = 3
 
@@ -25,7 +28,7 @@ def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Calla
     if sys.stdout is None or sys.stderr is None:
         workers = 1  # joblib's workers cannot start without both.
     elif workers is None:
-        large = sum(job.runs * job.customers / job.batch_size for job in jobs) >= _LARGE
+        large = sum(_work(job) for job in jobs) >= _LARGE
         workers = joblib.cpu_count() if large and all(job.device == "cpu" for job in jobs) else 1
     if scheduler is None and min(workers, len(jobs)) <= 1:
         yield from ((job, run(job, tick)) for job in jobs)
@@ -33,6 +36,12 @@ def execute(jobs: list[Job], workers: int | None, scheduler: object, tick: Calla
     for index, result in _on_cores(jobs, workers) if scheduler is None else _on_dask(jobs, scheduler):
         tick(jobs[index].runs * jobs[index].customers)
         yield jobs[index], result
+
+
+def _work(job: Job) -> float:
+    """Batches × runs, or what takes as long in a catalog."""
+    groups = len(job.market.groups) * _PER_GROUP if isinstance(job.market, Catalog) else 1
+    return groups * job.runs * job.customers / job.batch_size
 
 
 def _numbered(index: int, job: Job, registered: dict[str, bytes | str]) -> tuple[int, Result]:

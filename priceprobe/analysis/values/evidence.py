@@ -72,7 +72,7 @@ class Evidence:
 def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
     outsized, possible = huge(values, runs, margin)
     kept = values.where(~outsized)
-    near_zero = _near_zero(kept, runs, margin)
+    near_zero = near_zero_of(kept, runs, margin)
     kept, relative_error, spent = _levelled(kept, runs, prices, near_zero)
     sales, total, squares, reports = kept.by_price(runs, len(prices))
     mean = total / sales.clip(min=1e-300)
@@ -94,7 +94,7 @@ def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
     return Evidence(sales, mean, dispersion, near_zero, error, overall_freedom, values, outsized)
 
 
-def _near_zero(values: Values, runs: int, margin: Array) -> Array:
+def near_zero_of(values: Values, runs: int, margin: Array) -> Array:
     """``(runs, 1)``. Where values are often negative, their spread has little to do with their mean."""
     sales, total, squares, reports = values.sums
     sums = sales, np.abs(total), reports, squares * (total < 0)

@@ -121,7 +121,7 @@ def positive_moments(mean: Tensor, variance: Tensor) -> Moments:
 
 
 def binomial_moments(mean: Tensor, variance: Tensor, start: Tensor, trials: Tensor, successes: Tensor) -> Moments:
-    """Moments of a normal logit after binomial data, by Gauss–Hermite quadrature around the mode."""
+    """Moments of a normal logit after binomial data."""
     # The mode lies between the cavity's mean and the data's own logit. Newton's method is held inside.
     low = torch.maximum(mean - variance * (trials - successes), mean.clamp(max=-25) - 5)
     high = torch.minimum(mean + variance * successes, mean.clamp(min=25) + 5)
@@ -136,11 +136,18 @@ def binomial_moments(mean: Tensor, variance: Tensor, start: Tensor, trials: Tens
         low, high = torch.where(step > 0, mode, low), torch.where(step < 0, mode, high)
         moved = mode + step
         mode = torch.where((moved >= low) & (moved <= high) & (step.abs() < 4), moved, (low + high) / 2)
+    return moments_around(mode, curvature, lambda x: successes * x - trials * softplus(x, threshold=40), mean, variance)
+
+
+def moments_around(
+    mode: Tensor, curvature: Tensor, log_likelihood: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor
+) -> Moments:
+    """Those of a normal times a likelihood, whose product has this ``mode``, by Gauss–Hermite quadrature."""
     sd = curvature.rsqrt()
     nodes, log_weights = (each.to(mean).reshape(-1, *[1] * mean.ndim) for each in (_NODES, _LOG_WEIGHTS))
-    logit = torch.addcmul(mode, sd, nodes)
-    log_density = successes * logit - trials * softplus(logit, threshold=40)
-    log_density += log_weights - (logit - mean).square() / (2 * variance)
+    points = torch.addcmul(mode, sd, nodes)
+    log_density = log_likelihood(points)
+    log_density += log_weights - (points - mean).square() / (2 * variance)
     top = log_density.amax(0)
     weight = (log_density - top).exp_()
     total = weight.sum(0)

@@ -7,7 +7,7 @@ the sum over all higher cells is a running total, and a step costs as much as th
 Here the grid measures depth, the log odds against buying, which ascends as demand falls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -44,6 +44,9 @@ class StepChain:
     drop: Tensor
     trend: Tensor
     outlier: float
+
+    def of_lists(self, chosen: Tensor) -> "StepChain":
+        return replace(self, lasts=self.lasts[chosen], drop=self.drop[chosen], trend=self.trend[chosen])
 
 
 class _Step(NamedTuple):

@@ -22,7 +22,7 @@ def relevance(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) 
 
     Args:
         visitors: ``(runs, slots, prices)``, as is ``sales``.
-        trend: ``(prices,)`` the coordinate along which the slope is measured.
+        trend: ``(prices,)`` or ``(runs, 1, prices)`` the coordinate along which the slope is measured.
         possible: ``(slots − 1,)`` mask of the boundaries that are points in time.
     """
     kept = torch.ones_like(visitors[..., :1], dtype=torch.bool)
@@ -64,7 +64,7 @@ def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible
     variance = fitted.reciprocal().sum(0).reciprocal()
     shift = ratio[..., 0].log()
     level = torch.where(shift.abs() > _SMALL_SHIFT, deviance / shift.square(), variance.sum(-1))
-    centred = trend - (variance @ trend / variance.sum(-1))[..., None]
+    centred = trend - (variance * trend).sum(-1, keepdim=True) / variance.sum(-1, keepdim=True)
     tilt, slope = ((new_sales - fit) * centred).sum(-1), (variance * centred.square()).sum(-1)
 
     promotion_sd = torch.where(shift > 0, shift.new_tensor(TIMING.lift_sd), TIMING.promotion_sd)

@@ -1,4 +1,4 @@
-"""A table of offers as a file, in which ids stay text."""
+"""A table as a file, in which ids, labels and the names of columns stay text."""
 
 import csv
 import os
@@ -28,21 +28,26 @@ def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise InputError(f"{len(table):,} rows are more than Excel holds; export to .parquet or .csv.")
     times = table.select_dtypes("datetimetz")
     table = table.assign(**{name: times[name].map(pd.Timestamp.isoformat, na_action="ignore") for name in times})
-    if "id" in table:
-        table["id"] = table["id"].map(_for_csv if suffix == ".csv" else _for_excel)
+    as_text = _for_csv if suffix == ".csv" else _for_excel
+    table = table.rename(columns=lambda name: as_text(str(name)))
+    for index, (_, column) in enumerate(table.items()):
+        if column.dtype.kind == "O":
+            table.isetitem(index, column.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell))
     if suffix == ".csv":
         # In quotes, no line break or separator of any locale can end a cell.
         table.to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)
         return
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         table.to_excel(writer, index=False)
-        for cell in writer.sheets["Sheet1"]["A"]:
-            cell.data_type = "s"
+        for row in writer.sheets["Sheet1"].iter_rows():
+            for cell in row:
+                if isinstance(cell.value, str):
+                    cell.data_type = "s"
 
 
-def _for_csv(id: str) -> str:
-    return _LIKE_A_FORMULA.sub("'", id)
+def _for_csv(text: str) -> str:
+    return _LIKE_A_FORMULA.sub("'", text)
 
 
-def _for_excel(id: str) -> str:
-    return _ESCAPED_IN_EXCEL.sub(lambda found: f"_x{ord(found[0]):04X}_", id)
+def _for_excel(text: str) -> str:
+    return _ESCAPED_IN_EXCEL.sub(lambda found: f"_x{ord(found[0]):04X}_", text)

@@ -1,0 +1,112 @@
+"""Demand curves for all the groups of a table, from one model of them all."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, cast
+
+import numpy as np
+from scipy import special
+
+from priceprobe.analysis import misfit
+from priceprobe.analysis.earning import Earning
+from priceprobe.analysis.summary import dearest_sold
+from priceprobe.core.checks import Array
+from priceprobe.core.groups import Groups
+from priceprobe.core.values import Values
+from priceprobe.fitting.catalog import Described, catalog_counts
+from priceprobe.fitting.counts import Rows
+from priceprobe.fitting.demand import Demand
+from priceprobe.fitting.floors import FloorFit
+from priceprobe.fitting.posterior import draws_for, loaded
+from priceprobe.fitting.result import Fit
+from priceprobe.fitting.worth import Worth, values_of, worth_of
+from priceprobe.models import CatalogModel, LogitGP, PriceModel
+from priceprobe.models.catalog.base import CatalogBelief
+from priceprobe.models.catalog.blocks import fit_demand
+from priceprobe.models.catalog.hierarchy import Hierarchy
+from priceprobe.models.catalog.values import fit_values
+
+
+class PooledFit(Fit):
+    """One group of a pooled fit. Its ``model`` holds the group's own counts, and nothing of its relatives."""
+
+    #: ``(2, prices)`` the visitors and sales that the pooled model was given.
+    effective: Array
+
+    @cached_property
+    def contradictions(self) -> list[str]:
+        found = misfit.contradicted_rates(self.prices, *self.effective, self.draws.mean(0)[None])
+        return misfit.in_words(found, self.mechanism.rate_name)
+
+    def _draws_between(self, prices: Array) -> Array:
+        weights = np.stack([np.interp(prices, self.prices, each) for each in np.eye(len(self.prices))])
+        return special.expit(special.logit(self.draws.clip(1e-300, 1 - 1e-16)) @ weights)
+
+
+class PooledFloorFit(PooledFit, FloorFit):
+    """One slot of a pooled fit to first-price auctions."""
+
+
+@dataclass(frozen=True)
+class Together:
+    """Fits all groups by one ``model``. Everything else is as it would be with the ``separate`` fitter."""
+
+    model: CatalogModel
+    described: Described
+    separate: Demand
+
+    def separates_blocks(self, prices: Array) -> bool:
+        return True
+
+    def untrained(self, source: Any) -> "Together":
+        return self
+
+    def __call__(self, rows: Rows, groups: list[int]) -> list[Fit]:
+        fits = self.pooled(rows)[0]
+        return [fits[index] for index in groups]
+
+    def pooled(self, rows: Rows) -> tuple[list[Fit], Hierarchy | None]:
+        """Each group's fit, and what was learned of the features."""
+        groups, size, separate = self.described.groups, draws_for(len(rows.groups)), self.separate
+        demand = fit_demand(self.model, groups, catalog_counts(rows))
+        effective, counts = np.stack([demand.visitors[0], demand.sales[0]]), rows.counts()
+        reach = dearest_within_reach(groups, effective[1])
+        fits: list[Fit] = []
+        for index, (draws, worth) in enumerate(zip(by_group(groups, demand, size), self._worths(rows, size), strict=True)):
+            result = PooledFloorFit if separate.result is FloorFit else PooledFit
+            models = partial(_own_model, counts[index])
+            options: dict[str, Any] = {"seed": separate.seed, "sold_before": reach[index] or None, "worth": worth}
+            fits.append(fit := result(counts[index], *separate.margins[index], draws, models, **options))
+            fit.effective = effective[:, index, : groups.sizes[index]]
+        return fits, getattr(demand.belief, "hierarchy", None)
+
+    def _worths(self, rows: Rows, size: int) -> list[Worth]:
+        groups, stocks = self.described.groups, self.separate.stocks
+        margins = [margin for margin, _ in self.separate.margins]
+        if rows.worth is None:
+            return [Worth(Earning(margin, stock=stock)) for margin, stock in zip(margins, stocks, strict=True)]
+        each = list(zip(rows.members(), rows.listed, margins, strict=True))
+        values = Values.joined(values_of(rows, *own).placed(run=index) for index, own in enumerate(each))
+        plain = LogitGP(rows.listed[0])
+        worths = [worth_of(rows, *own, plain, 1, stock) for own, stock in zip(each, stocks, strict=True)]
+        pooled = by_group(groups, fit_values(groups, values.merged(1.0), 1), size)
+        return [replace(own, earning=replace(own.earning, worth=draws)) for own, draws in zip(worths, pooled, strict=True)]
+
+
+def _own_model(counts: Any) -> list[PriceModel]:
+    return [loaded(None, [counts])]
+
+
+def by_group(groups: Groups, belief: CatalogBelief, size: int) -> list[Array]:
+    """Each group's ``(size, prices)`` draws in the first run."""
+    found: list[Any] = [None] * len(groups)
+    for batch, draws in zip(groups.batches, belief.draws(size), strict=True):
+        for group, own in zip(batch.members, draws[:, 0].transpose(0, 1).contiguous().numpy(), strict=True):
+            found[group] = own
+    return found
+
+
+def dearest_within_reach(groups: Groups, sales: Array) -> Array:
+    """``(groups,)`` the dearest price that sales speak for: in any group, at that band of relative prices."""
+    sold = groups.bands <= groups.bands[sales > 0].max(initial=-1)
+    return cast(Array, dearest_sold(groups.prices, sold))

@@ -1,0 +1,1 @@
+"""Models of many groups at once."""

@@ -1,0 +1,1 @@
+"""Policies for many groups at once."""
