@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from priceprobe.fitting.driver import fit
     from priceprobe.fitting.groups import Fits
     from priceprobe.fitting.result import Fit
+    from priceprobe.live.catalog.report import CatalogReport
     from priceprobe.live.experiment import Experiment
     from priceprobe.live.report import Report
     from priceprobe.live.serving import Offer
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "NUTS",
+    "CatalogReport",
     "ConfoundingError",
     "DataError",
     "Experiment",
@@ -94,6 +96,7 @@ _HOMES = {
     "Fits": "fitting.groups",
     "NUTS": "models.inference.nuts",
     "Offer": "live.serving",
+    "CatalogReport": "live.catalog.report",
     "Report": "live.report",
     "register": "registration",
 }

@@ -60,6 +60,7 @@ class Findings:
             f"{name} accounts for {row.level_share:.0%} of the differences in level between groups, and "
             f"{row.slope_share:.0%} of those in how they answer to price."
             for name, row in self.explained.iloc[:-1].iterrows()
+            if self.sales.any()
         ]
 
     def _warnings(self, more: Sequence[str]) -> list[str]:
@@ -89,7 +90,10 @@ class Findings:
             "names": list(map(str, labels.columns)),
             "labels": labels.astype(str).to_numpy().tolist(),
             "figures": json.loads(table.to_json(orient="values", double_precision=12)),
-            "curves": [[row[:size] for row in own] for own, size in zip(np.stack(curves, 1).tolist(), groups.sizes, strict=True)],
+            "curves": [
+                [row[:size] for row in own]
+                for own, size in zip(np.stack(curves, 1).tolist(), groups.sizes, strict=True)
+            ],
             "texts": list(said),
             "notes": [[said[text] for text in own] for own in notes or []],
         }
@@ -105,4 +109,7 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """As JSON holds them, with the labels under ``group``."""
     rows = json.loads(table.to_json(orient="split", date_format="iso", double_precision=15))
     name = "feature" if table.index.names == ["feature"] else "group"
-    return [{name: label} | dict(zip(rows["columns"], row, strict=True)) for label, row in zip(rows["index"], rows["data"], strict=True)]
+    return [
+        {name: label} | dict(zip(rows["columns"], row, strict=True))
+        for label, row in zip(rows["index"], rows["data"], strict=True)
+    ]

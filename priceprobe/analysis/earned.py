@@ -17,24 +17,29 @@ from priceprobe.core.stock import Stock
 #: The chance that the interval ever misses the truth.
 _MISS = 0.1
 #: The sequence is mixed at the variance of this many control sales, which keeps it wide while there are only a few.
-_MIXING_SALES = 10
+MIXING_SALES = 10
 #: With stock: places across the interval that are tried, and the standard errors allowed on a unit's worth.
 _ACROSS, _WORTH_ERRORS = np.linspace(-1, 1, 21), 3.0
 
 
 @dataclass(frozen=True)
 class Earned:
-    """Money made so far over serving the ``control`` to everyone, with a 90% interval that may be read at any time."""
+    """Money made so far over serving the ``control`` to everyone, with a 90% interval that may be read at any time.
 
-    control: float
+    In a catalog the control is given in words. If it had no visitors of its own, the figures are ``modelled``.
+    """
+
+    control: float | str
     gain: float
     low: float
     high: float
+    modelled: bool = False
 
     def __str__(self) -> str:
         verb = "lost" if self.gain < 0 else "earned"
+        control = self.control if isinstance(self.control, str) else amount(self.control)
         return (
-            f"Against serving {amount(self.control)} to everyone, the test has so far {verb} "
+            f"Against serving {control} to everyone, the test has{', by its model,' * self.modelled} so far {verb} "
             f"{figure(abs(self.gain))} (90% interval for the gain: {figure(self.low)} to {figure(self.high)})."
         )
 
@@ -94,11 +99,16 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, margin: 
     weight = (stood_for**2 / takings.effective[..., control].clip(min=1)).sum(0) / others.sum(0).clip(min=1)
     weight = np.maximum(weight, borrowed[-1])
     served = (visitors[..., ~is_control].sum(0) * sale[:, ~is_control] ** 2).sum(-1) / others.sum(0).clip(min=1)
-    mixing = _MIXING_SALES * np.maximum((weight * sale[:, control]) ** 2, served).clip(min=1e-300)
-    half = np.sqrt((variance + mixing) * np.log((1 + variance / mixing) / _MISS**2))
+    mixing = MIXING_SALES * np.maximum((weight * sale[:, control]) ** 2, served).clip(min=1e-300)
+    half = half_width(variance, mixing)
     # Until the control has had a visitor, there is nothing to compare with.
     known = compared.any(0) | (others.cumsum(0) == 0)
     return np.where(known, gain.sum(-1), np.nan), np.where(known, half * (others.cumsum(0) > 0), np.nan)
+
+
+def half_width(variance: Array, mixing: Array | float) -> Array:
+    """Of the confidence sequence."""
+    return np.sqrt((variance + mixing) * np.log((1 + variance / mixing) / _MISS**2))
 
 
 def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int) -> tuple[Array, Array]:
@@ -124,7 +134,7 @@ def with_stock(
 
     The gain is that of handing over to the control now, against having served it all along. So a unit that the control
     would have sold anyway gains only the difference in price. ``units`` is laid out like the takings. The stock's
-    units are all that had come: one number, or ``(blocks + 1, 1)`` by each block and by now.
+    units are all that had come: one number, or ``(blocks + 1, runs or 1)`` by each block and by now.
     """
     (gain, half), visitors, shown = earned, takings.visitors, takings.visitors * reported.share
     money, sold = (
@@ -136,7 +146,7 @@ def with_stock(
     # The units that the control would have sold, across the interval.
     wanted = ((money - gain - _ACROSS[:, None, None] * half) / np.where(worth > 0, worth, np.inf)).clip(min=0)
     to_come = wanted * (stock.customers - seen).clip(min=0) / seen.clip(min=1)
-    delivered = np.broadcast_to(stock.units, (len(sold) + 1, 1))
+    delivered = np.broadcast_to(stock.units, (len(sold) + 1, sold.shape[1]))
     then = np.maximum(delivered[:-1], sold)
     whole = np.vstack([then[:-1], np.maximum(delivered[-1], sold[-1:])])
     # Whoever came while the control had nothing to sell is lost to it, whatever is delivered later.

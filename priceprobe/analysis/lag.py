@@ -57,8 +57,11 @@ class Reported:
         A visitor counts by the share reported. An error in that share is common to a price's young blocks, so they
         lose weight together until their noise is as large as the doubt about them.
         """
-        weight = 1 / (1 + (self.variance > 0) * (sales * self.variance).sum(0))
+        weight = self.weight(sales)
         return np.maximum(visitors * self.share, sales) * weight, sales * weight
+
+    def weight(self, sales: Array) -> Array:
+        return 1 / (1 + (self.variance > 0) * (sales * self.variance).sum(0))
 
     def weigh_whole(self, visitors: Array, sales: Array) -> Array:
         """`weigh`, stacked and rounded so as to keep the totals. Some models take only whole counts."""

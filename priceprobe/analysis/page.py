@@ -45,14 +45,25 @@ def write_page(
     fit: Any, findings: Findings, path: str | os.PathLike[str], title: str, history: History | None = None
 ) -> None:
     """The page of one `Fit` and its findings."""
-    write("page.html", path, title, history, fit=fit, findings=findings, table=findings.table(), images=_images(findings.plot, 2))
+    write(
+        "page.html",
+        path,
+        title,
+        history,
+        fit=fit,
+        findings=findings,
+        table=findings.table(),
+        images=_images(findings.plot, 2),
+    )
 
 
 def write(template: str, path: str | os.PathLike[str], title: str, history: History | None, **values: Any) -> None:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     over_time = history and _images(history.plot_days, panels(history.daily))
-    text = pages.get_template(template).render(title=title, caveat=CAVEAT, history=history, over_time=over_time, **values)
+    text = pages.get_template(template).render(
+        title=title, caveat=CAVEAT, history=history, over_time=over_time, **values
+    )
     Path(path).write_text(text, encoding="utf-8")
 
 

@@ -64,7 +64,12 @@ class PriceList:
     """
 
     def __init__(
-        self, groups: Groups, summaries: Iterable[Summary], visitors: Array, base: Array, chosen: Positions | None = None
+        self,
+        groups: Groups,
+        summaries: Iterable[Summary],
+        visitors: Array,
+        base: Array,
+        chosen: Positions | None = None,
     ) -> None:
         self.groups, self.visitors, self.base = groups, visitors, base
         self.compared: Mask = (base >= groups.prices[:, 0] * (1 - TIE)) & (base <= groups.prices[:, -1] * (1 + TIE))
@@ -95,7 +100,9 @@ class PriceList:
         nearest = np.abs(relative[..., None] - common).argmin(1)[:, None] == np.arange(batch.size)[:, None]
         for_all = np.tensordot(nearest * weight[:, None, None], profit, ([0, 1], [1, 2]))
         among = weight * self.compared[members]
-        return np.vstack([at_base @ among, at_best @ among, at_best @ weight, summary.choices.max(-1) @ weight, for_all])
+        return np.vstack(
+            [at_base @ among, at_best @ among, at_best @ weight, summary.choices.max(-1) @ weight, for_all]
+        )
 
     @property
     def best_price(self) -> Array:
@@ -107,7 +114,11 @@ class PriceList:
     def table(self, visitors: Array, sales: Array) -> pd.DataFrame:
         """A row per group, with its counts. ``gain`` is per visitor, and ``total_gain`` is its part of the total."""
         gain, low, high, chance = np.where(self.compared, self._gains, np.nan)
-        columns = {"visitors": visitors.round().astype(int), "sales": sales.round().astype(int), "list_price": self.base}
+        columns = {
+            "visitors": visitors.round().astype(int),
+            "sales": sales.round().astype(int),
+            "list_price": self.base,
+        }
         columns |= {"best_price": self.best_price, "p_best": self._at_best(self.columns["p_best"])}
         columns |= {"gain": gain, "low": low, "high": high, "p_gain": chance, "total_gain": gain * self.visitors}
         return pd.DataFrame(columns, self.groups.labels)
@@ -125,7 +136,9 @@ class PriceList:
             if len(usual) == 1 and usual[0] > 0:
                 one = amount(round(self.one_price * usual[0], 6))
             verdict = "beat" if self.over_one_price.probability >= CONFIDENCE else "are not shown to beat"
-            found.append(f"Separate prices {verdict} the best single choice for all, {one}: they gain {self.over_one_price}.")
+            found.append(
+                f"Separate prices {verdict} the best single choice for all, {one}: they gain {self.over_one_price}."
+            )
         return found
 
     def concerns(self, offered: Mask, base_name: str) -> list[str]:
@@ -137,7 +150,9 @@ class PriceList:
             )
         for side, edge in (("lowest", np.nanmin(prices, 1)), ("highest", np.nanmax(prices, 1))):
             if (at_edge := (self.best_price == edge) & (offered.sum(1) > 1) & (edge > 0)).any():
-                found.append(f"The best price is the {side} tested in {named(self.groups, at_edge)}; one beyond it may earn more.")
+                found.append(
+                    f"The best price is the {side} tested in {named(self.groups, at_edge)}; one beyond it may earn more."
+                )
         return found
 
     def to_dict(self) -> dict[str, Any]:

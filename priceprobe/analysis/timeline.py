@@ -9,6 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from priceprobe.analysis.text import amount
+from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import Mechanism
 from priceprobe.plotting import new_axes
 
@@ -25,6 +26,8 @@ def plot_days(
     daily: pd.DataFrame, shares: pd.DataFrame, mechanism: Mechanism, earnings: str, axes: list[Axes] | None = None
 ) -> list[Axes]:
     """From a `Report`'s tables of those names."""
+    if daily.empty:
+        raise InputError("This test has no visitors yet, so there are no days to plot.")
     if axes is None:
         axes = list(plt.subplots(1, panels(daily), figsize=(4.6 * panels(daily), 3.5), layout="constrained")[1])
     day, aside = pd.DatetimeIndex(daily["day"]), ~daily["state"].isin(["matured", "young"]).to_numpy()
@@ -60,6 +63,7 @@ def plot_days(
 
 def _plot_shares(ax: Axes, day: pd.DatetimeIndex, shares: pd.DataFrame, mechanism: Mechanism) -> None:
     prices, name = shares.columns.to_numpy(float), mechanism.price_name.capitalize()
+    name = name if shares.columns.name == "price" else str(shares.columns.name)
     few = len(prices) <= _LISTED
     scale = ScalarMappable(Normalize(prices[0], prices[-1]), "viridis")
     colours = colormaps["viridis"](np.linspace(0, 1, len(prices))) if few else scale.to_rgba(prices)

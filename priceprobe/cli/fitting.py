@@ -9,15 +9,15 @@ import priceprobe as pp
 from priceprobe.cli.output import (
     FOLDER,
     By,
-    Features,
     Decimal,
+    Features,
     Folder,
     Json,
     Seed,
     ValueModel,
     announce,
-    number_or_column,
     chosen_model,
+    number_or_column,
     save_figure,
     show,
 )
@@ -37,9 +37,13 @@ def fit(
     ignore: Annotated[list[str] | None, Option(help="A column to leave out unchecked. Repeat for several.")] = None,
     by: By = None,
     features: Features = None,
-    list_price: Annotated[str | None, Option(help="The column of each group's usual price.  [default: list_price]")] = None,
+    list_price: Annotated[
+        str | None, Option(help="The column of each group's usual price.  [default: list_price]")
+    ] = None,
     pool: Annotated[bool | None, Option(help="Whether groups learn from each other.  [default: pool]")] = None,
-    price_list: Annotated[Path | None, Option(help="With --by, write a row per group: .csv, .xlsx or .parquet.")] = None,
+    price_list: Annotated[
+        Path | None, Option(help="With --by, write a row per group: .csv, .xlsx or .parquet.")
+    ] = None,
     cost: Annotated[str | None, Option(help="Unit cost, or its column. With none, revenue is maximised.")] = None,
     value: Annotated[str | None, Option(help="The column of what each row's sales brought, net of costs.")] = None,
     units: Annotated[str | None, Option(help="Or the column of how many units they took.")] = None,

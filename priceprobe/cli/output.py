@@ -22,7 +22,9 @@ Tolerance = Annotated[float, typer.Option(help="Stop on a price within this shar
 Confidence = Annotated[float, typer.Option(help="How sure a stop must be.")]
 LeastSales = Annotated[int, typer.Option(help="Matured sales that a stop needs.")]
 ValueModel = Annotated[str | None, typer.Option(help="For values: value-gp (the default), mean-value or a plugin's.")]
-By = Annotated[list[str] | None, typer.Option(help="The column that names each group, such as a SKU. Repeat for several.")]
+By = Annotated[
+    list[str] | None, typer.Option(help="The column that names each group, such as a SKU. Repeat for several.")
+]
 Features = Annotated[list[str] | None, typer.Option(help="A column that describes the groups. Repeat for several.")]
 FOLDER = Path("priceprobe-output")
 

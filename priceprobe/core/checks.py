@@ -150,9 +150,10 @@ def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.int
     return nearest
 
 
-def unknown(kind: str, name: Any, known: Iterable[Any]) -> UnknownName:
+def unknown(kind: str, name: Any, known: Iterable[Any], shown: int | None = None) -> UnknownName:
     """The error for a name that does not exist, with the nearest one that does."""
     names = [str(each) for each in known]
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return UnknownName(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    more = f" and {len(names) - shown:,} more" if shown and len(names) > shown else ""
+    return UnknownName(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names[:shown])}{more}.")

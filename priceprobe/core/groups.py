@@ -101,6 +101,12 @@ class Groups:
         return (self.prices / np.where(usual > 0, usual, 1)[:, None]).round(12)
 
     @cached_property
+    def usual_margin(self) -> Array:
+        """``(groups,)`` the mean size of the margin, or 1 if there is none."""
+        size = np.abs(self.margin * self.listed).sum(1) / self.sizes
+        return np.where(size > 0, size, 1)
+
+    @cached_property
     def bands(self) -> Positions:
         """A small number that rises with the relative price, by which all groups' counts can be added up."""
         step = np.round(np.log(self.relative + _SAME_STEP) / _SAME_STEP)
@@ -138,6 +144,16 @@ class Groups:
     def by_row(self, values: Any) -> Any:
         """The inverse of `laid_out`."""
         return values.reshape(*values.shape[:-2], -1)[..., self.cells]
+
+    def dearest_within_reach(self, sales: Array) -> Array:
+        """``(groups,)`` the list price, or the dearest for which some group's sales speak: in its band or above."""
+        sold = np.where(self.bands <= self.bands[sales > 0].max(initial=-1), self.prices, 0).max(1)
+        return np.maximum(sold, self.list_price * self.has_list_price)
+
+    @property
+    def base(self) -> Array:
+        """``(groups,)`` what gains are measured from: the list price, or else the middle one."""
+        return self.list_price if self.has_list_price else self.list_price.clip(self.prices[:, 0], self.prices[:, -1])
 
     def position_of(self, price: Any) -> Positions:
         """``(groups,)`` where each group lists its ``price``, or −1."""

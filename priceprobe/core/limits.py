@@ -35,7 +35,9 @@ class Limits:
     def __post_init__(self) -> None:
         for name, high in {"control": np.inf, "control_share": 1, "floor": 1, "cap": 1, "loss_budget": np.inf}.items():
             value = getattr(self, name)
-            if (value is not None or high == 1) and not (name == "control" and isinstance(value, str) and value == LIST_PRICE):
+            if (value is not None or high == 1) and not (
+                name == "control" and isinstance(value, str) and value == LIST_PRICE
+            ):
                 object.__setattr__(self, name, as_number(value, name, 0, high))
 
     def control_position(self, prices: Array) -> int | None:
@@ -98,7 +100,10 @@ class GroupLimits:
         lone, running = active.sum(1, keepdims=True) == 1, active.any(1)
         low, high = floor * active, np.where(lone, 1, self.cap[:, None]) * active
         for bad, problem in (
-            (~np.isnan(self.control) & ~(is_control & active).any(1), "its control, {:g}, is not among its prices; list it"),
+            (
+                ~np.isnan(self.control) & ~(is_control & active).any(1),
+                "its control, {:g}, is not among its prices; list it",
+            ),
             (_impossible(low, high), "no shares of its prices can meet the limits; lower the floors or raise the cap"),
         ):
             if (bad & running).any():

@@ -68,6 +68,17 @@ def find(name: str, what: str, built_in: Iterable[str]) -> Any:
     raise NotRegistered(" ".join([str(unknown(what, name, [*built_in, *_registered])), mend, *failures]))
 
 
+def name_of(code: Any) -> str:
+    """A name as it is, or the one that ``code`` was registered under."""
+    for name in (
+        [name_key(code)] if isinstance(code, str) else [name for name, each in _registered.items() if each is code]
+    ):
+        return name
+    raise NotRegistered(
+        f"Only a name can be stored, and {code!r} has none; call pp.register('a-name', ...) on it first."
+    )
+
+
 def call(code: Any, what: str, *arguments: Any, **options: Any) -> Any:
     """Call the class or function that makes a model, a kernel or a policy, if it takes these arguments."""
     try:

@@ -78,7 +78,11 @@ def _require_lists(table: Table, group: Positions, labels: list[Any], price: Arr
     repeated[order[1:]] = (np.diff(group[order]) == 0) & (np.diff(price[order]) <= TIE * price[order[1:]])
     if repeated.any():
         row = int(repeated.argmax())
-        problem = f"group {labels[group[row]]!r} has the duplicate price {price[row]:g}; list each group and price once."
+        problem = (
+            f"group {labels[group[row]]!r} has the duplicate price {price[row]:g}; list each group and price once."
+        )
         raise table.fault(PRICE, repeated, problem)
     if (sizes := np.bincount(group)).max() > MAX_PRICES:
-        raise LimitError(f"Group {labels[sizes.argmax()]!r} has {sizes.max():,} prices, over {MAX_PRICES:,}; list fewer.")
+        raise LimitError(
+            f"Group {labels[sizes.argmax()]!r} has {sizes.max():,} prices, over {MAX_PRICES:,}; list fewer."
+        )

@@ -2,14 +2,16 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from priceprobe.core.checks import Array
 from priceprobe.data.cells import distinct_cells, sample_of
-from priceprobe.data.table import name_words
+from priceprobe.data.labels import label_key, read_labels
+from priceprobe.data.table import Table, name_words
 
 _MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 #: pandas reads nearly anything as a date, such as the age band 10-20 or the version 1.2.10.
@@ -28,7 +30,7 @@ _FIRST, _LAST = pd.Timestamp("1990"), pd.Timestamp("2100")
 #: Days since 1970 are ``number / per day - shift``: for Excel's serial numbers, and Unix time from s to ns.
 _CLOCKS = (1, 25_569), *((86_400 * 1000**power, 0) for power in range(4))
 _PERIODS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
-HOURS = 24
+HOURS, _MONTHS, _DATE_PARTS = 24, 12, 3
 #: Hours by which a time on the hour may fall short, as a fraction of a day in floating point.
 _ROUNDING = 1e-5
 #: The share of cells that must be dates.
@@ -90,6 +92,11 @@ def _days(times: pd.DatetimeIndex) -> Array:
 
 def _parsed(cells: pd.Index) -> pd.DatetimeIndex:
     """Of the two readings of 01/02/2026, the one that spans less time. Either gives the same days apart."""
+    return min(_readings(cells), key=lambda times: np.ptp(_days(times.dropna())) if times.notna().any() else 0)
+
+
+def _readings(cells: pd.Index) -> list[pd.DatetimeIndex]:
+    """With the month first, and with the day first."""
     cells = cells.astype(object).str.replace("[年月]", "-", regex=True).str.removesuffix("日")
     cells = cells.where([bool(_DATE.search(cell)) for cell in cells])
     readings = []
@@ -98,7 +105,7 @@ def _parsed(cells: pd.Index) -> pd.DatetimeIndex:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             times = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
         readings.append(times.tz_localize(None))
-    return min(readings, key=lambda times: np.ptp(_days(times.dropna())) if times.notna().any() else 0)
+    return readings
 
 
 def _from_numbers(column: pd.Series) -> Array | None:
@@ -117,3 +124,27 @@ def _from_numbers(column: pd.Series) -> Array | None:
             if first <= low / per_day - shift and high / per_day - shift < last:
                 return values / per_day - shift
     return None
+
+
+def read_dates(table: Table, name: Hashable) -> tuple[np.ndarray, list[date]]:
+    """A code per row and the ascending dates, in a column where the very day matters and so is never guessed."""
+    codes, cells = read_labels(table, name)
+    text = pd.Index(list(map(label_key, cells))).str.replace(_TIME, "", regex=True)
+    text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+    month_first, day_first = _readings(text)
+    day_first, order = day_first.where(~text.str.match(r"\d{4}"), month_first), _order_of(text)
+    for bad, problem in (
+        (month_first.isna() | (text.str.count(r"\d+|[^\W\d]+") < _DATE_PARTS), "is not a date"),
+        ((month_first != day_first) & (order is None), "could have the day or the month first"),
+    ):
+        if (rows := np.asarray(bad)[codes]).any():
+            raise table.fault(name, rows, f"{text[codes[rows][0]]!r} {problem}; write it as 2026-03-01.")
+    days, place = np.unique((day_first if order else month_first).date, return_inverse=True)
+    return place[codes], days.tolist()
+
+
+def _order_of(text: pd.Index) -> bool | None:
+    """Whether the day comes before the month, if a number above 12 shows that."""
+    numbers = text.str.extract(r"^(\d{1,2})\D(\d{1,2})\D").astype(float)
+    day_first, month_first = (numbers > _MONTHS).any()
+    return None if day_first == month_first else bool(day_first)

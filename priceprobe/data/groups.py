@@ -30,7 +30,9 @@ def group_key(label: Any) -> tuple[str, ...]:
 
 def as_index(labels: list[Any], by: list[Hashable]) -> pd.Index:
     """Labels, which for several columns are tuples."""
-    return pd.MultiIndex.from_tuples(list(map(tuple, labels)), names=by) if len(by) > 1 else pd.Index(labels, name=by[0])
+    return (
+        pd.MultiIndex.from_tuples(list(map(tuple, labels)), names=by) if len(by) > 1 else pd.Index(labels, name=by[0])
+    )
 
 
 def read_groups(table: Table, by: list[Hashable]) -> tuple[Positions, list[Any]]:
@@ -81,7 +83,9 @@ def read_stock(table: Table, name: Hashable, group: Positions, labels: list[Any]
     found, kept = np.full(len(labels), np.inf), limited[group].nonzero()[0]
     if len(kept):
         own = [label for label, has in zip(labels, limited, strict=True) if has]
-        found[limited] = read_per_group(table.reordered(kept), name, np.unique(group[kept], return_inverse=True)[1], own)
+        found[limited] = read_per_group(
+            table.reordered(kept), name, np.unique(group[kept], return_inverse=True)[1], own
+        )
     return found
 
 

@@ -30,7 +30,9 @@ class Described:
     list_price: Array | None
 
     @classmethod
-    def read(cls, rows: Rows, by: list[Hashable], margins: Margins, features: list[Hashable], named: Any) -> "Described":
+    def read(
+        cls, rows: Rows, by: list[Hashable], margins: Margins, features: list[Hashable], named: Any
+    ) -> "Described":
         """A column that is only called ``list_price``, and was not ``named``, is used if it can be."""
         assert rows.group is not None
         table, list_price = rows.table, None

@@ -161,9 +161,7 @@ def sampled(positions: Codes) -> Codes:
     return np.random.default_rng(0).choice(positions, SAMPLED_ROWS, replace=False)
 
 
-def labelled(
-    table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Names, ignore: Names
-) -> Rows:
+def labelled(table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Names, ignore: Names) -> Rows:
     """The rows with their groups and blocks."""
     code, prices = distinct_prices(price)
     blocks = [_read_blocks(table, name, visitors.sum()) for name in as_names(block)]
@@ -187,5 +185,3 @@ def _read_blocks(table: Table, name: Hashable, visitors: float) -> Codes:
             )
             return in_bands(values)
     return read_labels(table, name)[0]
-
-

@@ -10,12 +10,8 @@ from priceprobe.core.mechanisms import auction_of
 from priceprobe.data.files import Source
 from priceprobe.data.groups import Names, as_names, feature_names
 from priceprobe.fitting import costs
-from priceprobe.fitting.catalog import Described
-from priceprobe.fitting.slots import Slots
-from priceprobe.fitting.together import Together
-from priceprobe.fitting.worth import stocks
-from priceprobe.models import CatalogModel, Pooled
 from priceprobe.fitting.blocks import with_dates
+from priceprobe.fitting.catalog import Described
 from priceprobe.fitting.confounding import Check
 from priceprobe.fitting.counts import Rows, as_typed
 from priceprobe.fitting.covariates import covariates, named_times
@@ -27,7 +23,11 @@ from priceprobe.fitting.logs import read_log, require_second_price
 from priceprobe.fitting.people import design_effect
 from priceprobe.fitting.reserves import Reserves
 from priceprobe.fitting.sales import SaleColumns, read_rows
+from priceprobe.fitting.slots import Slots
 from priceprobe.fitting.surveys import require_people, with_implied_answers
+from priceprobe.fitting.together import Together
+from priceprobe.fitting.worth import stocks
+from priceprobe.models import CatalogModel, Pooled
 from priceprobe.models.inference.nuts import NUTS
 from priceprobe.models.registry import ModelSource, Valued, catalog_model
 from priceprobe.seeding import seeded
@@ -161,7 +161,9 @@ def fit(
     return fits[0]
 
 
-def _pooling_model(by: list[Hashable], pool: bool | None, model: Any, train: Any, list_price: Any) -> CatalogModel | None:
+def _pooling_model(
+    by: list[Hashable], pool: bool | None, model: Any, train: Any, list_price: Any
+) -> CatalogModel | None:
     """The model of all groups, if they are to be pooled."""
     if not by:
         if pool or list_price is not None:

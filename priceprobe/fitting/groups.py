@@ -46,7 +46,7 @@ class Fits(Mapping[Any, Fit]):
             # The file may have stored or spelled it another way.
             label = next((each for each in self._fits if group_key(each) == group_key(label)), label)
         if label not in self._fits:
-            raise KeyError(*unknown("group", label, list(self._fits)[:50]).args)
+            raise KeyError(*unknown("group", label, self._fits, 50).args)
         return self._fits[label]
 
     def __iter__(self) -> Iterator[Any]:
@@ -57,7 +57,9 @@ class Fits(Mapping[Any, Fit]):
 
     @property
     def best_price(self) -> pd.Series:
-        return pd.Series([fit.best_price for fit in self.values()], as_index(list(self), self._described.by), name="best_price")
+        return pd.Series(
+            [fit.best_price for fit in self.values()], as_index(list(self), self._described.by), name="best_price"
+        )
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -75,13 +77,21 @@ class Fits(Mapping[Any, Fit]):
     def _findings(self) -> Findings:
         groups, (judges, hierarchy), fits = self._described.groups, self._pooled, list(self.values())
         counts = groups.laid_out(np.hstack([[fit.counts.visitors.sum(0), fit.counts.sales.sum(0)] for fit in fits]))
-        base = groups.list_price if groups.has_list_price else groups.list_price.clip(*groups.prices[:, [0, -1]].T)
         summaries = (_stacked(batch, judges) for batch in groups.batches)
-        prices = PriceList(groups, summaries, counts[0].sum(1), base, np.array([fit.best for fit in fits]))
+        prices = PriceList(groups, summaries, counts[0].sum(1), groups.base, np.array([fit.best for fit in fits]))
         base_name = "the list prices" if groups.has_list_price else "the middle tested prices"
         words = prices.sentences(self._first.earnings, self._first.mechanism.customer, base_name)
         notes = [*self.notes, *prices.concerns(groups.listed, base_name), *self._first.general_warnings]
-        return Findings(prices, *counts, groups.listed, words, notes, explaining.explained(hierarchy), self._first.earnings, self._first.mechanism)
+        return Findings(
+            prices,
+            *counts,
+            groups.listed,
+            words,
+            notes,
+            explaining.explained(hierarchy),
+            self._first.earnings,
+            self._first.mechanism,
+        )
 
     @property
     def price_list(self) -> pd.DataFrame:

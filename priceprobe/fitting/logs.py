@@ -37,7 +37,12 @@ def read_log(
         raise InputError(
             "Name the columns reserve= and revenue=; for totals per reserve, also visitors= (auctions) and sales=."
         )
-    wanted = Columns(reserve, counts=(auctions, sales), amounts=(revenue,), labels=(*as_names(block), *as_names(by), *as_names(about_groups)))
+    wanted = Columns(
+        reserve,
+        counts=(auctions, sales),
+        amounts=(revenue,),
+        labels=(*as_names(block), *as_names(by), *as_names(about_groups)),
+    )
     table = read_table(data, wanted, decimal)
     floor, paid = read_numbers(table, reserve), read_numbers(table, revenue)
     if auctions is None:

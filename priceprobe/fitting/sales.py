@@ -51,7 +51,13 @@ def read_rows(
     if sales is None and worth is not None and visitors is not None:
         raise InputError(f"Totals of {worth!r} need the number of sales behind them; name that column in sales=.")
     sales = BOUGHT if sales is None and worth is None else sales
-    wanted = Columns(named.price, (visitors, sales), (worth,), (*as_names(block), *as_names(by), person, *as_names(about_groups)), cost)
+    wanted = Columns(
+        named.price,
+        (visitors, sales),
+        (worth,),
+        (*as_names(block), *as_names(by), person, *as_names(about_groups)),
+        cost,
+    )
     table = read_table(data, wanted, decimal)
     if sales is None and table.has(BOUGHT) and name_key(BOUGHT) not in {*wanted.keys, *map(name_key, as_names(ignore))}:
         sales, table.wanted = BOUGHT, replace(wanted, counts=(None, BOUGHT))

@@ -10,7 +10,7 @@ from priceprobe.fitting.counts import Rows
 from priceprobe.fitting.posterior import draws_for
 from priceprobe.fitting.reserves import Reserves
 from priceprobe.fitting.result import Fit
-from priceprobe.fitting.together import by_group, dearest_within_reach
+from priceprobe.fitting.together import by_group
 from priceprobe.models import CensoredBids, Pooled
 from priceprobe.models.catalog.bids import WIN_SHARING, PooledBids
 from priceprobe.models.catalog.blocks import fit_demand
@@ -41,7 +41,7 @@ class Slots:
         if len(groups) == 1:
             return fits, None
         counts, plain = catalog_counts(rows), [type(each) is AuctionFit for each in own]
-        reach = dearest_within_reach(groups, counts.totals(groups)[1][0].numpy())
+        reach = groups.dearest_within_reach(counts.totals(groups)[1][0].numpy())
         if self.separate.totals:
             demand = fit_demand(Pooled(WIN_SHARING), groups, counts)
             for index, (fit, fill) in enumerate(zip(own, by_group(groups, demand, size), strict=True)):
@@ -49,8 +49,12 @@ class Slots:
                 if plain[index]:
                     fits[index] = AuctionFit(fit.counts, fit.paid, fill, revenue, fit.model, sold_before=reach[index])
             return fits, getattr(demand.belief, "hierarchy", None)
-        bids = PooledBids(groups, [cast(CensoredBids, fit.model) if ok else None for fit, ok in zip(own, plain, strict=True)])
+        bids = PooledBids(
+            groups, [cast(CensoredBids, fit.model) if ok else None for fit, ok in zip(own, plain, strict=True)]
+        )
         for index, joint in bids.draws(size):
             fit = own[index]
-            fits[index] = from_draws(joint, cast(CensoredBids, fit.model), fit.counts, fit.paid, sold_before=reach[index])
+            fits[index] = from_draws(
+                joint, cast(CensoredBids, fit.model), fit.counts, fit.paid, sold_before=reach[index]
+            )
         return fits, bids.wins

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from priceprobe.analysis import misfit
 from priceprobe.analysis.earning import Earning
-from priceprobe.analysis.summary import dearest_sold
 from priceprobe.core.checks import Array
 from priceprobe.core.groups import Groups
 from priceprobe.core.values import Values
@@ -70,9 +69,11 @@ class Together:
         groups, size, separate = self.described.groups, draws_for(len(rows.groups)), self.separate
         demand = fit_demand(self.model, groups, catalog_counts(rows))
         effective, counts = np.stack([demand.visitors[0], demand.sales[0]]), rows.counts()
-        reach = dearest_within_reach(groups, effective[1])
+        reach = groups.dearest_within_reach(effective[1])
         fits: list[Fit] = []
-        for index, (draws, worth) in enumerate(zip(by_group(groups, demand, size), self._worths(rows, size), strict=True)):
+        for index, (draws, worth) in enumerate(
+            zip(by_group(groups, demand, size), self._worths(rows, size), strict=True)
+        ):
             result = PooledFloorFit if separate.result is FloorFit else PooledFit
             models = partial(_own_model, counts[index])
             options: dict[str, Any] = {"seed": separate.seed, "sold_before": reach[index] or None, "worth": worth}
@@ -90,7 +91,9 @@ class Together:
         plain = LogitGP(rows.listed[0])
         worths = [worth_of(rows, *own, plain, 1, stock) for own, stock in zip(each, stocks, strict=True)]
         pooled = by_group(groups, fit_values(groups, values.merged(1.0), 1), size)
-        return [replace(own, earning=replace(own.earning, worth=draws)) for own, draws in zip(worths, pooled, strict=True)]
+        return [
+            replace(own, earning=replace(own.earning, worth=draws)) for own, draws in zip(worths, pooled, strict=True)
+        ]
 
 
 def _own_model(counts: Any) -> list[PriceModel]:
@@ -104,9 +107,3 @@ def by_group(groups: Groups, belief: CatalogBelief, size: int) -> list[Array]:
         for group, own in zip(batch.members, draws[:, 0].transpose(0, 1).contiguous().numpy(), strict=True):
             found[group] = own
     return found
-
-
-def dearest_within_reach(groups: Groups, sales: Array) -> Array:
-    """``(groups,)`` the dearest price that sales speak for: in any group, at that band of relative prices."""
-    sold = groups.bands <= groups.bands[sales > 0].max(initial=-1)
-    return cast(Array, dearest_sold(groups.prices, sold))

@@ -64,7 +64,9 @@ def stocks(rows: Rows, stock: Any, horizon: Any) -> list[Stock | None]:
             "to come in all."
         )
     share = np.bincount(rows.group, rows.visitors) / rows.visitors.sum()
-    each = zip(read_stock(rows.table, stock, rows.group, rows.groups), as_count(horizon, "horizon") * share, strict=True)
+    each = zip(
+        read_stock(rows.table, stock, rows.group, rows.groups), as_count(horizon, "horizon") * share, strict=True
+    )
     return [Stock(units, customers) if np.isfinite(units) else None for units, customers in each]
 
 

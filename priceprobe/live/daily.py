@@ -25,30 +25,16 @@ def add(
     """`Experiment.record`, in an exclusive transaction."""
     plan = Plan.read(connection)
     zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
-    # A day that is there can always be revised, even if it should never have been.
-    earlier = events.records_of(connection, times.as_days([day], zone)[0])
-    ordinal = earlier[0]["day"] if earlier else times.as_moment(times.as_written(day), zone).day
-    known = times.as_moment(as_of, zone)
-    if known.day < ordinal and as_of is not None:
-        raise InputError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
-    now = times.now(zone)
-    known = min(known, now)
+    earlier, record = dated(connection, zone, day, as_of)
+    ordinal = record["day"]
     shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
     checks.as_counts(shown, sold, prices)
     worth = given.recorded(plan.mechanism, sold, prices) if shown.any() or given != Given() else {}
-    lost = {"value", "units"} & (earlier[-1].keys() if earlier and sold.any() and not worth else set())
-    if lost:
-        raise InputError(
-            f"{times.day_name(ordinal)} was recorded with {lost.pop()}=, which this revision would lose; give it again."
-        )
-    asked = 0 if replace or (earlier and any(earlier[-1]["visitors"])) else visitors.asked_on(connection, ordinal)
-    if _LEAST_OF_ASKS * asked > shown.sum() > 0:
-        raise InputError(
-            f"{times.day_name(ordinal)} has {asked:,} visitors from ask, and this record of {shown.sum():,.0f} would "
-            "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."
-        )
+    if sold.any() and not worth:
+        refuse_losing_worth(ordinal, earlier)
+    if not replace and not (earlier and any(earlier[-1]["visitors"])):
+        refuse_hiding_asks(ordinal, visitors.asked_on(connection, ordinal), shown.sum())
 
-    record = {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
     record |= {"visitors": shown.tolist(), "sales": sold.tolist()} | worth
     if shares is not None:
         record |= served.stated(inputs.as_shares(shares, prices))
@@ -58,8 +44,36 @@ def add(
         allocations = events.every(connection, "allocation")
         at_first = sum(not earlier or each["seq"] < earlier[0]["seq"] for each in allocations)
         before = events.record_before(connection, ordinal)
-        record |= served.inferred(record | {"at": now.seconds}, allocations, at_first, before, zone)
+        record |= served.inferred(record | {"at": times.now(zone).seconds}, allocations, at_first, before, zone)
     events.append(connection, "record", record)
+
+
+def dated(connection: sa.Connection, zone: ZoneInfo, day: Any, as_of: Any) -> tuple[list[Event], Event]:
+    """The day's earlier records, and the times of a new one."""
+    # A day that is there can always be revised, even if it should never have been.
+    earlier = events.records_of(connection, times.as_days([day], zone)[0])
+    ordinal = earlier[0]["day"] if earlier else times.as_moment(times.as_written(day), zone).day
+    known = times.as_moment(as_of, zone)
+    if known.day < ordinal and as_of is not None:
+        raise InputError(f"as_of={as_of!r} is before the day itself, {times.day_name(ordinal)}; check both.")
+    known = min(known, times.now(zone))
+    return earlier, {"day": ordinal, "as_of": known.seconds, "age": max(known.day - ordinal, 0)}
+
+
+def refuse_losing_worth(day: int, earlier: list[Event]) -> None:
+    """For a revision that has sales, and neither their value nor their units."""
+    for name in {"value", "units"} & (earlier[-1].keys() if earlier else set()):
+        raise InputError(
+            f"{times.day_name(day)} was recorded with {name}=, which this revision would lose; give it again."
+        )
+
+
+def refuse_hiding_asks(day: int, asked: int, recorded: float) -> None:
+    if _LEAST_OF_ASKS * asked > recorded > 0:
+        raise InputError(
+            f"{times.day_name(day)} has {asked:,} visitors from ask, and this record of {recorded:,.0f} would "
+            "stand in their place, as both would count twice. Check the day, or pass replace=True (--replace)."
+        )
 
 
 def by_day(records: list[Event], zone: ZoneInfo) -> dict[int, list[Event]]:

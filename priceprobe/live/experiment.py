@@ -7,33 +7,32 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe.core import checks
+from priceprobe.core import checks, specs
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.mechanisms import POSTED, auction_of
 from priceprobe.core.stock import as_stock
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
-from priceprobe.live import background, daily, inputs, log, serving, times, upkeep
-from priceprobe.live import stock as stocking
-from priceprobe.live.days import Days
+from priceprobe.data.catalogs import CatalogTable
 from priceprobe.data.export import export
+from priceprobe.live import background, inputs, serving, times, upkeep
+from priceprobe.live.desks import catalog as catalogs
+from priceprobe.live.desks import product
+from priceprobe.live.desks.catalog import CatalogDesk
+from priceprobe.live.desks.product import ProductDesk
 from priceprobe.live.inputs import Id
 from priceprobe.live.outcomes import Given
-from priceprobe.live.plan import Plan, changing
+from priceprobe.live.plan import Plan
 from priceprobe.live.refit import refit
 from priceprobe.live.serving import Offer
 from priceprobe.live.store import Store, events, tallies
 from priceprobe.live.store.database import TIMEOUT
-
-if TYPE_CHECKING:
-    from priceprobe.live.report import Report
 
 #: A drawn seed is a whole number that any JSON reader keeps exactly.
 _SEED_BITS = 53
@@ -51,7 +50,9 @@ class Experiment:
         self._store = store
         if store.open():
             upkeep.run(store)
-        plan = self._plan()
+        with store.transaction() as connection:
+            plan = Plan.read(connection)
+            self._desk = CatalogDesk(connection, plan) if plan.catalog else ProductDesk(connection, plan)
         self.kind, self.seed, self._zone = plan.kind, plan.seed, ZoneInfo(plan.timezone)
         self._mechanism = plan.mechanism
         self._next_look = 0.0
@@ -61,10 +62,14 @@ class Experiment:
         cls,
         where: str | os.PathLike[str],
         prices: Any = None,
-        cost: float = 0.0,
+        cost: float | str | None = None,
         seed: int | None = None,
         *,
         margin: Any = None,
+        catalog: Any = None,
+        by: Any = None,
+        features: Any = None,
+        one_price: bool = False,
         reserves: Any = None,
         auction: str | None = None,
         unsold: float = 0.0,
@@ -88,10 +93,15 @@ class Experiment:
             prices: The prices to test, with a unit ``cost`` or a ``margin`` for each.
             seed: With the visitor's id and the allocation, it decides the offer. By default one is drawn and
                 kept as ``test.seed``, so that two tests assign independently.
+            catalog: In place of ``prices``, a DataFrame or a file with a row for each group and price. Its columns are
+                ``price`` and those of ``by`` and ``features``, as for `fit`. It may have ``cost``, ``list_price``,
+                ``control`` and ``stock``.
+            one_price: Whether each group of the catalog shows everyone the same price on any one day.
             reserves: The reserves to test instead, with ``auction="second-price"`` or ``"first-price"``, and the worth
                 of an ``unsold`` item.
             policy: A built-in or registered name, with ``options`` as for `policies.make`.
             model: The model for ``auto`` and for the report: a built-in or registered name, or one that can be saved.
+                A catalog takes a name.
             prior: A `Fit` or a model to start from, with whatever data it holds.
             horizon: Visitors expected in all, if known.
             stock: The units that there are for those visitors, if they are limited.
@@ -103,8 +113,18 @@ class Experiment:
             auto_refresh: Whether to refit as data arrives. If not, call `refresh`.
             timeout: As for `open`.
         """
-        if (prices is None) == (reserves is None):
-            raise InputError("Give either prices= for a posted price or reserves= for an auction.")
+        if sum(each is not None for each in (prices, reserves, catalog)) != 1:
+            raise InputError("Give either prices= for a posted price, reserves= for an auction, or catalog=.")
+        unfit = {"by": by, "features": features, "one_price": one_price or None}
+        if catalog is not None:
+            unfit = {"margin": margin, "auction": auction, "prior": prior, "stock": stock}
+        for name in (name for name, given in unfit.items() if given is not None):
+            mend = (
+                "is for a catalog"
+                if catalog is None
+                else "is for one product; a catalog has columns for cost and stock"
+            )
+            raise InputError(f"{name}= {mend}, so drop it.")
         mechanism = POSTED if reserves is None and auction is None else auction_of(auction)
         if (cost or margin is not None or stock is not None) if auction else unsold:
             raise InputError(
@@ -119,12 +139,11 @@ class Experiment:
             ZoneInfo(timezone), json.dumps(options)
         except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
             raise InputError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
-        listed = checks.as_prices(prices if reserves is None else reserves)
         plan = Plan(
             kind=mechanism.kind,
-            prices=listed.tolist(),
-            margin=checks.as_margin(listed, cost, margin).tolist(),
-            cost=float(cost) if margin is None else None,
+            prices=[],
+            margin=[],
+            cost=None,
             seed=secrets.randbits(_SEED_BITS) if seed is None else checks.as_count(seed, "seed", low=0),
             policy=policy.strip().lower(),
             options=options or {},
@@ -137,20 +156,20 @@ class Experiment:
             stopping=as_stopping(stopping),
             stock=limited.units if limited else None,
         )
-        # The default starts from an even split, which needs no model.
-        shares = [1 / len(listed)] * len(listed)
-        record: dict[str, Any] = {}
-        if plan.policy != "auto" or options or model is not None or prior is not None:
-            from priceprobe.live.replay import first_shares
-
-            shares, record = first_shares(plan, model, prior)
-        first = {
-            "plan": asdict(plan),
-            "refit": {"shares": shares, "arrivals": 0, "record": 0},
-            "allocation": plan.allocation(shares),
-        }
+        if catalog is None:
+            listed = checks.as_prices(prices if reserves is None else reserves)
+            unit = checks.as_number(cost or 0, "cost", low=0)
+            plan.prices, plan.margin = listed.tolist(), checks.as_margin(listed, unit, margin).tolist()
+            plan.cost = unit if margin is None else None
+            first = product.first_events(plan, model, prior)
+        else:
+            table = CatalogTable.read(catalog, by, features, cost)
+            table.table.warn()
+            plan.catalog, plan.cost = True, None if cost is None or isinstance(cost, str) else float(cost)
+            plan.model = None if model is None else specs.name_of(model)
+            first = catalogs.first_events(plan, table, bool(one_price))
         store = Store(where, checks.as_positive(timeout, "timeout"))
-        store.create(first | ({"prior": record} if record else {}))
+        store.create(first)
         return cls(store)
 
     @classmethod
@@ -171,16 +190,20 @@ class Experiment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, id: Id, at: Any = None) -> Offer:
-        """The visitor's offer. The first call records the visit; later ones give the same offer."""
-        return self.ask_many([id], at)[0]
+    def ask(self, id: Id, at: Any = None, *, group: Any = None) -> Offer:
+        """The visitor's offer. The first call records the visit; later ones give the same offer.
 
-    def ask_many(self, ids: Iterable[Id], at: Any = None) -> list[Offer]:
-        """`ask` for many visitors in one transaction, with one time or a time each."""
+        In a catalog, give the ``group``: a label, or a tuple of them for several ``by`` columns. A visitor has an
+        offer of their own in each.
+        """
+        return self.ask_many([id], at, group=None if group is None else [group])[0]
+
+    def ask_many(self, ids: Iterable[Id], at: Any = None, *, group: Any = None) -> list[Offer]:
+        """`ask` for many visitors in one transaction, with one time and group, or one each."""
         names = inputs.as_ids(ids)
         moments = self._moments(at, names, ids)
         with self._store.transaction() as connection:
-            offers = serving.ask(connection, self.seed, names, moments)
+            offers = self._desk.ask(connection, names, moments, group, ids)
             due = tallies.is_due(connection)
         self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
@@ -195,6 +218,7 @@ class Experiment:
         units: float | None = None,
         revenue: float | None = None,
         at: Any = None,
+        group: Any = None,
     ) -> None:
         """Report whether a visitor bought, or an auction's ``revenue``. The report with the latest time stands.
 
@@ -202,7 +226,9 @@ class Experiment:
         so far. Without ``bought``, any amount but 0 is a sale. Telling only ``bought=True`` again keeps the amount.
         """
         amounts = {"value": value, "units": units, "revenue": revenue}
-        self.tell_many([id], None if bought is None else [bought], at=at, **amounts)
+        self.tell_many(
+            [id], None if bought is None else [bought], at=at, group=None if group is None else [group], **amounts
+        )
 
     def tell_many(
         self,
@@ -213,6 +239,7 @@ class Experiment:
         units: Any = None,
         revenue: Any = None,
         at: Any = None,
+        group: Any = None,
     ) -> None:
         """`tell` for many visitors, all or none. Each argument is one value, a list, or is keyed by id."""
         names = inputs.as_ids(ids)
@@ -221,7 +248,8 @@ class Experiment:
             self._moments(at, names, ids),
         )
         with self._store.transaction() as connection:
-            serving.tell(connection, self._zone, names, outcomes, moments, self._mechanism)
+            visits = self._desk.visits(connection, names, moments, group, ids)
+            serving.tell(connection, self._zone, visits, outcomes, moments, self._mechanism)
             due = tallies.is_due(connection)
         self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
@@ -229,8 +257,8 @@ class Experiment:
     def record(
         self,
         day: Any,
-        visitors: Any,
-        sales: Any,
+        visitors: Any = None,
+        sales: Any = None,
         as_of: Any = None,
         *,
         value: Any = None,
@@ -241,9 +269,12 @@ class Experiment:
     ) -> None:
         """Store a day's counts. Recording a day again revises it, and a record stands in place of that day's asks.
 
+        A catalog also takes a DataFrame or a file alone, with the columns ``day``, those of ``by``, ``price``,
+        ``visitors``, ``sales`` and any ``value`` or ``units``. A record then revises only the groups that it names.
+
         Args:
             day: The day of the visits, to which their sales belong.
-            visitors: A list in the order of `allocation`, or a Series indexed by price. So is ``sales``.
+            visitors: A list in the order of `allocation`, or a Series indexed like it. So is ``sales``.
             as_of: When the counts were taken; by default now.
             value: The profit that those sales have brought so far, as a total for each price. Or give their ``units``,
                 or in a first-price auction their ``revenue``.
@@ -253,7 +284,9 @@ class Experiment:
         if self._mechanism.sees_revenue:
             raise InputError("A second-price test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
-            daily.add(connection, day, (visitors, sales), Given(None, revenue, value, units), as_of, shares, replace)
+            self._desk.record(
+                connection, day, (visitors, sales), Given(None, revenue, value, units), as_of, shares, replace
+            )
             budgeted = Plan.read(connection).limits.loss_budget is not None
         self._keep_up(upkeep.run if budgeted else None)
 
@@ -262,38 +295,43 @@ class Experiment:
         refit(self._store)
 
     def allocation(self) -> pd.Series:
-        """The share of traffic that each price should get. With ``auto_refresh`` it allows for every `record`."""
+        """The share of traffic that each price should get. With ``auto_refresh`` it allows for every `record`.
+
+        In a catalog it is indexed by group and price, and each group's shares add up to 1.
+        """
+        self._catch_up()
+        with self._store.transaction() as connection:
+            found = self._desk.allocation(connection)
+        self._look()
+        return found
+
+    def prices(self, day: Any = None) -> pd.Series:
+        """With ``one_price``, each group's price for a day, by default today. Once given, it stays that day's."""
+        ordinal = times.now(self._zone).day if day is None else times.as_days([day], self._zone)[0]
+        self._catch_up()
+        with self._store.transaction() as connection:
+            return self._desk.prices(connection, ordinal)
+
+    def _catch_up(self) -> None:
         with self._store.transaction() as connection:
             behind = Plan.read(connection).auto_refresh and events.unfitted_record(connection)
         if behind:
             refit(self._store, only_for_new_records=True)
-        with self._store.transaction() as connection:
-            stored = events.latest(connection, "allocation")
-        self._look()
-        return pd.Series(stored["shares"], pd.Index(stored["prices"], name="price"), name="share")
 
     def allocations(self) -> pd.DataFrame:
         """Every allocation so far, by the number that `history` and `records` give: its time, prices and shares."""
         with self._store.transaction() as connection:
-            stored = events.every(connection, "allocation")
-        rows = [
-            (each["seq"], each["at"], *pair)
-            for each in stored
-            for pair in zip(each["prices"], each["shares"], strict=True)
-        ]
-        table = pd.DataFrame(rows, columns=["allocation", "set_at", "price", "share"])
+            table = self._desk.allocations(connection)
         return table.assign(set_at=self._timestamps(table["set_at"]))
 
     def counts(self) -> pd.DataFrame:
         """Visitors and sales so far at each price."""
         with self._store.transaction() as connection:
-            return log.Log.read(connection).counts()
+            return self._desk.counts(connection)
 
-    def report(self) -> "Report":
-        """Profit at each price, and whether to stop."""
-        from priceprobe.live.report import Report
-
-        return Report(self._store)
+    def report(self) -> Any:
+        """Profit at each price, and whether to stop: a `Report`, or for a catalog a `CatalogReport`."""
+        return self._desk.report(self._store)
 
     def history(self) -> pd.DataFrame:
         """Every offer: id, price, probability, outcome (no report counts as no sale), and the times of both.
@@ -302,9 +340,8 @@ class Experiment:
         ``moved`` marks an offer that was not the visitor's first.
         """
         with self._store.transaction() as connection:
-            offers, plan = log.offers(connection, self._zone), Plan.read(connection)
-        return offers[["id", "price", "probability"]].assign(
-            **log.outcome_columns(offers, plan),
+            table, offers = self._desk.offers(connection)
+        return table.assign(
             asked_at=self._timestamps(offers["at"]),
             told_at=self._timestamps(offers["told_at"]),
             allocation=offers["allocation"].astype("Int64"),
@@ -314,54 +351,48 @@ class Experiment:
     def records(self) -> pd.DataFrame:
         """Every `record` call, revisions included: a row per day, ``as_of`` and price, with the share it had."""
         with self._store.transaction() as connection:
-            return daily.table(connection)
+            return self._desk.records(connection)
 
     def export(self, path: str | os.PathLike[str], records: bool = False) -> int:
         """Write `history` as .csv, .xlsx or .parquet; or `records`, if asked or if there are no offers.
 
         Returns the number of rows.
         """
-        self._store.protect(path)
         table = self.records() if records else self.history()
         table = self.records() if table.empty else table
-        export(table, path)
+        self.write(table, path)
         return len(table)
 
-    def add_price(self, price: float, margin: float | None = None) -> None:
+    def write(self, table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+        """Write any table as `export` would: labels stay text, and the test's own file is never overwritten."""
+        self._store.protect(path)
+        export(table, path)
+
+    def add_groups(self, catalog: Any, cost: float | str | None = None) -> None:
+        """Add groups from a table like the first, or bring back retired ones. They start from their relatives."""
+        self._change(self._desk.add_groups, catalog, cost)
+
+    def retire_group(self, group: Any) -> None:
+        """Take a group out of the test. Its data still counts, and its visitors keep their offers and can be told."""
+        self._change(self._desk.retire_group, group)
+
+    def add_price(self, price: float, margin: float | None = None, *, group: Any = None) -> None:
         """Add a price to the test, or bring back a retired one. It starts with an even share."""
-        price = checks.as_number(price, "price", low=0)
-        with self._store.transaction() as connection:
-            trial, record = Plan.read(connection), events.latest(connection, "prior")
-            first_prices = events.every(connection, "plan")[0]["prices"]
-        trial.add(price, margin)
-        # This can take seconds, so it is done before the plan is locked.
-        if record or trial.policy != "auto" or trial.options:
-            from priceprobe.live.replay import require_room_for
+        self._desk.add_price(self._store, checks.as_number(price, "price", low=0), margin, group)
+        self._keep_up(upkeep.run)
 
-            require_room_for(trial, first_prices, record)
-        with self._changing() as (_, plan):
-            plan.add(price, margin)
-
-    def retire_price(self, price: float, *, everyone: bool = False) -> None:
+    def retire_price(self, price: float, *, everyone: bool = False, group: Any = None) -> None:
         """Offer a price to no new visitor. With ``everyone``, those who hold it get another when they return.
 
         Its data still shapes the curve, and its visitors can still be told.
         """
-        with self._changing() as (_, plan):
-            listed = plan.prices[checks.positions(checks.as_number(price, "price"), np.array(plan.prices))]
-            plan.retired = sorted({*plan.retired, listed})
-            if everyone:
-                plan.withdrawn = sorted({*plan.withdrawn, listed})
-            if not plan.active.any() or listed == plan.paused:
-                raise InputError(f"{price:g} is the only price being served; add another or resume first.")
+        self._change(self._desk.retire_price, price, bool(everyone), group)
 
-    def set_limits(self, **changes: Any) -> None:
-        """Change fields of the test's `Limits`. A new loss budget or control lets an overspent test go on."""
-        with self._changing() as (_, plan):
-            for name in changes.keys() - asdict(plan.limits).keys():
-                raise checks.unknown("limit", name, asdict(plan.limits))
-            plan.limits = replace(plan.limits, **changes)
-            plan.overspent &= not changes.keys() & {"loss_budget", "control"}
+    def set_limits(self, *, group: Any = None, **changes: Any) -> None:
+        """Change fields of the `Limits`, of all groups or of one. A new budget or control lets a spent test go on."""
+        for name in changes.keys() - asdict(Limits()).keys():
+            raise checks.unknown("limit", name, asdict(Limits()))
+        self._change(self._desk.set_limits, changes, group)
 
     def set_stopping(self, **changes: Any) -> None:
         """Change fields of the test's `Stopping`, or ``matures``, which then overrules the late changes seen so far."""
@@ -370,24 +401,19 @@ class Experiment:
                 raise checks.unknown("setting", name, [*asdict(plan.stopping), "matures"])
             if "matures" in changes:
                 plan.matures = as_window(changes.pop("matures"))
-                plan.window_set_on = int(log.Log.read(connection).clock)
+                plan.window_set_on = int(self._desk.clock(connection)[0])
             plan.stopping = replace(plan.stopping, **changes)
 
-    def set_stock(self, left: float | None, horizon: int | None = None) -> None:
+    def set_stock(self, left: float | None, horizon: int | None = None, *, group: Any = None) -> None:
         """Say how many units are ``left`` after the sales told so far, and if that has changed, the visitors to come.
 
-        ``None`` lifts the limit.
+        ``None`` lifts the limit. In a catalog the units are those of one ``group``, and the visitors those of all.
         """
-        with self._changing() as (connection, plan):
-            days = Days(log.Log.read(connection))
-            stocking.restock(plan, days.log, left, horizon, days.seen)
-            events.append(connection, "marked", {"stock": plan.stock})
+        self._change(self._desk.set_stock, left, horizon, group)
 
-    def add_stock(self, units: float) -> None:
+    def add_stock(self, units: float, *, group: Any = None) -> None:
         """Add a delivery to the stock."""
-        with self._changing() as (connection, plan):
-            stocking.refill(plan, log.Log.read(connection), units)
-            events.append(connection, "marked", {"stock": plan.stock})
+        self._change(self._desk.add_stock, units, group)
 
     def exclude(self, days: Any) -> None:
         """Set aside a date, or a list of them. Their counts stay in the log, and out of the shares and the report."""
@@ -400,7 +426,7 @@ class Experiment:
     def _mark(self, days: Any, sound: bool) -> None:
         given = set(times.as_days(days, self._zone))
         with self._changing() as (connection, plan):
-            held = [each.day for each in log.Log.read(connection).days]
+            held = self._desk.clock(connection)[1]
             if (
                 not given & {*held, *plan.excluded, *plan.restored}
                 and max(given, default=0) < times.now(self._zone).day
@@ -417,23 +443,22 @@ class Experiment:
         with self._changing() as (_, plan):
             plan.auto_refresh = bool(on)
 
-    def pause(self, price: float | None = None, *, everyone: bool = False) -> None:
+    def pause(self, price: float | None = None, *, everyone: bool = False, group: Any = None) -> None:
         """Give every new visitor ``price``: by default the control, or else the price with the largest share.
 
-        With ``everyone``, returning visitors get it too, until `resume`.
+        With ``everyone``, returning visitors get it too, until `resume`. In a catalog it is for all groups or for one,
+        and a group with no control gets its list price.
         """
-        with self._changing() as (connection, plan):
-            allocation = events.latest(connection, "allocation")
-            price = plan.limits.control if price is None else price
-            price = plan.prices[np.argmax(allocation["shares"])] if price is None else price
-            active = np.array(plan.prices)[plan.active]
-            plan.paused = float(active[checks.positions(price, active)])
-            plan.recalled_through = allocation["seq"] if everyone or plan.recalled_through is not None else None
+        self._change(self._desk.pause, price, everyone, group)
 
-    def resume(self) -> None:
+    def resume(self, *, group: Any = None) -> None:
         """End a pause. Returning visitors get their own offers again."""
-        with self._changing() as (_, plan):
-            plan.paused = plan.recalled_through = None
+        self._change(self._desk.resume, group)
+
+    def _change(self, change: Callable[..., None], *arguments: Any) -> None:
+        with self._store.transaction() as connection:
+            change(connection, *arguments)
+        self._keep_up(upkeep.run)
 
     def _plan(self) -> Plan:
         with self._store.transaction() as connection:
@@ -441,7 +466,7 @@ class Experiment:
 
     @contextmanager
     def _changing(self) -> Iterator[tuple[sa.Connection, Plan]]:
-        with self._store.transaction() as connection, changing(connection) as plan:
+        with self._store.transaction() as connection, upkeep.changing_plan(connection, Plan.read(connection)) as plan:
             yield connection, plan
         self._keep_up(upkeep.run)
 
@@ -472,4 +497,5 @@ class Experiment:
                 background.logger.exception("Could not start a refit; the last allocation stays in force.")
 
     def __repr__(self) -> str:
-        return f"Experiment({self._store.name!r})\n{self.counts().assign(share=self.allocation().to_numpy())}"
+        shares = self.allocation()
+        return f"Experiment({self._store.name!r})\n{self.counts().join(shares, on=shares.index.names)}"

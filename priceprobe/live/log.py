@@ -76,10 +76,15 @@ class Log:
         # The plan is read last, so that it lists every price that the rest refers to.
         mark, records = mark or tallies.latest(connection), events.every(connection, "record")
         plan = Plan.read(connection)
-        zone, stored = ZoneInfo(plan.timezone), Tally.stored(connection, plan)
+        stored = Tally.stored(connection, plan)
         tally = stored.up_to(mark, connection, plan)
         if tally.cells["price"].max() >= len(plan.prices):
             return cls.read(connection, mark)
+        return cls.of(plan, tally, records, sum(tally.mark) - sum(stored.mark))
+
+    @classmethod
+    def of(cls, plan: Plan, tally: Tally, records: list[Event], untallied: int) -> Self:
+        zone = ZoneInfo(plan.timezone)
         for each, time in zip(records, _clocks(records, zone), strict=True):
             each["clock"] = time
         # Recording zeros undoes a record.
@@ -93,7 +98,6 @@ class Log:
         stated = not plan.mechanism.sees_revenue and (cells["bucket"] >= STATED).any()
         days += _asked_days(cells, clock, size, bool(stated) or any(each.values is not None for each in days))
         asked = tally.cells[replaced].groupby("day")["count"].sum().round().astype(int).to_dict()
-        untallied = sum(tally.mark) - sum(stored.mark)
         standing = [each[-1] for each in recorded.values()]
         return cls(plan, tally, clock, sorted(days, key=lambda each: each.day), cells, standing, asked, untallied)
 
@@ -139,7 +143,7 @@ def _recorded_day(day: int, records: list[Event], margin: list[float], clock: fl
     values = None if np.isnan(money[-1, 0]) else Values.of(np.arange(len(margin)), money[-1], counts[-1, 1])
     # A revision that gives only a value keeps the units, less any sales that it takes back.
     at = max((row for row, each in enumerate(records) if "units" in each), default=-1)
-    told = padded(records[at].get("units") or records[at]["sales"], len(margin))
+    told = padded(records[at].get("units", records[at]["sales"]), len(margin))
     per_sale = np.divide(told, counts[at, 1], out=np.ones_like(told), where=counts[at, 1] > 0)
     units = told + (counts[-1, 1] - counts[at, 1]) * per_sale
     # A record that was corrected on the day that it was taken says nothing about the lag.

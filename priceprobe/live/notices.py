@@ -5,10 +5,9 @@ import numpy as np
 from priceprobe.analysis.broken import WEEK
 from priceprobe.analysis.text import amount
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
-from priceprobe.live.tally import STATED
+from priceprobe.live.tally import MOST_ROWS, STATED
 from priceprobe.live.times import day_name
 from priceprobe.live.traffic import Mismatch
-from priceprobe.live.upkeep import MOST_ROWS
 
 PRIOR_VALUES_UNUSED = (
     "The prior has values, but this test's sales were told with none, so each is taken to be worth its margin. "
@@ -28,7 +27,7 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabel
         found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
     if failure:
         found.append(f"The last background refit failed, so the shares are out of date: {failure}")
-    if log.untallied > _UPKEEPS_MISSED * MOST_ROWS:
+    if log.untallied > _UPKEEPS_MISSED * MOST_ROWS and not plan.catalog:
         found.append(
             f"The tally is {log.untallied:,} entries behind the log, so refits are slow and only they check the loss "
             "budget. If this lasts, the priceprobe logger of the servers has the cause."
@@ -52,12 +51,18 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabel
     if mismatch:
         found.append(
             f"The traffic recorded for {listed(mismatch.days)} does not match the shares that were set: "
-            f"{amount(plan.prices[mismatch.position])} had {mismatch.visitors:,.0f} visitors where "
+            f"{amount(plan.prices[mismatch.position])}{'% of the list price' * plan.catalog} had {mismatch.visitors:,.0f} visitors where "
             f"{mismatch.expected:,.0f} were due. Visitors lost at one price bias the result, so check the feature flag "
             "and the query. Then record again: with the right counts, with shares= if the flag had other shares, or "
             "with zeros to drop a day."
         )
     return found
+
+
+def window(days: Days) -> str:
+    when = "at once" if not days.window else f"after {days.window} day{'s' * (days.window > 1)}"
+    young, who = int(days.counts[~days.matured, 0].sum()), days.plan.mechanism.customer
+    return f"Outcomes are taken as final {when}" + (f"; {young:,} {who}s are younger." if young else ".")
 
 
 def _about_days(days: Days) -> list[str]:
@@ -67,7 +72,9 @@ def _about_days(days: Days) -> list[str]:
         mend = "" if reason in (EXCLUDED, SOLD_OUT) else " If those counts are real, bring them back with restore()."
         found.append(f"Set aside, as {reason}: {named}.{mend}")
     if days.trouble:
-        if plan.limits.control is None:
+        if plan.catalog:
+            effect = f"The shares hold, and after {WEEK} days of this any group with a control serves that."
+        elif plan.limits.control is None:
             effect = "The shares hold until the counts recover."
         elif plan.blind:
             effect = "Every new visitor gets the control until the counts recover."

@@ -55,6 +55,12 @@ class Plan:
     stock: float | None = None
     #: Each earlier figure for that, after the last day on which it held.
     earlier_stock: list[tuple[int, float | None]] = field(default_factory=list)
+    #: Whether the test has many groups. Their prices are then on its `Shelf`, and not here.
+    catalog: bool = False
+    #: The name of a catalog's model, if it is not the default one.
+    model: str | None = None
+    #: In `Shelf.flat`, the group of each price.
+    groups: list[int] = field(default_factory=list)
 
     @classmethod
     def read(cls, connection: sa.Connection) -> "Plan":
@@ -93,7 +99,7 @@ class Plan:
         padded = [*wanted, *[None] * (len(prices) - len(wanted))]
         shares = np.array([1 / active.sum() if each is None else each for each in padded])
         shares = self.limits.apply(shares, prices, active)
-        only = self.limits.control if self.overspent or self.blind else None
+        only: Any = self.limits.control if self.overspent or self.blind else None
         only = only if self.paused is None else self.paused
         if only is not None:
             shares = np.isclose(prices, only, rtol=1e-9, atol=0).astype(float)
@@ -106,12 +112,19 @@ class Plan:
 
 
 @contextmanager
-def changing(connection: sa.Connection) -> Iterator[Plan]:
-    """Edit the plan. It is stored with the allocation that follows, or not at all."""
+def edited(connection: sa.Connection) -> Iterator[Plan]:
+    """The plan, locked, and stored again if it is changed."""
     events.lock(connection)
     plan = Plan.read(connection)
     before = asdict(plan)
     yield plan
     if asdict(plan) != before:
         events.append(connection, "plan", asdict(plan))
+
+
+@contextmanager
+def changing(connection: sa.Connection) -> Iterator[Plan]:
+    """Edit the plan. It is stored with the allocation that follows, or not at all."""
+    with edited(connection) as plan:
+        yield plan
     events.append(connection, "allocation", plan.allocation(events.latest(connection, "refit")["shares"]))

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from priceprobe.core import specs
 from priceprobe.live import upkeep
+from priceprobe.live.catalog.days import CatalogDays
+from priceprobe.live.catalog.log import CatalogLog
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
-from priceprobe.live.plan import changing
+from priceprobe.live.plan import Plan
 from priceprobe.live.store import Store, events, tallies
 
 
@@ -40,15 +42,26 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
             if only_for_new_records and not events.unfitted_record(connection):
                 return
         # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
+        from priceprobe.live.catalog.replay import CatalogReplay
         from priceprobe.live.replay import Replay
 
+        days: Days | CatalogDays
         with transaction() as connection:
             read = {"arrivals": tallies.arrivals(connection), "record": events.last_record(connection)}
-            days = Days(Log.read(connection))
-            replay, held = Replay.read(connection, days, transaction), events.latest(connection, "refit")["shares"]
-        wanted, lost = held if days.trouble else replay.decide(), upkeep.lost_against_budget(days)
-        with transaction() as connection, changing(connection) as plan:
-            events.append(connection, "refit", {"shares": wanted, **read})
+            if Plan.read(connection).catalog:
+                days = CatalogDays(CatalogLog.read(connection))
+                decide, held = CatalogReplay(days).decide, events.latest(connection, "wanted").get("shares", [])
+            else:
+                days = Days(Log.read(connection))
+                decide, held = (
+                    Replay.read(connection, days, transaction).decide,
+                    events.latest(connection, "refit")["shares"],
+                )
+        wanted, lost = {"shares": held if days.trouble else decide()}, upkeep.lost_against_budget(days)
+        with transaction() as connection, upkeep.changing_plan(connection, days.plan) as plan:
+            # Servers often read the latest refit, so a catalog's shares are kept out of it.
+            for kind, body in ({"wanted": wanted, "refit": read} if plan.catalog else {"refit": wanted | read}).items():
+                events.append(connection, kind, body)
             plan.overspent, plan.blind = upkeep.is_overspent(lost, days.plan, plan), days.blind
 
 

@@ -34,7 +34,7 @@ from priceprobe.policies.base import require_shape, require_sums
 from priceprobe.seeding import derive, one_thread, seeded
 
 #: The traffic that one allocation is taken to serve, at the least.
-_LEAST_BATCH = 1000
+LEAST_BATCH = 1000
 
 
 def live_policy(plan: Plan) -> policies.BasePolicy:
@@ -205,7 +205,7 @@ class Replay:
             for block in blocks:
                 policy.observe(block)
         seen = int(self.totals[0].sum())
-        wanted = policy.shares(seen, max(_LEAST_BATCH, seen // max(len(self.days.dates) if self.days else 0, 1)))
+        wanted = policy.shares(seen, max(LEAST_BATCH, seen // max(len(self.days.dates) if self.days else 0, 1)))
         require_shape(wanted, (1, int(active.sum())), self.plan.policy)
         require_sums(float(wanted.min()), wanted.sum(-1), self.plan.policy)
         shares = np.zeros(len(active))

@@ -15,12 +15,11 @@ from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain
 from priceprobe.analysis.text import amount, as_text, figure, in_notebook, percent
 from priceprobe.core.checks import positions
-from priceprobe.core.errors import InputError
 from priceprobe.live import background, rounds, traffic
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
-from priceprobe.live.notices import PRIOR_VALUES_UNUSED, notices
+from priceprobe.live.notices import PRIOR_VALUES_UNUSED, notices, window
 from priceprobe.live.replay import Replay
 from priceprobe.live.served import padded
 from priceprobe.live.store import Store, events
@@ -113,7 +112,7 @@ class Report:
 
     def recommendation(self) -> str:
         """The answer in words: the decision, and then a line for each thing behind it."""
-        sentences = [self._decision(), self._window(), *self._about_stock()]
+        sentences = [self._decision(), window(self._days), *self._about_stock()]
         if self.gain and self.fit.sales:
             same = self.gain.price == self.gain.versus
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
@@ -160,11 +159,6 @@ class Report:
         )
         return [words, *[pacing] * (self.stop and self.stock.customers > 0)]
 
-    def _window(self) -> str:
-        when = "at once" if not self.matures else f"after {self.matures} day{'s' * (self.matures > 1)}"
-        young, who = int(self._days.counts[~self._days.matured, 0].sum()), self.fit.mechanism.customer
-        return f"Outcomes are taken as final {when}" + (f"; {young:,} {who}s are younger." if young else ".")
-
     def table(self) -> pd.DataFrame:
         """`curve` by ascending price, as text for people."""
         return as_text(self.curve.sort_values("price").rename(columns={"profit": self.fit.earnings}))
@@ -176,8 +170,6 @@ class Report:
         """Over time: the shares, the profit per visitor and, with a control, the money earned."""
         from priceprobe.analysis.timeline import plot_days
 
-        if self.daily.empty:
-            raise InputError("This test has no visitors yet, so there are no days to plot.")
         return plot_days(self.daily, self.shares, self.fit.mechanism, self.fit.earnings, axes)
 
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:

@@ -13,7 +13,7 @@ from priceprobe.core import checks
 from priceprobe.core.errors import UnknownVisitor
 from priceprobe.core.mechanisms import Mechanism
 from priceprobe.live import times
-from priceprobe.live.store import events, visitors
+from priceprobe.live.store import visitors
 from priceprobe.live.store.events import Event
 from priceprobe.live.store.visitors import StoredOffer
 from priceprobe.live.times import Moment
@@ -28,41 +28,51 @@ class Offer(NamedTuple):
     probability: float
 
 
-def ask(connection: sa.Connection, seed: int, ids: list[str], moments: list[Moment]) -> list[Offer]:
-    """Store an offer for each visitor who has none that may still be served. Others cost no write."""
-    allocation, known = events.latest(connection, "allocation"), visitors.offers_of(connection, ids)
+def draw(seed: int, id: str, move: int, allocation: Event) -> Offer:
     bounds = list(accumulate(allocation["shares"]))
+    digest = hashlib.blake2b(f"{seed}:{id}".encode(), digest_size=_HASH_BYTES, salt=move.to_bytes(8)).digest()
+    arm = bisect_right(bounds, int.from_bytes(digest) / 256**_HASH_BYTES * bounds[-1])
+    return Offer(allocation["prices"][arm], allocation["shares"][arm])
 
-    def draw(id: str, move: int) -> Offer:
-        digest = hashlib.blake2b(f"{seed}:{id}".encode(), digest_size=_HASH_BYTES, salt=move.to_bytes(8)).digest()
-        arm = bisect_right(bounds, int.from_bytes(digest) / 256**_HASH_BYTES * bounds[-1])
-        return Offer(allocation["prices"][arm], allocation["shares"][arm])
 
+def ask(
+    connection: sa.Connection,
+    seed: int,
+    ids: list[str],
+    moments: list[Moment],
+    allocations: list[Event],
+    columns: list[visitors.Row],
+) -> list[Offer]:
+    """Store an offer for each visitor who has none that may still be served. Others cost no write.
+
+    Each visitor has an allocation, and further ``columns`` for their visit.
+    """
+    known = visitors.offers_of(connection, ids)
     first: dict[str, visitors.Row] = {}
     later: dict[str, visitors.Row] = {}
-    for id, (seconds, day) in zip(ids, moments, strict=True):
+    for id, (seconds, day), allocation, own in zip(ids, moments, allocations, columns, strict=True):
         when = {"at": seconds, "day": day, "allocation": allocation["seq"], "stored_at": time.time()}
         if id not in known:
-            price, probability = draw(id, 0)
-            first.setdefault(id, {"id": id, "price": price, "probability": probability, **when})
+            price, probability = draw(seed, id, 0, allocation)
+            first.setdefault(id, {"id": id, "price": price, "probability": probability, **when, **own})
             continue
-        due, last = _due(known[id], allocation), known[id][-1]
-        if due is None or due.price != last.price:
-            offer = draw(id, last.move + 1) if due is None else Offer(due.price, 1.0)
+        held, last = due(known[id], allocation), known[id][-1]
+        if held is None or held.price != last.price:
+            offer = draw(seed, id, last.move + 1, allocation) if held is None else Offer(held.price, 1.0)
             later.setdefault(id, {"visit": last.visit, "move": last.move + 1, **when, **offer._asdict()})
     all_added = visitors.add_offers(connection, list(first.values()), list(later.values()))
     known |= visitors.offers_of(connection, list(later) if all_added else [*first, *later])
 
-    def served(id: str) -> Offer:
+    def served(id: str, allocation: Event) -> Offer:
         if id not in known:
             return Offer(first[id]["price"], first[id]["probability"])
-        offer = _due(known[id], allocation) or known[id][-1]
+        offer = due(known[id], allocation) or known[id][-1]
         return Offer(offer.price, offer.probability)
 
-    return list(map(served, ids))
+    return list(map(served, ids, allocations))
 
 
-def _due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:
+def due(offers: list[StoredOffer], allocation: Event) -> StoredOffer | None:
     """The one of a visitor's offers that they should get now, if any."""
     last = offers[-1]
     if allocation.get("recalled_through") is not None:

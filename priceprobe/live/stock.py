@@ -63,10 +63,17 @@ def refill(plan: Plan, log: Log, units: Any) -> None:
     _change(plan, log, plan.stock + as_positive(units, "units"))
 
 
+def held_through(last: int, zone: ZoneInfo) -> int:
+    """The last day with the old stock, given the log's ``last`` one.
+
+    Days that have passed had it, even if they are yet to be recorded. A rehearsal has its own dates.
+    """
+    yesterday = times.now(zone).day - 1
+    return max(last, yesterday) if yesterday - last <= _RECORDED_WITHIN else last
+
+
 def _change(plan: Plan, log: Log, total: float | None) -> None:
     if log.days:
-        # Days that have passed had the old stock, even if they are yet to be recorded. A rehearsal has its own dates.
-        last, yesterday = log.days[-1].day, times.now(ZoneInfo(plan.timezone)).day - 1
-        through = max(last, yesterday) if yesterday - last <= _RECORDED_WITHIN else last
+        through = held_through(log.days[-1].day, ZoneInfo(plan.timezone))
         plan.earlier_stock = [*plan.earlier_stock, (through, plan.stock)]
     plan.stock = total

@@ -21,7 +21,7 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.tallies import Mark
 
-#: ``block`` is the allocation that served a posted price, or where a run of auctions starts. ``bucket`` is where the
+#: ``block`` is the allocation that served a posted price, where a run of auctions starts, or 0 in a catalog. ``bucket`` is where the
 #: outcome lies among the edges, or see `STATED`. ``price`` is a position, and so is ``paid`` for a sale under a
 #: later offer, or else −1.
 KEYS = ["day", "block", "price", "age", "bucket", "paid"]
@@ -35,6 +35,8 @@ STATED = 2
 _SMALLEST_BLOCK, _BLOCK_SHARE = 128, 0.25
 #: Revenue above the top reserve is split once more, where the default model caps it.
 _ABOVE_TOP = 2.0
+#: Visits and reports from one upkeep of the tally to the next.
+FEWEST_ROWS, MOST_ROWS = 100, 4000
 #: Rows of the log that are read at a time.
 _CHUNK = 200_000
 #: A row whose time is within these seconds of the call was given none.
@@ -116,7 +118,7 @@ class Tally:
 
     def _states(self, changes: pd.DataFrame, plan: Plan) -> pd.DataFrame:
         """Like `_NO_SALE`, for each change."""
-        value, paid = changes["value"].to_numpy(float), _positions(changes["paid"], plan)
+        value, paid = changes["value"].to_numpy(float), _positions(changes, plan, "paid")
         if plan.mechanism.sees_revenue:
             money, bucket = value, sum(np.searchsorted(self.edges * (1 + side * TIE), value) for side in (-1, 1))
         else:
@@ -129,8 +131,8 @@ class Tally:
     def _rows(self, visits: pd.DataFrame, plan: Plan, age: object, state: Any) -> dict[str, Array]:
         odds = 1 / visits["probability"].to_numpy(float) - 1
         outcome, units = (np.asarray(state[name], float) + 0 * odds for name in ("money", "units"))
-        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"]
-        keys = visits["visit_day"], block, _positions(visits["price"], plan), age, state["bucket"], state["paid"]
+        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"] * (not plan.catalog)
+        keys = visits["visit_day"], block, _positions(visits, plan), age, state["bucket"], state["paid"]
         sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome, units
         columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]
         return dict(zip(KEYS + SUMS, [*columns, *sums], strict=True))
@@ -138,7 +140,7 @@ class Tally:
 
 def money_of(outcomes: pd.DataFrame, plan: Plan) -> Array:
     """What each sale at a ``price`` brought: its told ``worth``, or its ``units``, or one, times the margin."""
-    margin = np.take(plan.margin, _positions(outcomes["price"], plan))
+    margin = np.take(plan.margin, _positions(outcomes, plan))
     return np.where(outcomes["value"] > 0, outcomes["worth"].fillna(outcomes["units"].fillna(1) * margin), 0)
 
 
@@ -150,8 +152,12 @@ def _edges(connection: sa.Connection, plan: Plan) -> Array:
     return np.append(reserves, _ABOVE_TOP * reserves[-1])
 
 
-def _positions(prices: pd.Series, plan: Plan) -> NDArray[np.intp]:
-    return pd.Index(plan.prices).get_indexer(prices.astype(float))
+def _positions(rows: pd.DataFrame, plan: Plan, column: str = "price") -> NDArray[np.intp]:
+    prices = rows[column].astype(float)
+    if not plan.catalog:
+        return pd.Index(plan.prices).get_indexer(prices)
+    listed = pd.MultiIndex.from_arrays([plan.groups, plan.prices])
+    return listed.get_indexer(pd.MultiIndex.from_arrays([rows["position"].astype(int), prices.fillna(-1)]))
 
 
 def _blocks(starts: Array, end: int) -> Array:

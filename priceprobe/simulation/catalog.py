@@ -68,6 +68,9 @@ def _while_in_stock(left: Array, visitors: Array, sales: Array, rng: np.random.G
     refusals, sales = visitors - sales, sales.copy()
     for at in zip(*np.nonzero(sales.sum(-1) >= left), strict=True):
         served = max(left[at], 0) / max(sales[at].sum(), 1)
-        refusals[at], sales[at] = rng.binomial(refusals[at], served), rng.multivariate_hypergeometric(sales[at], int(left[at]))
+        refusals[at], sales[at] = (
+            rng.binomial(refusals[at], served),
+            rng.multivariate_hypergeometric(sales[at], int(left[at])),
+        )
     left -= sales.sum(-1)
     return refusals + sales, sales

@@ -93,8 +93,8 @@ class Store:
             with self.transaction() as connection:
                 yield (lambda: nullcontext(connection)) if postgres.try_refit_lock(connection) else None
 
-    def create(self, first: dict[str, events.Event]) -> None:
-        """Make the tables and write the ``first`` events, unless anything is there already."""
+    def create(self, write: Callable[[sa.Connection], None]) -> None:
+        """Make the tables and ``write`` the first events, unless anything is there already."""
         taken = InputError(f"{self.name} already exists; open it with Experiment.open, or choose another name.")
         if self.path:
             try:
@@ -111,8 +111,7 @@ class Store:
                     raise taken
                 tables.create_all(connection, checkfirst=False)
                 connection.execute(head.insert().values(format=FORMAT, refit_started=0))
-                for kind, body in first.items():
-                    events.append(connection, kind, body)
+                write(connection)
         except BaseException:
             self.close()
             if self.path:

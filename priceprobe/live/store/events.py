@@ -39,6 +39,19 @@ def every(connection: sa.Connection, kind: str) -> list[Event]:
     return [_event(row) for row in connection.execute(_OF_KIND.order_by(events.c.seq), {"kind": kind})]
 
 
+def times_of(connection: sa.Connection, kind: str) -> list[tuple[int, float]]:
+    """The ``seq`` and ``at`` of all events of a kind, in order."""
+    query = sa.select(events.c.seq, events.c.at).where(events.c.kind == kind).order_by(events.c.seq)
+    return [(seq, at) for seq, at in connection.execute(query)]
+
+
+def numbered(connection: sa.Connection, seqs: set[int]) -> list[Event]:
+    return [
+        _event(row)
+        for row in connection.execute(sa.select(events).where(events.c.seq.in_(seqs)).order_by(events.c.seq))
+    ]
+
+
 def created(connection: sa.Connection) -> float:
     """When the test was."""
     return connection.execute(sa.select(events.c.at).order_by(events.c.seq).limit(1)).scalar_one()

@@ -21,11 +21,15 @@ def upgrade(connection: sa.Connection) -> None:
     """Does nothing if another process got there first."""
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
-    added = visits.c["allocation", "stored_at"], reports.c["move", "counts_from", "stored_at", "worth", "units"]
+    added = (
+        visits.c["allocation", "stored_at", "position", "visitor"],
+        reports.c["move", "counts_from", "stored_at", "worth", "units"],
+    )
     for column in (events.c.day, *added[0], *added[1]):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")
-    for part in (schema.events_by_day, schema.reports_by_visit, schema.moves, schema.tally, schema.upkeep):
+    indexes = schema.events_by_day, schema.reports_by_visit, schema.visits_by_visitor
+    for part in (*indexes, schema.moves, schema.tally, schema.upkeep, schema.groups, schema.day_prices):
         part.create(connection)
     first_plan = every(connection, "plan")[0]
     zone, now = ZoneInfo(first_plan["timezone"]), time.time()

@@ -45,7 +45,35 @@ events = sa.Table(
 events_by_day = sa.Index("priceprobe_events_day", events.c.day)
 #: Each visitor's first offer.
 visits = sa.Table(
-    "priceprobe_visits", tables, _serial(), sa.Column("id", sa.Text, nullable=False, unique=True), *_offer()
+    "priceprobe_visits",
+    tables,
+    _serial(),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    *_offer(),
+    # In a catalog, that of the group; and with one price a day, what the ids of one visitor's days there share.
+    sa.Column("position", sa.Integer),
+    sa.Column("visitor", sa.Text),
+)
+_BY_DAY = visits.c.visitor.is_not(None)
+visits_by_visitor = sa.Index(
+    "priceprobe_visits_visitor", visits.c.visitor, sqlite_where=_BY_DAY, postgresql_where=_BY_DAY
+)
+#: A catalog's groups, each with its label's ``key`` and its part of the latest allocation as JSON.
+groups = sa.Table(
+    "priceprobe_groups",
+    tables,
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("key", sa.Text, nullable=False, unique=True),
+    sa.Column("allocation", sa.Text, nullable=False),
+)
+#: With one price a day, those that have been drawn.
+day_prices = sa.Table(
+    "priceprobe_day_prices",
+    tables,
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("price", sa.Double, nullable=False),
+    sa.Column("probability", sa.Double, nullable=False),
 )
 #: Later offers, numbered from 1, made when a pause or a retirement applied to everyone.
 moves = sa.Table(

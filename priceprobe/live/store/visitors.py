@@ -7,7 +7,7 @@ import pandas as pd
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from priceprobe.live.store.schema import moves, reports, visits
+from priceprobe.live.store.schema import day_prices, moves, reports, visits
 
 Row = dict[str, Any]
 
@@ -23,7 +23,7 @@ _FIND = (
 _ADD_UNLESS_THERE = {
     (name, table): dialect.insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
-    for table in (visits, moves)
+    for table in (visits, moves, day_prices)
 }
 #: Format 1 did not log it.
 _ALLOCATION = sa.func.coalesce(visits.c.allocation, 0).label("allocation")
@@ -40,11 +40,27 @@ class StoredOffer(NamedTuple):
     allocation: int | None
 
 
+def in_parts(values: list[Any]) -> list[list[Any]]:
+    """Few enough for one query each."""
+    return [values[start : start + _IDS_PER_QUERY] for start in range(0, len(values), _IDS_PER_QUERY)]
+
+
+def days_of(connection: sa.Connection, names: list[str]) -> dict[str, list[int]]:
+    """The days on which each known ``visitor`` came."""
+    found: dict[str, list[int]] = {}
+    for part in in_parts(names):
+        for name, day in connection.execute(
+            sa.select(visits.c.visitor, visits.c.day).where(visits.c.visitor.in_(part))
+        ):
+            found.setdefault(name, []).append(day)
+    return found
+
+
 def offers_of(connection: sa.Connection, ids: list[str]) -> dict[str, list[StoredOffer]]:
     """The offers of each known visitor, first to last."""
     found: dict[str, list[StoredOffer]] = {}
-    for start in range(0, len(ids), _IDS_PER_QUERY):
-        for row in connection.execute(_FIND, {"ids": ids[start : start + _IDS_PER_QUERY]}).all():
+    for part in in_parts(ids):
+        for row in connection.execute(_FIND, {"ids": part}).all():
             id, visit, move = row[0], row[1], row[2]
             if not move or move == 1:
                 found[id] = [StoredOffer(visit, 0, *row[3 : 3 + len(_OFFER)])]
@@ -55,13 +71,14 @@ def offers_of(connection: sa.Connection, ids: list[str]) -> dict[str, list[Store
 
 def add_offers(connection: sa.Connection, first: list[Row], later: list[Row]) -> bool:
     """Whether all were added. Where another server has just stored the same visitor's offer, that one stays."""
-    added = 0
-    for table, rows, key in ((visits, first, "id"), (moves, later, "visit")):
-        if rows:
-            # In one order everywhere, so that overlapping calls cannot deadlock.
-            statement = _ADD_UNLESS_THERE[connection.dialect.name, table]
-            added += connection.execute(statement, sorted(rows, key=itemgetter(key))).rowcount
+    added = add_unless_there(connection, visits, first, "id") + add_unless_there(connection, moves, later, "visit")
     return added == len(first) + len(later)
+
+
+def add_unless_there(connection: sa.Connection, table: sa.Table, rows: list[Row], key: str) -> int:
+    """In the order of the ``key`` everywhere, so that overlapping calls cannot deadlock. Gives the number added."""
+    statement = _ADD_UNLESS_THERE[connection.dialect.name, table]
+    return connection.execute(statement, sorted(rows, key=itemgetter(key))).rowcount if rows else 0
 
 
 def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
@@ -71,6 +88,11 @@ def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
 
 def asked_on(connection: sa.Connection, day: int) -> int:
     return connection.execute(sa.select(sa.func.count()).where(visits.c.day == day)).scalar_one()
+
+
+def asked_by_group(connection: sa.Connection, day: int) -> dict[int, int]:
+    query = sa.select(visits.c.position, sa.func.count()).where(visits.c.day == day).group_by(visits.c.position)
+    return {position: count for position, count in connection.execute(query).all()}
 
 
 def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
@@ -88,7 +110,7 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
         *reports.c["seq", "visit", "value", "worth", "units", "at", "day", "move", "stored_at"],
         sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
         _ALLOCATION,
-        *visits.c["price", "probability"],
+        *visits.c["price", "probability", "position"],
         *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
         moves.c.price.label("paid"),
     ).select_from(reports.join(visits).outerjoin(moves, held))
@@ -104,13 +126,15 @@ def visits_between(connection: sa.Connection, after: int, through: int) -> pd.Da
         visits.c.seq.label("visit"),
         visits.c.day.label("visit_day"),
         _ALLOCATION,
-        *visits.c["price", "probability", "at"],
+        *visits.c["price", "probability", "at", "position"],
     )
     return frame(connection, query.where(visits.c.seq.between(after + 1, through)))
 
 
 def first_offers(connection: sa.Connection) -> pd.DataFrame:
-    query = sa.select(visits.c.id, visits.c.seq.label("visit"), sa.literal(0).label("move"), *visits.c[_OFFER])
+    query = sa.select(
+        visits.c.id, visits.c.position, visits.c.seq.label("visit"), sa.literal(0).label("move"), *visits.c[_OFFER]
+    )
     return frame(connection, query)
 
 
@@ -121,4 +145,4 @@ def first_auctions(connection: sa.Connection, count: int) -> pd.DataFrame:
 
 
 def later_offers(connection: sa.Connection) -> pd.DataFrame:
-    return frame(connection, sa.select(visits.c.id, *moves.c["visit", "move", *_OFFER]).join(moves))
+    return frame(connection, sa.select(visits.c.id, visits.c.position, *moves.c["visit", "move", *_OFFER]).join(moves))

@@ -24,7 +24,9 @@ def basis(groups: Groups) -> Tensor:
     steps, first = np.unique(listed, return_index=True)
     rank = np.interp(x, steps, stats.rankdata(listed)[first])
     place = (x - steps[0]) / max(2 * half, 1e-12) + (rank - rank.min()) / max(np.ptp(rank), 1e-12) - 1
-    bends = np.polynomial.legendre.legvander(place, TERMS - 1)[..., 2:] * np.multiply(_BENDS, min(half, 2 * listed.std()))
+    bends = np.polynomial.legendre.legvander(place, TERMS - 1)[..., 2:] * np.multiply(
+        _BENDS, min(half, 2 * listed.std())
+    )
     return torch.from_numpy(np.concatenate([np.stack([np.ones_like(x), x - listed.mean()], -1), bends], -1))
 
 

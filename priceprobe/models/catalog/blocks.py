@@ -60,7 +60,9 @@ class CatalogCounts:
 
     def summed(self, keys: Any, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         cell = np.ravel_multi_index(tuple(keys), shape)
-        refusals, sales = (np.bincount(cell, each, np.prod(shape)).reshape(shape) for each in (self.refusals, self.sales))
+        refusals, sales = (
+            np.bincount(cell, each, np.prod(shape)).reshape(shape) for each in (self.refusals, self.sales)
+        )
         return torch.from_numpy((refusals + sales).astype(float)), torch.from_numpy(sales.astype(float))
 
     def where(self, kept: Any) -> "CatalogCounts":
@@ -145,7 +147,9 @@ def _shared(
     if counts.timed:
         trend = price_features(torch.from_numpy(groups.band_prices))[:, 1]
         anywhere = torch.ones(blocks - 1, dtype=torch.bool)
-        counts = counts.weighted(relevance(refusals * level.exp()[..., None] + sales, sales, trend, anywhere)[0].numpy()[keys])
+        counts = counts.weighted(
+            relevance(refusals * level.exp()[..., None] + sales, sales, trend, anywhere)[0].numpy()[keys]
+        )
     return counts, levels.error, rates
 
 
@@ -176,7 +180,9 @@ def _slots(counts: CatalogCounts) -> Positions:
     _, block, group, _ = counts.keys
     if counts.timed:
         age = block.max() - block
-        slot = np.where(age < _RECENT, age, _RECENT + _PER_DOUBLING * np.log2(age.clip(min=1) / _RECENT)).astype(np.intp)
+        slot = np.where(age < _RECENT, age, _RECENT + _PER_DOUBLING * np.log2(age.clip(min=1) / _RECENT)).astype(
+            np.intp
+        )
         return slot.max() - slot
     pairs, cell = np.unique(group * (block.max() + 1) + block, return_inverse=True)
     return cell - pairs.searchsorted(group * (block.max() + 1))

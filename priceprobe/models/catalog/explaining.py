@@ -15,7 +15,9 @@ _PARTS = "level", "slope"
 def _by_feature(hierarchy: Hierarchy) -> list[tuple[Tensor, Tensor, Tensor]]:
     """For the first run: each value's share of the groups, and its effect's ``(values, 2)`` mean and variance."""
     reading, found = level_and_slope(hierarchy.groups), []
-    layers = zip(hierarchy.groups.layers.values(), hierarchy.variances.features, hierarchy.feature_effects(), strict=True)
+    layers = zip(
+        hierarchy.groups.layers.values(), hierarchy.variances.features, hierarchy.feature_effects(), strict=True
+    )
     for codes, root, (mean, covariance) in layers:
         loading, share = reading @ root[0], torch.from_numpy(np.bincount(codes) / len(codes))[:, None]
         mean, variance = mean[0] @ loading.mT, (loading @ covariance[0] @ loading.mT).diagonal(0, -2, -1)
@@ -32,7 +34,10 @@ def explained(hierarchy: Hierarchy | None) -> pd.DataFrame:
         kinds = hierarchy.variances.kinds[:2, 0]
         own = (level_and_slope(hierarchy.groups) @ hierarchy.variances.own[:, 0]).square().sum(-1)
         shared = [(share * (mean.square() + variance)).sum(0) for share, mean, variance in _by_feature(hierarchy)]
-        names, variances = [*hierarchy.groups.layers, OWN], torch.stack([*shared, (kinds * own).sum(0) / kinds.sum()]).numpy()
+        names, variances = (
+            [*hierarchy.groups.layers, OWN],
+            torch.stack([*shared, (kinds * own).sum(0) / kinds.sum()]).numpy(),
+        )
     columns = {f"{part}_sd": np.sqrt(each) for part, each in zip(_PARTS, variances.T, strict=True)}
     columns |= {f"{part}_share": each / each.sum() for part, each in zip(_PARTS, variances.T, strict=True)}
     return pd.DataFrame(columns, pd.Index(names, name="feature"))

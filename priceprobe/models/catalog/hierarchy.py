@@ -131,7 +131,11 @@ class Hierarchy:
         layers, top = list(self.groups.layers.values()), self.sharing.roots("catalog").expand_as(self.variances.own[0])
         codes, roots = [torch.from_numpy(layers[each]) for each in order], self.variances.features[order]
         # With no feature, an effect of no size stands in for the widest.
-        return Effects([everyone, *(codes or [everyone])], torch.cat([top[None], roots if order else 0 * top[None]]), *self._messages)
+        return Effects(
+            [everyone, *(codes or [everyone])],
+            torch.cat([top[None], roots if order else 0 * top[None]]),
+            *self._messages,
+        )
 
     def feature_effects(self) -> list[tuple[Tensor, Tensor]]:
         """`Effects.layers` for the features, in the order of `Groups.layers`."""
@@ -151,9 +155,20 @@ class Hierarchy:
         fit.warn_if_unsettled(self.chances[:2].flatten())
         center, spread = fit.center.view(*root.shape[:-1]), fit.root.view_as(root)
         apart = torch.full_like(mean[..., 0], -torch.inf) if alone is None else alone
-        chances = (torch.cat([fit.evidence.view(center.shape[:-1]), apart[None]]) + self.variances.kinds.log()).softmax(0)
+        chances = (torch.cat([fit.evidence.view(center.shape[:-1]), apart[None]]) + self.variances.kinds.log()).softmax(
+            0
+        )
         curve = offset + times(design, center), (design @ spread).square().sum(-1)
-        found = Hierarchy(self.groups, self.sharing, self.design, self.variances, fit.precision.view_as(offset), fit.shift.view_as(offset), chances, *curve)
+        found = Hierarchy(
+            self.groups,
+            self.sharing,
+            self.design,
+            self.variances,
+            fit.precision.view_as(offset),
+            fit.shift.view_as(offset),
+            chances,
+            *curve,
+        )
         # A group's own effect, in units of its prior sd, is this part of what was fitted.
         part = torch.linalg.solve_triangular(root, own, upper=False).mT
         effect = times(part, center), part @ (torch.eye(TERMS).to(mean) - spread @ spread.mT) @ part.mT
@@ -176,7 +191,9 @@ class Hierarchy:
 
         return tilt
 
-    def _learned(self, shared: list[tuple[Tensor, Tensor]], own_mean: Tensor, own_known: Tensor, seen: Tensor) -> Variances:
+    def _learned(
+        self, shared: list[tuple[Tensor, Tensor]], own_mean: Tensor, own_known: Tensor, seen: Tensor
+    ) -> Variances:
         sharing, old, weight = self.sharing, self.variances, self.chances[:2, ..., None]
         known = (weight[..., None] * own_known).sum(2)
         guess = sharing.roots("close", "loose")[:, None]
@@ -188,7 +205,9 @@ class Hierarchy:
         misses = (self.shift - self.precision * self.mean).square(), self.precision - self.precision**2 * self.variance
         squares, known = (old.quirk * (weight * each).sum((0, 2, 3))[:, None, None] for each in misses)
         quirk = _rescaled(old.quirk.sqrt(), squares, known, old.quirk.new_full((1, 1), sharing.quirk), sharing.firmness)
-        kinds = (self.chances * seen).sum(-1, keepdim=True) + seen.new_tensor(sharing.kinds, dtype=own.dtype)[:, None, None]
+        kinds = (self.chances * seen).sum(-1, keepdim=True) + seen.new_tensor(sharing.kinds, dtype=own.dtype)[
+            :, None, None
+        ]
         return Variances(features, own, quirk.square(), kinds / kinds.sum(0))
 
     def curves(self, shared: EffectDraws, batch: Batch, loose: Tensor) -> tuple[Tensor, Tensor]:
@@ -200,7 +219,10 @@ class Hierarchy:
         kept = 1 - quirk * batch.of(self.precision)[..., None]
         center = (design @ self.sharing.mean)[..., None] + own @ root.mT @ shift[..., None]
         center = kept * center + quirk * batch.of(self.shift)[..., None]
-        loading, sd = kept * torch.cat([design - own @ root.mT @ precision, own], -1), (quirk * kept).clamp(min=0).sqrt()
+        loading, sd = (
+            kept * torch.cat([design - own @ root.mT @ precision, own], -1),
+            (quirk * kept).clamp(min=0).sqrt(),
+        )
         sums = shared.of(members)
         inputs, noise = torch.cat([sums, _normal(sums.shape)], 2), _normal((*center.shape[1:-1], sums.shape[-1]))
         found = (center[CLOSE] + loading[CLOSE] @ inputs).addcmul_(sd[CLOSE], noise)

@@ -62,7 +62,11 @@ class PyroHierarchy(CatalogModel):
                 raise ModelError(
                     f"The program must observe the sales, and return demand of shape (groups, prices) = {tuple(shape)}."
                 )
-            latents = self._by_nuts(self.inference, arguments) if isinstance(self.inference, NUTS) else self._by_guide(self.inference, arguments)
+            latents = (
+                self._by_nuts(self.inference, arguments)
+                if isinstance(self.inference, NUTS)
+                else self._by_guide(self.inference, arguments)
+            )
             with torch.no_grad():
                 found = torch.stack([poutine.condition(self.program, each)(*arguments) for each in latents]).double()
         if not found.isfinite().all():
@@ -113,7 +117,9 @@ def hierarchy(groups: Groups, visitors: Tensor, sales: Tensor, sharing: Sharing 
     close, loose = (root(kind, sharing.roots(kind)[0]) for kind in ("close", "loose"))
     share = pyro.sample("share loose", dist.Beta(*visitors.new_tensor(sharing.kinds[1::-1])))
     # A uniform rank picks the kind. The switch is made smooth, so that NUTS can take a group across.
-    is_loose = ((share.logit() - dist.Normal(0, 1).cdf(normal("rank", len(groups), 1)).logit(1e-12)) / _SWITCH).sigmoid()
+    is_loose = (
+        (share.logit() - dist.Normal(0, 1).cdf(normal("rank", len(groups), 1)).logit(1e-12)) / _SWITCH
+    ).sigmoid()
     own = normal("own", len(groups), TERMS)
     terms = terms + (own @ close.mT).lerp(own @ loose.mT, is_loose)
     quirks = root("quirk", visitors.new_full((1, 1), sharing.quirk)) * normal("quirks", *visitors.shape)

@@ -59,8 +59,7 @@ class PooledValues:
 def fit_values(groups: Groups, values: Values, runs: int, earlier: PooledValues | None = None) -> PooledValues:
     """``values`` has a run for each run and group, with the groups varying fastest."""
     (run, group), price = np.divmod(values.keys[0], len(groups)), values.keys[2]
-    size = np.abs(groups.margin * groups.listed).sum(1, keepdims=True) / groups.sizes[:, None]
-    size = np.where(size > 0, size, 1)
+    size = groups.usual_margin[:, None]
     margin, own = groups.margin / size, values.mapped(1 / size[group, 0])
     by_band = Values(np.stack([run, values.keys[1], groups.bands[group, price]]), own.sums)
     outsized = huge(own, runs * len(groups), np.ones(margin.shape[1]))[0]
@@ -72,11 +71,17 @@ def fit_values(groups: Groups, values: Values, runs: int, earlier: PooledValues 
     dispersion = _dispersion(sums, near_zero)
     base, mean, weight = (
         torch.from_numpy(each)
-        for each in (np.arcsinh(made / due * margin / near_zero), total / sales.clip(min=1e-300) / near_zero, sales / dispersion)
+        for each in (
+            np.arcsinh(made / due * margin / near_zero),
+            total / sales.clip(min=1e-300) / near_zero,
+            sales / dispersion,
+        )
     )
     start = earlier.hierarchy if earlier else Hierarchy.before_data(groups, VALUE_SHARING, runs)
     hierarchy = start.fitted(weight > 0, partial(_quasi, base, mean, weight), None, QUICK if earlier else FINE)
-    return PooledValues(hierarchy, torch.from_numpy(near_zero * size), base, torch.from_numpy(dispersion), values.where(outsized))
+    return PooledValues(
+        hierarchy, torch.from_numpy(near_zero * size), base, torch.from_numpy(dispersion), values.where(outsized)
+    )
 
 
 def _dispersion(sums: Array, near_zero: Array) -> Array:

@@ -31,7 +31,9 @@ class Apart(CatalogPolicy):
         super().__init__(setting)
         groups, alike = setting.groups, defaultdict(list)
         for group, own in enumerate(setting.offered):
-            alike[own.tobytes(), groups.prices[group].tobytes(), groups.margin[group].tobytes(), setting.traffic[group]].append(group)
+            alike[
+                own.tobytes(), groups.prices[group].tobytes(), groups.margin[group].tobytes(), setting.traffic[group]
+            ].append(group)
         self._parts = [
             _Alike(np.array(members), setting.offered[members[0]].nonzero()[0], key[-1], copy.deepcopy(policy))
             for key, members in alike.items()
@@ -61,17 +63,23 @@ class Apart(CatalogPolicy):
 
     def _setting(self, part: _Alike, stocks: Stocks | None, past: list[Outcomes]) -> Setting:
         setting, first = self.setting, part.members[0]
-        prices, margin = (torch.tensor(each[first, part.prices]) for each in (setting.groups.prices, setting.groups.margin))
+        prices, margin = (
+            torch.tensor(each[first, part.prices]) for each in (setting.groups.prices, setting.groups.margin)
+        )
         stock = stocks and stocks.of(part.members, setting.traffic, np.tile(part.prices, (len(part.members), 1)))
         horizon = setting.horizon and max(round(setting.horizon * part.share), 1)
         runs = setting.runs * len(part.members)
-        return Setting("posted", prices, margin, runs, horizon, valued=setting.valued, stock=stock and stock.before(past))
+        return Setting(
+            "posted", prices, margin, runs, horizon, valued=setting.valued, stock=stock and stock.before(past)
+        )
 
     def _blocks(self, outcomes: CatalogOutcomes) -> list[tuple[Array, Values | None]]:
         """For each block, ``(2, runs, groups, prices)`` whole visitors and sales, and its values."""
         counts, values, found = outcomes.counts, outcomes.values, []
         for block in np.unique(counts.keys[1]):
-            visitors, sales = (each.numpy() for each in counts.where(counts.keys[1] == block).totals(self.setting.groups))
+            visitors, sales = (
+                each.numpy() for each in counts.where(counts.keys[1] == block).totals(self.setting.groups)
+            )
             whole = np.stack([(visitors - sales).round() + sales.round(), sales.round()])
             found.append((whole, None if values is None else values.where(values.keys[1] == block)))
         return found
@@ -82,5 +90,7 @@ class Apart(CatalogPolicy):
             run, group = np.divmod(values.keys[0], len(self.setting.groups))
             kept = np.isin(group, part.members) & np.isin(values.keys[2], part.prices)
             row = run * len(part.members) + part.members.searchsorted(group)
-            values = replace(values, keys=np.stack([row, 0 * row, part.prices.searchsorted(values.keys[2])])).where(kept)
+            values = replace(values, keys=np.stack([row, 0 * row, part.prices.searchsorted(values.keys[2])])).where(
+                kept
+            )
         return Outcomes(visitors, sales, values=values)

@@ -15,7 +15,11 @@ CATALOG_ACQUISITION = LookAhead()
 
 def on_catalog(policy: BasePolicy, setting: CatalogSetting) -> CatalogPolicy:
     """A `Policy` with no model of its own, or with one of a whole catalog, pools. Any other runs on each group alone."""
-    if isinstance(policy, Policy) and (model := catalog_model(policy.source)) and (policy.source or len(setting.groups) > 1):
+    if (
+        isinstance(policy, Policy)
+        and (model := catalog_model(policy.source))
+        and (policy.source or len(setting.groups) > 1)
+    ):
         default = isinstance(policy, Auto) and policy.acquisition == LookAhead()
         return Together(setting, model, CATALOG_ACQUISITION if default else policy.acquisition)
     return Apart(setting, policy)

@@ -60,7 +60,13 @@ class Together(CatalogPolicy):
         return self._shares
 
     def _of(
-        self, batch: Batch, rates: Tensor, worth: Tensor | None, variance: Tensor, stocks: Stocks | None, progress: Progress
+        self,
+        batch: Batch,
+        rates: Tensor,
+        worth: Tensor | None,
+        variance: Tensor,
+        stocks: Stocks | None,
+        progress: Progress,
     ) -> Array:
         setting, offered = self.setting, batch.of(self.setting.offered)
         # A retired price is stood in for by one that is offered, which then gets its share.

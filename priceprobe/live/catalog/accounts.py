@@ -1,0 +1,128 @@
+"""What a catalog's test has earned over serving each group's control. It rests on the random split, and on no model.
+
+Most groups have too few control visitors for a day's own average, and an average over days would be biased by the
+policy's choices. Summed over thousands of groups, a small bias would outweigh the noise. So each control visitor
+stands for others by the odds against their offer, around a baseline from earlier days, which is unbiased.
+"""
+
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from priceprobe.analysis.earned import MIXING_SALES, Earned, Takings, half_width, with_stock
+from priceprobe.analysis.lag import Reported
+from priceprobe.core.checks import Array
+from priceprobe.core.stock import Stock
+from priceprobe.live.catalog.days import CatalogDays
+
+#: A day counts once it shows this share of its sales.
+_SHOWN = 0.2
+#: A baseline leans on the group's other prices by this many visitors.
+_LEANING = 20
+
+
+class CatalogAccounts:
+    def __init__(self, days: CatalogDays) -> None:
+        self._days, self._control = days, days.log.shelf.limits(days.groups).control_position
+
+    @cached_property
+    def _by_day(self) -> tuple[Array, Array] | None:
+        """The gain up to each sound day, and half its interval. It needs visitors at the controls."""
+        days, whole = self._days, self._days.whole
+        cells, shown = days.cells, whole.reported.share[:, 0]
+        cells = cells[(self._control[cells["group"]] >= 0) & (shown.min(1, initial=1) >= _SHOWN)[cells["block"]]]
+        is_control = (cells["price"] == self._control[cells["group"]]).to_numpy()
+        if not is_control.any():
+            return None
+        shape = len(whole.dates), len(days.groups), 2
+        place = np.ravel_multi_index((cells["block"], cells["group"], is_control), shape)
+
+        def summed(values: pd.Series) -> Array:
+            """``(2, days, groups)`` at the other prices and at the control."""
+            return np.moveaxis(np.bincount(place, values, np.prod(shape)).reshape(shape), -1, 0)
+
+        (factor, shift), due = days.developed(cells), 1 / days.of_band(shown, cells)
+        final = (cells["money"] * factor + cells["sales"] * shift) * due
+        weighted = cells["weighted"] + (final - cells["money"]) * cells["odds"] / cells["visitors"]
+        visitors, money, squares = (
+            summed(cells["visitors"]),
+            summed(final),
+            summed(cells["squares"] * (factor * due) ** 2),
+        )
+        seen, took = (each.cumsum(1) - each for each in (visitors, money))
+        baseline = (took[1] + _LEANING * took.sum(0) / (seen.sum(0) + _LEANING)) / (seen[1] + _LEANING)
+        gain = money[0] - summed(weighted)[1] + baseline * (summed(cells["odds"])[1] - visitors[0])
+        scatter = (squares - 2 * baseline * money + baseline**2 * visitors).clip(min=0)
+        leverage = summed(cells["odds_squares"])[1] / visitors[1].clip(min=1)
+        # With one price a day, it is days that are drawn, and not visitors.
+        variance = gain**2 if days.log.shelf.one_price else scatter[0] + leverage * scatter[1]
+        gain, variance = gain.cumsum(0), variance.cumsum(0)
+        sale = squares.sum() / max(cells["sales"].sum(), 1) or float(np.square(days.groups.usual_margin).mean())
+        mixing = MIXING_SALES * sale * max(np.average(leverage, weights=visitors[1]), 1)
+        if np.isfinite(days.left).any():
+            units = summed(cells["units"] * due)
+            gain, variance = self._with_stock(
+                gain,
+                variance,
+                mixing,
+                Takings.at_fixed_shares(*(np.moveaxis(each, 0, -1) for each in (visitors, money, squares))),
+                units,
+            )
+
+        doubt = np.sqrt(whole.reported.variance[:, 0] + whole.development.variance)
+        signed = np.zeros_like(doubt)
+        np.add.at(signed, (cells["block"], cells["band"]), np.where(is_control, -weighted, final))
+        lag = np.square((np.abs(signed) * doubt).cumsum(0)).sum(1)
+        return gain.sum(1), half_width(variance.sum(1) + lag, mixing) * (visitors[0].sum(1).cumsum() > 0)
+
+    def _with_stock(
+        self, gain: Array, variance: Array, mixing: float, takings: Takings, units: Array
+    ) -> tuple[Array, Array]:
+        days, own = self._days, np.isfinite(self._days.left)
+        had = np.vstack([days.log.stock_on(days.whole.dates), days.left + days.log.sold])[:, own]
+        coming = takings.visitors.sum((0, 2)) + max((days.plan.horizon or 0) - days.seen, 0) * days.traffic
+        takings = Takings(*(each[:, own] for each in vars(takings).values()))
+        sd, whole = np.sqrt(variance[:, own] + mixing / len(own)), np.ones_like(takings.visitors)
+        stock = Stock(np.nan_to_num(had, posinf=coming.sum() * 1e6), coming[own])
+        gain[:, own], sd = with_stock(
+            (gain[:, own], sd), takings, np.moveaxis(units, 0, -1)[:, own], Reported(whole, 0 * whole), 1, stock
+        )
+        variance[:, own] = sd**2
+        return gain, variance
+
+    def earned(self) -> Earned | None:
+        if self._by_day is None:
+            return None
+        gain, half = (float(each[-1]) for each in self._by_day)
+        return Earned("each group's control", gain, gain - half, gain + half)
+
+    def lost(self) -> float:
+        return 0.0 if self._by_day is None else -float(self._by_day[0][-1])
+
+    def daily(self) -> pd.DataFrame:
+        """As `Report.daily`."""
+        whole, totals = self._days.whole, self._days.log.cells.groupby("day")[["visitors", "sales", "money"]].sum()
+        state = (
+            dict(zip(whole.dates.tolist(), np.where(whole.matured, "matured", "young").tolist(), strict=True))
+            | whole.set_aside
+        )
+        table = totals[["visitors", "sales"]].round().astype(int).assign(profit=totals["money"] / totals["visitors"])
+        table["state"] = [state.get(day, "the stock was sold out") for day in table.index]
+        if self._by_day is not None:
+            gain, half = (pd.Series(each, whole.dates) for each in self._by_day)
+            table = table.assign(earned=gain, low=gain - half, high=gain + half)
+        return table.set_axis(_dates(table.index)).reset_index()
+
+    def shares(self) -> pd.DataFrame:
+        """The share of each day's visitors in each band of prices, which are percentages of the list price."""
+        log = self._days.log
+        visitors = log.cells.groupby(["day", log.band[log.cells["row"]]])["visitors"].sum().unstack(fill_value=0)
+        visitors = visitors.reindex(columns=range(len(log.groups.band_prices)), fill_value=0)
+        bands = pd.Index((100 * log.groups.band_prices).round(), name="% of list")
+        return pd.DataFrame(visitors.div(visitors.sum(axis=1), axis=0).to_numpy(), _dates(visitors.index), bands)
+
+
+def _dates(days: pd.Index) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(list(map(date.fromordinal, days.tolist())), name="day")

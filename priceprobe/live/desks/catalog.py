@@ -1,0 +1,270 @@
+"""The test of a catalog."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from priceprobe.core import checks
+from priceprobe.core.errors import InputError
+from priceprobe.core.limits import SHARE_LIMITS, GroupLimits, Limits
+from priceprobe.data.catalogs import CatalogTable
+from priceprobe.live import background, inputs, log, stock
+from priceprobe.live.catalog import offers, records
+from priceprobe.live.catalog.days import CatalogDays
+from priceprobe.live.catalog.log import CatalogLog
+from priceprobe.live.catalog.shelf import Shelf, changing, publish
+from priceprobe.live.outcomes import Given
+from priceprobe.live.plan import Plan
+from priceprobe.live.serving import Offer
+from priceprobe.live.store import Store, events
+from priceprobe.live.times import Moment
+
+if TYPE_CHECKING:
+    from priceprobe.live.catalog.report import CatalogReport
+
+
+def first_events(plan: Plan, table: CatalogTable, one_price: bool) -> Any:
+    """What `Store.create` is to write. It refuses a policy or a model that could not run."""
+    shelf = Shelf.of(table, plan.limits, one_price)
+
+    def write(connection: sa.Connection) -> None:
+        for kind, body in {"plan": asdict(plan), "shelf": vars(shelf), "refit": {"arrivals": 0, "record": 0}}.items():
+            events.append(connection, kind, body)
+        if plan.policy != "auto" or plan.options or plan.model is not None:
+            from priceprobe.live.catalog.replay import CatalogReplay
+
+            events.append(
+                connection, "wanted", {"shares": CatalogReplay(CatalogDays(CatalogLog.read(connection))).decide()}
+            )
+        publish(connection, plan, shelf)
+
+    return write
+
+
+class CatalogDesk:
+    """The methods are those of `Experiment`, within a transaction."""
+
+    def __init__(self, connection: sa.Connection, plan: Plan) -> None:
+        shelf = Shelf.read(connection)
+        self._seed, self._zone, self._by, self._one_price = (
+            plan.seed,
+            ZoneInfo(plan.timezone),
+            shelf.by,
+            shelf.one_price,
+        )
+
+    def _labels(self, group: Any, ids: list[str], source: Any) -> list[Any]:
+        if isinstance(group, pd.DataFrame) and set(self._by) <= set(group.columns):
+            group = pd.Series(list(group[self._by].itertuples(index=False, name=None)), group.index)
+        # A tuple is one group's label, unless there is one column and so it can only be a label for each id.
+        if (
+            isinstance(group, tuple)
+            and len(group) == len(self._by)
+            and not any(isinstance(each, tuple) for each in group)
+        ):
+            return [group] * len(ids)
+        return inputs.for_each(group, ids, "group", source)
+
+    def ask(
+        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
+    ) -> list[Offer]:
+        return offers.ask(connection, self._seed, self._one_price, ids, self._labels(group, ids, source), moments)
+
+    def visits(
+        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
+    ) -> list[str]:
+        return offers.visits_of(connection, self._one_price, ids, self._labels(group, ids, source), moments)
+
+    def record(
+        self,
+        connection: sa.Connection,
+        day: Any,
+        counts: tuple[Any, Any],
+        given: Given,
+        as_of: Any,
+        shares: Any,
+        replace: bool,
+    ) -> None:
+        plan, shelf, (visitors, sales) = Plan.read(connection), Shelf.read(connection), counts
+        if given.revenue is not None:
+            raise InputError("revenue= is for auctions; give the profit of the day's sales as value=, or their units=.")
+        rest = {
+            name: each
+            for name, each in {"value": given.value, "units": given.units, "shares": shares}.items()
+            if each is not None
+        }
+        if visitors is not None and sales is not None:
+            days = records.from_series(shelf, day, {"visitors": visitors, "sales": sales} | rest)
+        elif sales is None and not rest and records.is_table(day if visitors is None else visitors):
+            days = records.from_table(shelf, *((None, day) if visitors is None else (day, visitors)))
+        else:
+            raise InputError(
+                "Give record a day with visitors and sales that are indexed like allocation(); or a table alone, with "
+                f"the columns {['day', *shelf.by, 'price', 'visitors', 'sales']} and any 'value' or 'units'."
+            )
+        for each in days:
+            records.add(connection, plan, shelf, each, as_of, replace)
+
+    def allocation(self, connection: sa.Connection) -> pd.Series:
+        shares, shelf = events.latest(connection, "allocation")["shares"], Shelf.read(connection)
+        found = pd.Series(np.pad(shares, (0, len(shelf.price) - len(shares))), shelf.index(), name="share")
+        return found[~np.take(shelf.closed, shelf.group)]
+
+    def allocations(self, connection: sa.Connection) -> pd.DataFrame:
+        stored, index = events.every(connection, "allocation"), Shelf.read(connection).index()
+        sizes = [len(each["shares"]) for each in stored]
+        found = pd.DataFrame(
+            {
+                name: np.repeat([each[key] for each in stored], sizes)
+                for name, key in (("allocation", "seq"), ("set_at", "at"))
+            }
+        )
+        rows = index[np.concatenate(list(map(np.arange, sizes)))].to_frame(index=False)
+        return found.join(rows).assign(share=np.concatenate([each["shares"] for each in stored]))
+
+    def prices(self, connection: sa.Connection, day: int) -> pd.Series:
+        if not self._one_price:
+            raise InputError(
+                "In this test each visitor has a price of their own; use ask or allocation, or create it with one_price=True."
+            )
+        shelf = Shelf.read(connection)
+        running = np.flatnonzero(~np.array(shelf.closed))
+        allocations = offers.allocations_of(connection, [shelf.labels[each] for each in running])
+        drawn = offers.for_the_day(connection, self._seed, allocations, [day] * len(running))
+        return pd.Series([each["prices"][0] for each in drawn], shelf.groups().labels[running], name="price")
+
+    def counts(self, connection: sa.Connection) -> pd.DataFrame:
+        return CatalogLog.read(connection).counts()
+
+    def clock(self, connection: sa.Connection) -> tuple[float, list[int]]:
+        found = CatalogLog.read(connection)
+        return found.banded.clock, sorted(set(found.cells["day"]))
+
+    def report(self, store: Store) -> "CatalogReport":
+        from priceprobe.live.catalog.report import CatalogReport
+
+        with store.transaction() as connection:
+            found = CatalogLog.read(connection)
+        return CatalogReport(CatalogDays(found), background.failure(store), store.protect)
+
+    def offers(self, connection: sa.Connection) -> tuple[pd.DataFrame, pd.DataFrame]:
+        made, shelf = log.offers(connection, self._zone), Shelf.read(connection)
+        labels = shelf.groups().labels[made["position"].to_numpy(int)].to_frame(index=False)
+        first = (
+            offers.as_given(made["id"], self._one_price).to_frame().join(labels).join(made[["price", "probability"]])
+        )
+        return first.assign(**log.outcome_columns(made, shelf.flat(Plan.read(connection)))), made
+
+    def records(self, connection: sa.Connection) -> pd.DataFrame:
+        return records.table(connection)
+
+    def add_groups(self, connection: sa.Connection, table: Any, cost: Any) -> None:
+        with changing(connection) as (plan, shelf):
+            read = CatalogTable.read(table, shelf.by, list(shelf.features), plan.cost if cost is None else cost)
+            if any(shelf.cost) and not read.cost.any() and cost is None and not read.table.has("cost"):
+                raise InputError(
+                    "The test's groups have costs, and these have none; add a column 'cost', or give cost=."
+                )
+            read.table.warn()
+            shelf.add(read, plan.limits)
+            events.append(connection, "marked", {"groups": len(shelf.labels)})
+
+    def retire_group(self, connection: sa.Connection, group: Any) -> None:
+        with changing(connection) as (_, shelf):
+            shelf.closed[shelf.position(group)] = True
+            if all(shelf.closed):
+                raise InputError(f"{group!r} is the only group being served; add another first.")
+
+    def add_price(self, store: Store, price: float, margin: float | None, group: Any) -> None:
+        if margin is not None:
+            raise InputError(f"In a catalog the margin is the price less the group's cost; drop margin={margin!r}.")
+        with store.transaction() as connection, changing(connection) as (_, shelf):
+            shelf.add_price(shelf.position(group), price)
+
+    def retire_price(self, connection: sa.Connection, price: float, everyone: bool, group: Any) -> None:
+        with changing(connection) as (_, shelf):
+            row = shelf.row(own := shelf.position(group), price)
+            shelf.retired[row], shelf.withdrawn[row] = True, everyone or shelf.withdrawn[row]
+            if np.all(shelf.retired, where=np.equal(shelf.group, own)) or shelf.price[row] == shelf.paused[own]:
+                raise InputError(
+                    f"{price:g} is the only price being served in {group!r}; add another, resume, or retire the group."
+                )
+
+    def set_limits(self, connection: sa.Connection, changes: dict[str, Any], group: Any) -> None:
+        with changing(connection) as (plan, shelf):
+            if group is not None and "loss_budget" in changes:
+                raise InputError("A catalog has one loss budget; set it with no group=.")
+            limits, chosen = replace(plan.limits, **changes), self._chosen(shelf, group)
+            for name in changes.keys() & {*SHARE_LIMITS}:
+                for each in chosen:
+                    getattr(shelf, name)[each] = getattr(limits, name)
+            lacking = [
+                each for each in chosen if shelf.control[each] is None and changes.get("loss_budget") is not None
+            ]
+            if renewed := chosen if "control" in changes else lacking:
+                control = GroupLimits.of(Limits(limits.control, loss_budget=limits.loss_budget), shelf.groups()).control
+                for each in renewed:
+                    shelf.control[each] = None if np.isnan(control[each]) else float(control[each])
+            if group is None:
+                plan.limits = limits
+                plan.overspent &= not changes.keys() & {"loss_budget", "control"}
+
+    @staticmethod
+    def _chosen(shelf: Shelf, group: Any) -> list[int]:
+        return list(range(len(shelf.labels))) if group is None else [shelf.position(group)]
+
+    def set_stock(self, connection: sa.Connection, left: Any, horizon: Any, group: Any) -> None:
+        with changing(connection) as (plan, shelf):
+            own, days = shelf.position(group), CatalogDays(CatalogLog.read(connection))
+            if horizon is not None:
+                plan.horizon = days.seen + checks.as_count(horizon, "horizon", low=0)
+            units = None if left is None else checks.as_number(left, "stock", low=0) + float(days.log.sold[own])
+            self._restock(connection, shelf, days.log, own, units)
+
+    def add_stock(self, connection: sa.Connection, units: Any, group: Any) -> None:
+        with changing(connection) as (_, shelf):
+            if (had := shelf.stock[own := shelf.position(group)]) is None:
+                raise InputError(f"Group {group!r} has no stock to add {units!r} to; call set_stock first.")
+            self._restock(connection, shelf, CatalogLog.read(connection), own, had + checks.as_positive(units, "units"))
+
+    def _restock(
+        self, connection: sa.Connection, shelf: Shelf, found: CatalogLog, group: int, units: float | None
+    ) -> None:
+        if len(found.cells):
+            shelf.earlier_stock.append(
+                (group, stock.held_through(int(found.cells["day"].max()), self._zone), shelf.stock[group])
+            )
+        shelf.stock[group] = units
+        events.append(connection, "marked", {"stock": units})
+
+    def pause(self, connection: sa.Connection, price: float | None, everyone: bool, group: Any) -> None:
+        with changing(connection) as (_, shelf):
+            groups, latest = shelf.groups(), events.latest(connection, "allocation")
+            active, rows = groups.laid_out(shelf.active), np.arange(len(groups))
+            place = groups.laid_out(latest["shares"]).argmax(1)
+            for usual in (shelf.list_price, shelf.control):
+                own = groups.position_of(np.array(usual, float))
+                place = np.where((own >= 0) & active[rows, own], own, place)
+            if price is not None:
+                place = groups.position_of(checks.as_number(price, "price"))
+            for each in self._chosen(shelf, group):
+                if shelf.closed[each]:
+                    continue
+                if place[each] < 0 or not active[each, place[each]]:
+                    raise InputError(
+                        f"Group {shelf.name(each)!r} does not serve {price}; name a group= that does, or drop the price."
+                    )
+                # A pause of the whole test leaves a group at the price that it was given.
+                if price is not None or group is not None or shelf.paused[each] is None:
+                    shelf.paused[each] = float(groups.prices[each, place[each]])
+                if everyone or shelf.recalled_through[each] is not None:
+                    shelf.recalled_through[each] = latest["seq"]
+
+    def resume(self, connection: sa.Connection, group: Any) -> None:
+        with changing(connection) as (_, shelf):
+            for each in self._chosen(shelf, group):
+                shelf.paused[each] = shelf.recalled_through[each] = None

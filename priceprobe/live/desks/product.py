@@ -1,0 +1,189 @@
+"""The test of one product."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, NoReturn
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from priceprobe.core import checks
+from priceprobe.core.errors import InputError
+from priceprobe.live import daily, log, serving, stock
+from priceprobe.live.days import Days
+from priceprobe.live.outcomes import Given
+from priceprobe.live.plan import Plan, changing
+from priceprobe.live.serving import Offer
+from priceprobe.live.store import Store, events
+from priceprobe.live.times import Moment
+
+if TYPE_CHECKING:
+    from priceprobe.live.report import Report
+
+
+def first_events(plan: Plan, model: Any, prior: Any) -> Any:
+    """What `Store.create` is to write. It refuses a policy or a model that could not run."""
+    # The default starts from an even split, which needs no model.
+    shares = [1 / len(plan.prices)] * len(plan.prices)
+    record: dict[str, Any] = {}
+    if plan.policy != "auto" or plan.options or model is not None or prior is not None:
+        from priceprobe.live.replay import first_shares
+
+        shares, record = first_shares(plan, model, prior)
+    first = {
+        "plan": asdict(plan),
+        "refit": {"shares": shares, "arrivals": 0, "record": 0},
+        "allocation": plan.allocation(shares),
+    }
+
+    def write(connection: sa.Connection) -> None:
+        for kind, body in (first | ({"prior": record} if record else {})).items():
+            events.append(connection, kind, body)
+
+    return write
+
+
+def _not_a_catalog(what: str) -> NoReturn:
+    raise InputError(f"{what} is for a catalog, and this test has one product; create one with catalog= and by=.")
+
+
+def _require_no(group: Any) -> None:
+    if group is not None:
+        _not_a_catalog(f"group={repr(group)[:40]}")
+
+
+class ProductDesk:
+    """The methods are those of `Experiment`, within a transaction."""
+
+    def __init__(self, connection: sa.Connection, plan: Plan) -> None:
+        self._seed, self._zone = plan.seed, ZoneInfo(plan.timezone)
+
+    def ask(
+        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
+    ) -> list[Offer]:
+        _require_no(group)
+        return serving.ask(
+            connection, self._seed, ids, moments, [events.latest(connection, "allocation")] * len(ids), [{}] * len(ids)
+        )
+
+    def visits(
+        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
+    ) -> list[str]:
+        _require_no(group)
+        return ids
+
+    def record(
+        self,
+        connection: sa.Connection,
+        day: Any,
+        counts: tuple[Any, Any],
+        given: Given,
+        as_of: Any,
+        shares: Any,
+        replace: bool,
+    ) -> None:
+        if any(each is None for each in counts):
+            raise InputError("Give record the day, and its visitors and sales at each price.")
+        daily.add(connection, day, counts, given, as_of, shares, replace)
+
+    def allocation(self, connection: sa.Connection) -> pd.Series:
+        stored = events.latest(connection, "allocation")
+        return pd.Series(stored["shares"], pd.Index(stored["prices"], name="price"), name="share")
+
+    def allocations(self, connection: sa.Connection) -> pd.DataFrame:
+        stored = events.every(connection, "allocation")
+        rows = [
+            (each["seq"], each["at"], *pair)
+            for each in stored
+            for pair in zip(each["prices"], each["shares"], strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["allocation", "set_at", "price", "share"])
+
+    def prices(self, connection: sa.Connection, day: int) -> pd.Series:
+        _not_a_catalog("prices()")
+
+    def counts(self, connection: sa.Connection) -> pd.DataFrame:
+        return log.Log.read(connection).counts()
+
+    def clock(self, connection: sa.Connection) -> tuple[float, list[int]]:
+        """The latest time in the log, and the days that it has."""
+        found = log.Log.read(connection)
+        return found.clock, [each.day for each in found.days]
+
+    def report(self, store: Store) -> "Report":
+        from priceprobe.live.report import Report
+
+        return Report(store)
+
+    def offers(self, connection: sa.Connection) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The first columns of the history, and the offers behind it."""
+        made = log.offers(connection, self._zone)
+        return made[["id", "price", "probability"]].assign(**log.outcome_columns(made, Plan.read(connection))), made
+
+    def records(self, connection: sa.Connection) -> pd.DataFrame:
+        return daily.table(connection)
+
+    def add_groups(self, connection: sa.Connection, table: Any, cost: Any) -> None:
+        _not_a_catalog("add_groups")
+
+    def retire_group(self, connection: sa.Connection, group: Any) -> None:
+        _not_a_catalog("retire_group")
+
+    def add_price(self, store: Store, price: float, margin: float | None, group: Any) -> None:
+        _require_no(group)
+        with store.transaction() as connection:
+            trial, record = Plan.read(connection), events.latest(connection, "prior")
+            first_prices = events.every(connection, "plan")[0]["prices"]
+        trial.add(price, margin)
+        # This can take seconds, so it is done before the plan is locked.
+        if record or trial.policy != "auto" or trial.options:
+            from priceprobe.live.replay import require_room_for
+
+            require_room_for(trial, first_prices, record)
+        with store.transaction() as connection, changing(connection) as plan:
+            plan.add(price, margin)
+
+    def retire_price(self, connection: sa.Connection, price: float, everyone: bool, group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            listed = plan.prices[checks.positions(checks.as_number(price, "price"), np.array(plan.prices))]
+            plan.retired = sorted({*plan.retired, listed})
+            if everyone:
+                plan.withdrawn = sorted({*plan.withdrawn, listed})
+            if not plan.active.any() or listed == plan.paused:
+                raise InputError(f"{price:g} is the only price being served; add another or resume first.")
+
+    def set_limits(self, connection: sa.Connection, changes: dict[str, Any], group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            plan.limits = replace(plan.limits, **changes)
+            plan.overspent &= not changes.keys() & {"loss_budget", "control"}
+
+    def set_stock(self, connection: sa.Connection, left: Any, horizon: Any, group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            days = Days(log.Log.read(connection))
+            stock.restock(plan, days.log, left, horizon, days.seen)
+            events.append(connection, "marked", {"stock": plan.stock})
+
+    def add_stock(self, connection: sa.Connection, units: Any, group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            stock.refill(plan, log.Log.read(connection), units)
+            events.append(connection, "marked", {"stock": plan.stock})
+
+    def pause(self, connection: sa.Connection, price: Any, everyone: bool, group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            allocation = events.latest(connection, "allocation")
+            price = plan.limits.control if price is None else price
+            price = plan.prices[np.argmax(allocation["shares"])] if price is None else price
+            active = np.array(plan.prices)[plan.active]
+            plan.paused = float(active[checks.positions(price, active)])
+            plan.recalled_through = allocation["seq"] if everyone or plan.recalled_through is not None else None
+
+    def resume(self, connection: sa.Connection, group: Any) -> None:
+        _require_no(group)
+        with changing(connection) as plan:
+            plan.paused = plan.recalled_through = None
