@@ -8,8 +8,9 @@ import priceprobe as pp
 from priceprobe import testing
 from priceprobe.models.protocol import BoTorchProtocol
 
-RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report, pp.Forecast)
+RESULTS = (pp.Study, pp.Run, pp.Fit, pp.Fits, pp.Experiment, pp.Report, pp.CatalogReport, pp.Forecast)
 WITH_METHODS = (*RESULTS, pp.models.PriceModel, pp.models.AuctionModel, pp.models.ValueModel, pp.policies.BasePolicy)
+WITH_METHODS += (pp.models.CatalogModel, pp.models.Groups)
 
 
 def call(name: str, thing: object) -> str:
@@ -48,7 +49,7 @@ def summary(member: object) -> str:
 
 def reference() -> str:
     first = "simulate", "sweep", "Study", "Run", "fit", "Fit", "Fits", "compare", "NUTS", "register"
-    first += "Experiment", "Offer", "Report", "Limits", "Stopping", "plan", "Forecast"
+    first += "Experiment", "Offer", "Report", "CatalogReport", "Limits", "Stopping", "plan", "Forecast"
     sections = {"priceprobe": {name: getattr(pp, name) for name in (*first, *pp.__all__) if name not in pp._PACKAGES}}
     for module in (pp.envs, pp.models, pp.policies):
         sections[module.__name__] = {name: getattr(module, name) for name in module.__all__}

@@ -97,7 +97,16 @@ class Findings:
             "texts": list(said),
             "notes": [[said[text] for text in own] for own in notes or []],
         }
-        write("catalog.html", path, title, history, findings=self, features=self._about_features(), data=data)
+        write(
+            "catalog.html",
+            path,
+            title,
+            history,
+            findings=self,
+            features=self._about_features(),
+            top=self._for_people(),
+            data=data,
+        )
 
 
 def _rounded(values: Array) -> Array:

@@ -1,7 +1,9 @@
 """From posterior draws of every group's profit to a price list, and what it gains in all.
 
 The draws are joint across groups, and come from a prior that was learned from the groups themselves. So a group that
-leads by luck is drawn back towards its relatives, and the total is not inflated by picking each group's winner.
+leads by luck is drawn back towards its relatives, and the total is not inflated by picking each group's winner. No
+prior is quite right, though, and its errors do not average out over the groups. So the doubtful part of each gain is
+discounted by a share that is itself in doubt, and is the same for them all.
 """
 
 from collections import defaultdict
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.summary import CONFIDENCE, Summary
@@ -20,6 +23,8 @@ from priceprobe.core.groups import Batch, Groups
 
 #: One price for all is chosen from at most this many.
 _MOST_COMMON = 40
+#: The mean and the sd of the share of a doubtful gain that proves not to be there, as found on synthetic catalogs.
+_DISCOUNT = 0.6
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Total:
     def between(cls, new: Array, old: Array, visitors: float) -> "Total":
         gain = new - old
         share = float(gain.mean() / old.mean()) if old.mean() > 0 else None
-        return cls(float(gain.mean()), *band(gain).tolist(), float((gain > 0).mean()), share, round(visitors))
+        low, high = band(gain).tolist()
+        return cls(float(gain.mean()), low, high, float((gain > 0).mean()), share, round(visitors))
 
     def __str__(self) -> str:
         share = "" if self.share is None else f", or {self.share:.1%}"
@@ -60,7 +66,7 @@ class PriceList:
         columns: ``(groups, prices)`` mean ``profit``, its ``low`` and ``high``, and ``p_best``.
         gain: Over the base prices, of the groups in which those are ``compared``: within the range of their prices.
         over_one_price: The gain over the best single price for all, which is ``one_price`` times the list price.
-        totals: ``(3, draws)`` profit in all at the base prices, at the best ones, and with each draw's own best.
+        totals: ``(2, draws)`` profit in all at the best prices, and with each draw's own best.
     """
 
     def __init__(
@@ -81,11 +87,14 @@ class PriceList:
             self._add(batch, summary, summary.best if chosen is None else chosen[batch.members], common)
             for batch, summary in zip(groups.batches, summaries, strict=True)
         )
-        (at_base, compared, at_best, at_most), for_all = np.split(np.asarray(sums), [4])
-        self.columns, self.totals = dict(self.columns), np.stack([at_base, at_best, at_most])
-        self.gain = Total.between(compared, at_base, visitors[self.compared].sum())
+        (at_base, gained, at_best, discount, at_most), for_all = np.split(np.asarray(sums), [5])
+        self.columns, self.totals = dict(self.columns), np.stack([at_best, at_most])
+        self.gain = Total.between(at_base + gained, at_base, visitors[self.compared].sum())
         self.one_price = float(common[for_all.mean(1).argmax()])
-        self.over_one_price = Total.between(at_best, for_all[for_all.mean(1).argmax()], visitors.sum())
+        single = for_all[for_all.mean(1).argmax()]
+        # Where separate prices gain less than the list prices' discount, all that they gain is doubtful.
+        discount *= min(max((at_best - single).mean(), 0) * _DISCOUNT / max(discount.mean(), 1e-300), 1)
+        self.over_one_price = Total.between(at_best - discount, single, visitors.sum())
 
     def _add(self, batch: Batch, summary: Summary, best: Positions, common: Array) -> Array:
         """Keep a batch's figures, and give its part of each total's draws."""
@@ -94,14 +103,16 @@ class PriceList:
         for name, values in zip(("profit", "low", "high", "p_best"), found, strict=True):
             self.columns[name][members, : batch.size] = values
         at_best, at_base = profit[:, np.arange(len(members)), best], profit_at(summary, self.base[members])
-        self.best[members], gain = best, at_best - at_base
+        at_most = summary.choices.max(-1)
+        discount = _discount(at_best - at_base, at_most - at_best)
+        self.best[members], gain = best, at_best - at_base - discount
         self._gains[:, members] = gain.mean(0), *band(gain), (gain > 0).mean(0)
         relative = np.where(summary.offered, batch.of(self.groups.relative), np.inf)
         nearest = np.abs(relative[..., None] - common).argmin(1)[:, None] == np.arange(batch.size)[:, None]
         for_all = np.tensordot(nearest * weight[:, None, None], profit, ([0, 1], [1, 2]))
         among = weight * self.compared[members]
         return np.vstack(
-            [at_base @ among, at_best @ among, at_best @ weight, summary.choices.max(-1) @ weight, for_all]
+            [at_base @ among, gain @ among, at_best @ weight, discount @ weight, at_most @ weight, for_all]
         )
 
     @property
@@ -128,7 +139,8 @@ class PriceList:
         moved = ~np.isclose(self.best_price, self.base, rtol=TIE, atol=0)
         found = [
             f"The best prices differ from {base_name} in {moved.sum():,} of {len(moved):,} groups. Over "
-            f"{self.gain.visitors:,} {customer}s, as many as in the data, they are expected to gain {self.gain} in {earnings}."
+            f"{self.gain.visitors:,} {customer}s, as many as in the data, their expected gain in "
+            f"{earnings} is {self.gain}."
         ]
         if len(moved) > 1:
             usual = np.unique(self.groups.list_price)
@@ -151,7 +163,8 @@ class PriceList:
         for side, edge in (("lowest", np.nanmin(prices, 1)), ("highest", np.nanmax(prices, 1))):
             if (at_edge := (self.best_price == edge) & (offered.sum(1) > 1) & (edge > 0)).any():
                 found.append(
-                    f"The best price is the {side} tested in {named(self.groups, at_edge)}; one beyond it may earn more."
+                    f"The best price is the {side} tested in {named(self.groups, at_edge)}; one beyond it may "
+                    "earn more."
                 )
         return found
 
@@ -163,6 +176,13 @@ def named(groups: Groups, some: Mask) -> str:
     """Such as "12 groups ('A', 'B', 'C' and others)"."""
     count, first = int(some.sum()), ", ".join(repr(groups.name(each)) for each in np.flatnonzero(some)[:3])
     return f"group {first}" if count == 1 else f"{count:,} groups ({first}{' and others' * (count > 3)})"
+
+
+def _discount(gain: Array, forgone: Array) -> Array:
+    """From ``(draws, groups)``. A gain is doubtful as far as its price may yet prove wrong, and never beyond its size."""
+    share = _DISCOUNT * (1 + special.ndtri((np.arange(len(gain)) + 0.5) / len(gain)))[:, None]
+    gain, forgone = gain.mean(0).clip(min=0), forgone.mean(0).clip(min=0)
+    return share * gain * forgone / (gain + forgone).clip(min=1e-300)
 
 
 def _common_prices(groups: Groups) -> Array:

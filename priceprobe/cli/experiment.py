@@ -126,7 +126,8 @@ def record(
     if lists if file else None in (day, visitors, sales):
         raise InputError("Give either a day with --visitors and --sales, or --file alone.")
     with pp.Experiment.open(where) as test:
-        test.record(*[each for each in (day, file) if each is not None], as_of=as_of, replace=replace, **lists)
+        table = {"visitors": file} if day and file else {}
+        test.record(day or file, as_of=as_of, replace=replace, **cast(Any, lists | table))
         counts = test.counts()
         show(counts.to_string(index=False, max_rows=_ROWS), {"counts": counts.to_dict("records")}, as_json)
 

@@ -22,7 +22,6 @@ from priceprobe.cli.output import (
     show,
 )
 from priceprobe.core.errors import InputError
-from priceprobe.data.export import export
 
 
 def fit(
@@ -78,7 +77,7 @@ def fit(
     if save:
         found.save(save)
     if price_list:
-        export(found.price_list.reset_index(allow_duplicates=True), price_list)
+        found.export(price_list)
     show(found, found.to_dict(), as_json)
     for path in filter(None, (report, save, price_list)):
         announce(path, as_json)

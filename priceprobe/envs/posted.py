@@ -127,7 +127,10 @@ class PostedPrice(Market):
             optimum = unknown if listed_only else self.valuations.optimum(shift, self.cost or 0)
             return self.valuations.demand(self.prices - shift[:, None]), optimum, self.valuations.worth(shift)
         rows = rng.integers(len(self.demand), size=runs) if self._per_run else [phase % len(self.demand)]
-        return self.demand[rows], unknown, mean_valuation(self.prices, self.demand[rows])
+        return self.demand[rows], unknown, self._mean_valuation(self.demand[rows])
+
+    def _mean_valuation(self, demand: Array) -> Array:
+        return mean_valuation(self.prices, demand)
 
     def __repr__(self) -> str:
         return f"PostedPrice({len(self.prices)} prices from {self.prices.min():g} to {self.prices.max():g})"

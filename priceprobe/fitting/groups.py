@@ -14,6 +14,7 @@ from priceprobe.analysis.summary import Summary
 from priceprobe.core.checks import unknown
 from priceprobe.core.errors import InputError
 from priceprobe.core.groups import Batch
+from priceprobe.data.export import export
 from priceprobe.data.groups import as_index, group_key
 from priceprobe.fitting.catalog import Described
 from priceprobe.fitting.result import Fit
@@ -84,7 +85,8 @@ class Fits(Mapping[Any, Fit]):
         notes = [*self.notes, *prices.concerns(groups.listed, base_name), *self._first.general_warnings]
         return Findings(
             prices,
-            *counts,
+            counts[0],
+            counts[1],
             groups.listed,
             words,
             notes,
@@ -144,6 +146,10 @@ class Fits(Mapping[Any, Fit]):
         """Write one self-contained HTML page: the total, a table of the groups, and each one's curve."""
         self._findings.write_page(path, title, [fit.warnings for fit in self.values()])
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write `price_list` as .csv, .xlsx or .parquet."""
+        export(self.price_list.reset_index(allow_duplicates=True), path)
+
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe fit --by ... --json`` prints."""
         groups = {" / ".join(group_key(label)): fit.to_dict() for label, fit in self.items()}
@@ -164,5 +170,7 @@ def _stacked(batch: Batch, fits: list[Fit]) -> Summary:
     size = min(len(each.profit) for each in parts)
     profit = np.stack([each.profit[:size] for each in parts], 1)
     rates = None if parts[0].rates is None else np.stack([fits[index].draws[:size] for index in batch.members], 1)
-    rest = (np.array([getattr(each, name) for each in parts]) for name in ("prices", "margin", "dearest", "sales"))
-    return Summary(profit, *rest, rates=rates)  # type: ignore[misc]
+    rest = {
+        name: np.array([getattr(each, name) for each in parts]) for name in ("prices", "margin", "dearest", "sales")
+    }
+    return Summary(profit, rest["prices"], rest["margin"], rest["dearest"], rest["sales"], rates=rates)

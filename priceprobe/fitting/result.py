@@ -132,10 +132,14 @@ class Fit:
         """Those of the `warnings` that say where the data contradicts the curve."""
         return contradictions(self.model, 0, self.prices, self.draws.mean(0))
 
+    @property
+    def _own_counts_bound_it(self) -> bool:
+        return self._sold_before is None
+
     def _columns(self, prices: Array, draws: Array, earning: Earning) -> dict[str, Array]:
         low, high = band(draws)
         # As with any binomial interval, a rate of 0 stays in the band where nothing sold, and of 1 where all did.
-        if self._sold_before is None:
+        if self._own_counts_bound_it:
             sales, refusals = self.counts.sales.sum(0), (self.counts.visitors - self.counts.sales).sum(0)
             low[prices > self.prices[sales > 0].max(initial=-1)] = 0
             high[prices < self.prices[refusals > 0].min(initial=np.inf)] = 1

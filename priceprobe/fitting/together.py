@@ -32,9 +32,14 @@ class PooledFit(Fit):
     #: ``(2, prices)`` the visitors and sales that the pooled model was given.
     effective: Array
 
+    @property
+    def _own_counts_bound_it(self) -> bool:
+        """Relatives cannot rule out that this group's demand ends where its sales do."""
+        return True
+
     @cached_property
     def contradictions(self) -> list[str]:
-        found = misfit.contradicted_rates(self.prices, *self.effective, self.draws.mean(0)[None])
+        found = misfit.contradicted_rates(self.prices, self.effective[0], self.effective[1], self.draws.mean(0)[None])
         return misfit.in_words(found, self.mechanism.rate_name)
 
     def _draws_between(self, prices: Array) -> Array:

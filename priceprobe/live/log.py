@@ -143,7 +143,7 @@ def _recorded_day(day: int, records: list[Event], margin: list[float], clock: fl
     values = None if np.isnan(money[-1, 0]) else Values.of(np.arange(len(margin)), money[-1], counts[-1, 1])
     # A revision that gives only a value keeps the units, less any sales that it takes back.
     at = max((row for row, each in enumerate(records) if "units" in each), default=-1)
-    told = padded(records[at].get("units", records[at]["sales"]), len(margin))
+    told = padded(records[at].get("units") or records[at]["sales"], len(margin))
     per_sale = np.divide(told, counts[at, 1], out=np.ones_like(told), where=counts[at, 1] > 0)
     units = told + (counts[-1, 1] - counts[at, 1]) * per_sale
     # A record that was corrected on the day that it was taken says nothing about the lag.

@@ -51,7 +51,8 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabel
     if mismatch:
         found.append(
             f"The traffic recorded for {listed(mismatch.days)} does not match the shares that were set: "
-            f"{amount(plan.prices[mismatch.position])}{'% of the list price' * plan.catalog} had {mismatch.visitors:,.0f} visitors where "
+            f"{amount(plan.prices[mismatch.position])}{'% of the list price' * plan.catalog} had "
+            f"{mismatch.visitors:,.0f} visitors where "
             f"{mismatch.expected:,.0f} were due. Visitors lost at one price bias the result, so check the feature flag "
             "and the query. Then record again: with the right counts, with shares= if the flag had other shares, or "
             "with zeros to drop a day."

@@ -60,8 +60,9 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
         wanted, lost = {"shares": held if days.trouble else decide()}, upkeep.lost_against_budget(days)
         with transaction() as connection, upkeep.changing_plan(connection, days.plan) as plan:
             # Servers often read the latest refit, so a catalog's shares are kept out of it.
-            for kind, body in ({"wanted": wanted, "refit": read} if plan.catalog else {"refit": wanted | read}).items():
-                events.append(connection, kind, body)
+            if plan.catalog:
+                events.append(connection, "wanted", wanted)
+            events.append(connection, "refit", read if plan.catalog else {**wanted, **read})
             plan.overspent, plan.blind = upkeep.is_overspent(lost, days.plan, plan), days.blind
 
 

@@ -21,9 +21,9 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.tallies import Mark
 
-#: ``block`` is the allocation that served a posted price, where a run of auctions starts, or 0 in a catalog. ``bucket`` is where the
-#: outcome lies among the edges, or see `STATED`. ``price`` is a position, and so is ``paid`` for a sale under a
-#: later offer, or else −1.
+#: ``block`` is the allocation that served a posted price, where a run of auctions starts, or 0 in a catalog.
+#: ``bucket`` is where the outcome lies among the edges, or see `STATED`. ``price`` is a position, and so is ``paid``
+#: for a sale under a later offer, or else −1.
 KEYS = ["day", "block", "price", "age", "bucket", "paid"]
 #: Of 1, the outcome and its square; of the odds against the offer, their square, and them times the outcome; and of the
 #: units sold. An outcome is the money that a sale brought.

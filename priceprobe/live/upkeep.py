@@ -20,7 +20,7 @@ from priceprobe.live.plan import Plan, changing
 from priceprobe.live.store import Store, tallies
 from priceprobe.live.tally import FEWEST_ROWS, MOST_ROWS
 
-#: Between two upkeeps, the log grows by at most this share, and at most about this share of the budget that is left can go.
+#: Between upkeeps, the log grows by at most this share, and at most about this share of the budget left can go.
 _BITE = 0.25
 #: A spent budget opens again only if late sales or a correction show that under this share of it was lost.
 _MISTAKEN = 0.5

@@ -1,6 +1,7 @@
 """One policy against one chunk of runs of a catalog."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -38,8 +39,8 @@ def play(job: Job, market: Catalog, tick: Callable[[int], object] | None) -> Res
         sales = luck.binomial(visitors, demand)
         if left is not None:
             visitors, sales = _while_in_stock(left, visitors, sales, luck)
-        values = market.values_of(sales, luck) if market.valued else None
-        policy.observe(CatalogOutcomes(CatalogCounts.of(visitors[:, None] * 1.0, sales[:, None] * 1.0), values))
+        values = market.values_of(sales.astype(float), luck) if market.valued else None
+        policy.observe(CatalogOutcomes(CatalogCounts.of(*np.stack([visitors, sales], dtype=float)[:, :, None]), values))
 
         expected, possible = (visitors * demand * market.worth).sum(-1), came * best[market.phase(seen)]
         by_group += np.stack([expected, possible]) * _scored(job, seen, batch)
@@ -63,7 +64,7 @@ def _scored(job: Job, seen: int, batch: int) -> float:
     return float(np.clip((seen + batch - job.warm_start) / batch, 0, 1))
 
 
-def _while_in_stock(left: Array, visitors: Array, sales: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _while_in_stock(left: Array, visitors: Any, sales: Any, rng: np.random.Generator) -> tuple[Any, Any]:
     """The visitors who found some of the ``(runs, groups)`` stock that is ``left``, which is then reduced."""
     refusals, sales = visitors - sales, sales.copy()
     for at in zip(*np.nonzero(sales.sum(-1) >= left), strict=True):

@@ -203,7 +203,10 @@ class Study:
             return plot_plays(self.prices, shares, mechanism_of(self.kind), ax)
         prices, band = np.unique(self._rows.relative, return_inverse=True)
         ax = plot_plays(
-            prices, {name: np.bincount(band, each) for name, each in shares.items()}, mechanism_of(self.kind), ax
+            prices,
+            {name: np.bincount(band, each).astype(float) for name, each in shares.items()},
+            mechanism_of(self.kind),
+            ax,
         )
         ax.set_xlabel("Price over the list price")
         return ax

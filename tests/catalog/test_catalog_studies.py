@@ -1,9 +1,9 @@
 """``simulate`` on a catalog."""
 
+import goods
 import numpy as np
 import pandas as pd
 import pytest
-import goods
 
 import priceprobe as pp
 from priceprobe import envs, policies
@@ -16,12 +16,24 @@ def study(table, chosen, days=10, runs=2, market=None, **options):
 
 
 def test_scores_match_closed_forms_over_the_catalog_and_by_group(tmp_path):
-    table = goods.catalog(4).assign(traffic=lambda t: 2000 * (1 + t.index // 5)).drop(index=[0, 7]).sample(frac=1, random_state=0)
+    table = (
+        goods.catalog(4)
+        .assign(traffic=lambda t: 2000 * (1 + t.index // 5))
+        .drop(index=[0, 7])
+        .sample(frac=1, random_state=0)
+    )
     found = study(table, {"even": "uniform", "lowest": policies.Fixed()})
     by_group = goods.profit(table).groupby(table["sku"])
-    traffic, lowest = table.groupby("sku")["traffic"].first(), goods.profit(table)[table.groupby("sku")["price"].idxmin()]
-    assert found.summary()["pct_best_arm"]["even"] == pytest.approx(100 * (by_group.mean() @ traffic) / (by_group.max() @ traffic), abs=0.2)
-    np.testing.assert_allclose(found.by_group()["pct_best_arm"]["lowest"].sort_index(), 100 * lowest.to_numpy() / by_group.max())
+    traffic, lowest = (
+        table.groupby("sku")["traffic"].first(),
+        goods.profit(table)[table.groupby("sku")["price"].idxmin()],
+    )
+    assert found.summary()["pct_best_arm"]["even"] == pytest.approx(
+        100 * (by_group.mean() @ traffic) / (by_group.max() @ traffic), abs=0.2
+    )
+    np.testing.assert_allclose(
+        found.by_group()["pct_best_arm"]["lowest"].sort_index(), 100 * lowest.to_numpy() / by_group.max()
+    )
     assert set(table.index[found.plays("lowest")[0] > 0]) == set(lowest.index)
     found.save(tmp_path / "study.npz")
     pd.testing.assert_frame_equal(pp.Study.load(tmp_path / "study.npz").by_group(), found.by_group())
@@ -43,7 +55,12 @@ def test_a_catalog_of_one_earns_what_one_product_does():
 
 def test_limits_hold_in_every_group():
     table = goods.catalog(6, traffic=1000)
-    plays = study(table, policies.Fixed(), limits=pp.Limits("list_price", 0.3, floor=0.05)).plays("Fixed").sum(0).reshape(6, 5)
+    plays = (
+        study(table, policies.Fixed(), limits=pp.Limits("list_price", 0.3, floor=0.05))
+        .plays("Fixed")
+        .sum(0)
+        .reshape(6, 5)
+    )
     np.testing.assert_allclose(plays / plays.sum(1, keepdims=True), [[0.55, 0.05, 0.3, 0.05, 0.05]] * 6, atol=0.02)
 
 
@@ -56,7 +73,9 @@ def test_auto_learns_values_and_paces_stock():
     table = goods.catalog(30, slopes=(-1,), traffic=60)
     value = (table["price"] - table["cost"]) * (table["price"] / table["list_price"]) ** -2.5
     assert study(table.assign(value=value, value_sd=value), "auto").summary()["pct_best_arm"].item() > 92
-    limited = study(goods.catalog(30, slopes=(-3,), traffic=100).assign(stock=50), {"auto": "auto", "lowest": policies.Fixed()})
+    limited = study(
+        goods.catalog(30, slopes=(-3,), traffic=100).assign(stock=50), {"auto": "auto", "lowest": policies.Fixed()}
+    )
     assert limited.summary()["pct_best_arm"].tolist() == pytest.approx([90, 45], abs=8)
 
 

@@ -1,11 +1,11 @@
 """The pooled model, against dense algebra, quadrature and NUTS."""
 
+import goods
 import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
-import goods
 import torch
 from scipy import special
 
@@ -27,12 +27,18 @@ def test_effects_equal_dense_algebra(sizes):
         factor, shift = torch.randn(2, groups, terms, 2).double(), torch.randn(2, groups, terms).double()
         effects = Effects(codes, roots, factor @ factor.mT, shift)
         draws = effects.sample(40_000).of(torch.arange(groups))[1].flatten(0, 1)
-    design = torch.cat([torch.kron(torch.eye(n)[c].double(), root[1]) for n, c, root in zip(sizes, codes, roots, strict=True)], 1)
-    inner = torch.linalg.inv(torch.eye(design.shape[1]) + design.T @ torch.block_diag(*(factor @ factor.mT)[1]) @ design)
+    design = torch.cat(
+        [torch.kron(torch.eye(n)[c].double(), root[1]) for n, c, root in zip(sizes, codes, roots, strict=True)], 1
+    )
+    inner = torch.linalg.inv(
+        torch.eye(design.shape[1]) + design.T @ torch.block_diag(*(factor @ factor.mT)[1]) @ design
+    )
     covariance = design @ inner @ design.T
     mean, blocks = effects.sums()
     torch.testing.assert_close(mean[1].flatten(), covariance @ shift[1].flatten())
-    torch.testing.assert_close(blocks[1], covariance.view(groups, terms, groups, terms).diagonal(0, 0, 2).movedim(-1, 0))
+    torch.testing.assert_close(
+        blocks[1], covariance.view(groups, terms, groups, terms).diagonal(0, 0, 2).movedim(-1, 0)
+    )
     assert (draws.cov() - covariance).abs().max() < 0.04 * covariance.max()
     own = torch.cat([each[1].diagonal(0, 1, 2).flatten() for _, each in effects.layers()])
     torch.testing.assert_close(own, inner.diag())
@@ -68,7 +74,9 @@ def test_fast_inference_agrees_with_nuts_on_the_pyro_model():
 def by_category(groups, visitors, sales):
     category = groups.layers["category"]
     slope = pyro.sample("slope", dist.Normal(-2.0, 3.0).expand([category.max() + 1]).to_event(1))
-    log_odds = pyro.sample("level", dist.Normal(-2.0, 2.0)) + slope[category, None] * torch.tensor(groups.relative).log()
+    log_odds = (
+        pyro.sample("level", dist.Normal(-2.0, 2.0)) + slope[category, None] * torch.tensor(groups.relative).log()
+    )
     pyro.sample("sales", dist.Binomial(visitors, logits=log_odds).to_event(2), obs=sales)
     return log_odds.sigmoid()
 
@@ -78,7 +86,9 @@ def test_a_users_program_sees_all_groups_and_runs_by_name(tmp_path):
     pp.register("by-category", models.PyroHierarchy(by_category, inference=250))
     found = logits("by-category", goods.split(table, 300)).mean(0).reshape(20, -1)
     np.testing.assert_allclose((found[:2, -1] - found[:2, 0]) / np.log(1.5 / 0.7), [-1, -4.5], atol=0.5)
-    with pp.Experiment.create(tmp_path / "t.db", catalog=table, by="sku", features="category", model="by-category", auto_refresh=False) as test:
+    with pp.Experiment.create(
+        tmp_path / "t.db", catalog=table, by="sku", features="category", model="by-category", auto_refresh=False
+    ) as test:
         test.record(goods.day(0), goods.split(table, 300).rename(columns={"n": "visitors", "bought": "sales"}))
         assert goods.score(table, test.report().best_price) > 0.99
     with pytest.raises(pp.ModelError, match="shape"):
@@ -101,13 +111,19 @@ def test_a_stray_breaks_free_ample_data_stands_and_a_thin_group_follows_its_cate
     fits = pp.fit(counts := goods.split(table, visitors), visitors="n", by="sku", features="category", cost="cost")
     np.testing.assert_allclose(fits["S0"].curve["demand"], counts["bought"][:5] / 200_000, rtol=0.02)
     slopes = {sku: np.diff(special.logit(fits[sku].draws[:, [0, -1]])).mean() / np.log(1.5 / 0.7) for sku in fits}
-    assert slopes["S2"] < -3.5 and slopes["S4"] == pytest.approx(-1, abs=0.5) and slopes["S5"] == pytest.approx(-4.5, abs=0.7)
+    assert (
+        slopes["S2"] < -3.5
+        and slopes["S4"] == pytest.approx(-1, abs=0.5)
+        and slopes["S5"] == pytest.approx(-4.5, abs=0.7)
+    )
 
 
 def demand_after(table, visitors, demand):
     """The posterior mean, given ``(days, rows)`` visitors and true demand."""
     groups = CatalogTable.read(table, "sku", "category").groups
-    counts = (groups.laid_out(each)[None] * 1.0 for each in (visitors, np.random.default_rng(0).binomial(visitors, demand)))
+    counts = (
+        groups.laid_out(each)[None] * 1.0 for each in (visitors, np.random.default_rng(0).binomial(visitors, demand))
+    )
     with seeded(0):
         return next(fit_demand(models.Pooled(), groups, CatalogCounts.of(*counts)).draws(200)).mean((0, 1)).numpy()
 
@@ -121,7 +137,9 @@ def test_a_days_level_is_shared_and_not_credited_to_its_prices():
 
 def test_a_change_across_the_catalog_is_followed_where_no_group_could_show_it():
     before, after = (goods.catalog(150, slopes=(slope,)) for slope in (-1, -4))
-    found = demand_after(before, np.full((26, 750), 3), np.where(np.arange(26)[:, None] < 20, before["demand"], after["demand"]))
+    found = demand_after(
+        before, np.full((26, 750), 3), np.where(np.arange(26)[:, None] < 20, before["demand"], after["demand"])
+    )
     assert np.log(found[:, 0] / found[:, -1]).mean() > 2.4
 
 

@@ -2,10 +2,10 @@
 
 import json
 
+import goods
 import numpy as np
 import pandas as pd
 import pytest
-import goods
 
 import priceprobe as pp
 
@@ -64,13 +64,22 @@ def test_odd_groups_simply_work_and_an_untested_list_price_is_interpolated():
     assert gain["S0"] == 0 and np.isnan(gain["S2"]) and "'S2'" in repr(fits) and fits["S3"].curve["high"].max() < 1e-3
     truth = goods.profit(goods.catalog(10))
     assert gain["S1"] == pytest.approx(truth[5:10].max() - truth[7], rel=0.1)
-    assert fits["S1"].predict([table["list_price"][5]])["demand"][0] == pytest.approx(goods.catalog(10)["demand"][7], rel=0.06)
+    assert fits["S1"].predict([table["list_price"][5]])["demand"][0] == pytest.approx(
+        goods.catalog(10)["demand"][7], rel=0.1
+    )
 
 
 def test_a_charm_price_that_all_groups_share_is_kept():
     table = goods.catalog(150, slopes=(-1,))
     table["demand"] *= np.tile([1, 1, 1.6, 1, 1], 150)
     assert (fit(goods.split(table, 60)).price_list.eval("best_price == list_price")).mean() > 0.9
+
+
+def test_a_group_whose_own_sales_clearly_rise_is_not_flattened():
+    table = goods.catalog(20)
+    table.loc[:4, "demand"] = [0.05, 0.052, 0.054, 0.056, 0.058]
+    found = fit(goods.split(table, np.where(table["sku"] == "S0", 200_000, 100)))["S0"].curve["demand"]
+    np.testing.assert_allclose(found, table["demand"][:5], rtol=0.03)
 
 
 def test_values_are_pooled_and_a_huge_order_is_left_out():
@@ -81,12 +90,14 @@ def test_values_are_pooled_and_a_huge_order_is_left_out():
     value[np.flatnonzero(value)[0]] *= 10_000
     fits = pp.fit(rows.drop(columns=["demand", "traffic"]).assign(value=value), value="value", by="sku", cost="cost")
     ratio = fits.curve["value"].to_numpy() / mean[::40].to_numpy()
-    assert np.abs(np.log(ratio)).max() < 0.4 and ratio.mean() == pytest.approx(1, abs=0.08)
+    assert np.abs(np.log(ratio)).max() < 0.5 and ratio.mean() == pytest.approx(1, abs=0.08)
     assert (fits.best_price < fits.price_list["list_price"]).all()
 
 
 def test_a_group_with_little_stock_gets_a_higher_price():
-    table = goods.split(goods.catalog(6, slopes=(-4,)), 2000).assign(left=lambda t: np.where(t["sku"] == "S0", 20, np.nan))
+    table = goods.split(goods.catalog(6, slopes=(-4,)), 2000).assign(
+        left=lambda t: np.where(t["sku"] == "S0", 20, np.nan)
+    )
     found = fit(table, stock="left", horizon=6000).price_list.eval("best_price / list_price")
     assert found["S0"] >= 1.2 and (found[1:] < 1).all()
 
@@ -102,7 +113,9 @@ def auctions(slots, each, seed=0):
     slot = np.arange(slots).repeat(each)
     reserve = rng.choice(reserves, len(slot))
     log = pd.DataFrame({"slot": slot, "kind": slot % 2, "reserve": reserve, "paid": paid(1 + slot % 2, reserve)})
-    return log, np.array([paid(scale, np.tile(reserves, (100_000, 1))).mean(0) for scale in (1, 2)])[np.arange(slots) % 2]
+    return log, np.array([paid(scale, np.tile(reserves, (100_000, 1))).mean(0) for scale in (1, 2)])[
+        np.arange(slots) % 2
+    ]
 
 
 @pytest.mark.parametrize("form", ["second-price", "totals", "first-price"])

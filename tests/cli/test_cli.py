@@ -2,6 +2,8 @@ import io
 import json
 import sys
 
+import goods
+import pandas as pd
 import pytest
 
 from priceprobe.cli import main
@@ -117,3 +119,27 @@ def test_values_stock_and_floors(run, visitors):
     run("experiment create ads.db --prices 0,1 --auction first-price")
     run("experiment record ads.db 2026-03-01 --visitors 900,900 --sales 900,500 --revenue 300,700")
     assert json.loads(run("experiment report ads.db --json").out)["best_price"] == 1
+
+
+def test_a_catalog_is_created_recorded_reported_and_fitted_from_files(run, tmp_path):
+    table = goods.catalog(6)
+    table[:25].to_csv("catalog.csv", index=False)
+    table[25:].to_excel("new.xlsx", index=False)
+    counts = goods.split(table, 2000).rename(columns={"n": "visitors", "bought": "sales"})
+    counts.assign(day="2026-03-01").to_csv("day.csv", index=False)
+    run("experiment create t.db --catalog catalog.csv --by sku --features category --control list_price")
+    assert "Unknown group 'S5'" in run("experiment record t.db --file day.csv", status=1).err
+    run("experiment add-groups t.db new.xlsx")
+    assert len(json.loads(run("experiment record t.db --file day.csv --json").out)["counts"]) == 30
+    run("experiment retire-group t.db S2")
+    run("experiment allocation t.db --out shares.csv")
+    assert pd.read_csv("shares.csv").groupby("sku")["share"].sum().to_dict() == pytest.approx(
+        dict.fromkeys(["S0", "S1", "S3", "S4", "S5"], 1)
+    )
+    report = json.loads(run("experiment report t.db --json --html page.html --price-list live.csv").out)
+    assert report["gain"]["low"] > 0 and report["earned"]["modelled"] is False
+    run("experiment export t.db out.csv")
+    assert len(pd.read_csv("out.csv")) == 30
+    run("fit day.csv --sales sales --visitors visitors --by sku --features category --cost cost --price-list fit.csv")
+    for name in ("live.csv", "fit.csv"):
+        assert goods.score(table, pd.read_csv(name).set_index("sku")["best_price"]) > 0.98

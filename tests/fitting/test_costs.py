@@ -16,10 +16,11 @@ def test_a_cost_column_is_the_same_as_its_number():
     assert by_column.best_price == 24 and by_column.curve.equals(by_number.curve) and by_column.market().cost == 17
 
 
-def test_a_cost_may_differ_by_group_and_by_price_but_not_within_one():
-    table = pd.concat([TABLE.assign(sku="a", cost=[1, 2, 3])[::-1], TABLE.assign(sku="b", cost=17)[1:]])
+def test_a_cost_may_differ_by_group_or_by_one_products_price_but_not_within_either():
+    table = pd.concat([TABLE.assign(sku="a", cost=2)[::-1], TABLE.assign(sku="b", cost=17)[1:]])
     fits = fit(table, by="sku", cost="cost")
-    np.testing.assert_array_equal(np.concatenate([each.margin for each in fits.values()]), [15, 18, 21, 3, 7])
+    np.testing.assert_array_equal(np.concatenate([each.margin for each in fits.values()]), [14, 18, 22, 3, 7])
+    np.testing.assert_array_equal(fit(TABLE.assign(cost=[1, 2, 3])[::-1], cost="cost").margin, [15, 18, 21])
     with pytest.raises(ValueError, match="cost at price 20 is 17 here and 2 above"):
         fit(table, cost="cost")
 

@@ -105,7 +105,7 @@ def products(count, seed=0):
 
 def test_groups_fitted_as_a_batch_equal_groups_fitted_alone():
     frame = products(4).iloc[:-1]
-    fits = pp.fit(frame, visitors="n", by="sku")
+    fits = pp.fit(frame, visitors="n", by="sku", pool=False)
     for sku, rows in frame.groupby("sku"):
         alone = pp.fit(rows, visitors="n")
         np.testing.assert_allclose(fits[sku].curve.iloc[:, :4], alone.curve.iloc[:, :4], rtol=0.03)
@@ -156,6 +156,9 @@ def test_the_page_is_self_contained_and_users_text_stays_text(visitors, tmp_path
     pp.fit(visitors.assign(sku="<script>$x$"), by="sku").report(tmp_path / "page.html", "<b>&")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<script>" not in page and "&lt;script&gt;$x$" in page and "&lt;b&gt;&amp;" in page
+    assert "at random" in page and "http" not in page.replace("http://www.w3.org/2000/svg", "")
+    pp.fit(visitors).report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "Best price: 30." in page and "at random" in page and "http" not in page.split("base64")[0]
 
 

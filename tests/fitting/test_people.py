@@ -18,7 +18,7 @@ def survey(people, seed=0):
 @pytest.mark.parametrize("asked", [12, 4])
 def test_bands_cover_as_stated(asked):
     rows = survey(100 * 60).sample(frac=1, random_state=0).groupby("who").head(asked)
-    curve = pp.fit(rows.assign(survey=rows["who"] // 60), by="survey", person="who").curve
+    curve = pp.fit(rows.assign(survey=rows["who"] // 60), by="survey", person="who", pool=False).curve
     truth = LAW.sf(curve["price"])
     assert 0.86 < ((curve["low"] <= truth) & (truth <= curve["high"])).mean() < 0.95
 

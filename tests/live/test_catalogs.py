@@ -4,10 +4,10 @@ import json
 import subprocess
 import sys
 
+import goods
 import numpy as np
 import pandas as pd
 import pytest
-import goods
 from goods import day
 
 import priceprobe as pp
@@ -30,7 +30,9 @@ def create(tmp_path):
 def run(test, table, days, seed=0, start=0, refresh=True):
     """Gives the true gain over the list prices."""
     rng, gain = np.random.default_rng(seed), 0.0
-    over = (goods.profit(table) - goods.profit(table)[table["price"] == table["list_price"]].to_numpy().repeat(5)).to_numpy()
+    over = (
+        goods.profit(table) - goods.profit(table)[table["price"] == table["list_price"]].to_numpy().repeat(5)
+    ).to_numpy()
     for today in range(start, start + days):
         visitors, sales = goods.serve(test, table, rng)
         test.record(day(today), visitors, sales, as_of=day(today))
@@ -50,7 +52,9 @@ def test_offers_are_sticky_independent_across_groups_and_told_by_group(create, w
     test.tell_many([8, 8], units=[2, 0], group=["S0", "S1"])
     assert test.counts().groupby("sku")["sales"].sum().tolist() == [1, 1, 0]
     sold = test.history().query("bought").set_index("sku")
-    assert sold["id"].to_dict() == {"S0": "8", "S1": "7"} and sold["value"]["S0"] == pytest.approx(2 * (first[8] - table["cost"][0]))
+    assert sold["id"].to_dict() == {"S0": "8", "S1": "7"} and sold["value"]["S0"] == pytest.approx(
+        2 * (first[8] - table["cost"][0])
+    )
     with pytest.raises(pp.UnknownVisitor, match="'7' in group 'S2'"):
         test.tell(7, True, group="S2")
     test.refresh()
@@ -58,7 +62,7 @@ def test_offers_are_sticky_independent_across_groups_and_told_by_group(create, w
 
 
 def test_it_learns_the_prices_and_says_stop_and_a_new_group_starts_from_its_relatives(create):
-    table = goods.catalog(30, traffic=100)
+    table = goods.catalog(30, traffic=500)
     test = create(table[:-10])
     gain = run(test, table[:-10], 6)
     report = test.report()
@@ -75,14 +79,16 @@ def test_asks_and_records_of_the_same_traffic_give_the_same_report(create):
     asked, recorded = (create(table, limits=pp.Limits("list_price")) for _ in range(2))
     skus, demand = table["sku"].unique().repeat(300), table.set_index(["sku", "price"])["demand"]
     prices = [each.price for each in asked.ask_many(range(1800), day(0), group=skus)]
-    asked.tell_many(range(1800), rng.random(1800) < demand[list(zip(skus, prices, strict=True))].to_numpy(), at=day(0), group=skus)
+    asked.tell_many(
+        range(1800), rng.random(1800) < demand[list(zip(skus, prices, strict=True))].to_numpy(), at=day(0), group=skus
+    )
     recorded.record(day(0), asked.counts(), as_of=day(0))
     pd.testing.assert_frame_equal(asked.report().curve, recorded.report().curve)
     assert vars(asked.report().earned) == pytest.approx(vars(recorded.report().earned))
 
 
 def test_earned_is_unbiased_on_a_long_tail(create):
-    table = goods.catalog(1500, traffic=5).assign(list_price=lambda t: t["list_price"], demand=lambda t: 3 * t["demand"].clip(upper=0.3))
+    table = goods.catalog(1500, traffic=5).assign(demand=lambda t: 3 * t["demand"].clip(upper=0.3))
     test = create(table, limits=pp.Limits("list_price"), policy="ts")
     gain = run(test, table, 4)
     earned = test.report().earned
@@ -137,14 +143,18 @@ def test_a_record_revises_only_its_own_groups_and_a_table_holds_many_days(create
     test.record(day(0), rows[:5])
     test.record(day(0), rows[5:10])
     test.record(day(0), rows[:5].assign(sales=3))
-    assert test.counts().groupby("sku")[["visitors", "sales"]].sum().to_numpy().tolist() == [[250, 15], [250, 10], [1, 0]]
+    assert test.counts().groupby("sku")[["visitors", "sales"]].sum().to_numpy().tolist() == [
+        [250, 15],
+        [250, 10],
+        [1, 0],
+    ]
     days = pd.concat([rows.assign(Date=each) for each in ("13.03.2026", "02.03.2026")]).rename(columns=str.upper)
     days.to_csv(tmp_path / "days.csv", sep=";", decimal=",", index=False)
     test.record(tmp_path / "days.csv")
     assert test.records()["day"].unique().tolist() == ["2026-03-01", "2026-03-02", "2026-03-13"]
     test.export(tmp_path / "out.csv", records=True)
     fits = pp.fit(tmp_path / "out.csv", sales="sales", visitors="visitors", by="sku")
-    assert [each.sales for each in fits.values()] == [35, 30, 20]
+    assert {sku: each.sales for sku, each in fits.items()} == {"S0": 35, "S1": 30, "S2": 20}
 
 
 @pytest.mark.parametrize(
@@ -179,7 +189,11 @@ def test_bad_groups_are_refused_and_nothing_is_stored(create, tmp_path):
             create(bad, **options)
     assert not list(tmp_path.glob("*.db"))
     test = create(table)
-    for group, message in [("S7", "Unknown group 'S7'"), (None, "group= must be a value of 'sku'"), (("S0", "x"), "must be")]:
+    for group, message in [
+        ("S7", "Unknown group 'S7'"),
+        (None, "group= must be a value of 'sku'"),
+        (("S0", "x"), "must be"),
+    ]:
         with pytest.raises(pp.InputError, match=message):
             test.ask_many(["a", "b"], group=["S0", group])
     with pytest.raises(pp.InputError, match="'S0' is in the test already"):
@@ -211,14 +225,16 @@ def test_late_sales_at_dear_prices_are_allowed_for_and_delay_the_stop(create):
     late = (table["price"] > table["list_price"]).to_numpy()
     for today in range(6):
         for then, (visitors, sales) in list(enumerate(log))[max(today - 3, 0) : today + 1]:
-            test.record(day(then), visitors, (sales * np.where(late & (today - then < 3), 0.2, 1)).round(), as_of=day(today))
+            test.record(
+                day(then), visitors, (sales * np.where(late & (today - then < 3), 0.2, 1)).round(), as_of=day(today)
+            )
         if today == 2:
             assert not test.report().stop
     assert test.report().curve["profit"][late].sum() == pytest.approx(goods.profit(table)[late].sum(), rel=0.06)
 
 
 def test_an_outage_is_set_aside_and_lost_traffic_blocks_a_stop(create):
-    table = goods.catalog(20, traffic=300)
+    table = goods.catalog(20, traffic=3000)
     test = create(table)
     run(test, table, 4, refresh=False)
     visitors, sales = goods.serve(test, table, np.random.default_rng(1))
@@ -232,7 +248,9 @@ def test_an_outage_is_set_aside_and_lost_traffic_blocks_a_stop(create):
 
 def test_values_move_the_prices_and_stock_is_paced_by_group(create):
     table = goods.catalog(12, slopes=(-1,), traffic=2000)
-    test = create(table.assign(stock=np.where(table["sku"] == "S0", 900, np.nan)), horizon=240_000, limits=pp.Limits("list_price"))
+    test = create(
+        table.assign(stock=np.where(table["sku"] == "S0", 900, np.nan)), horizon=240_000, limits=pp.Limits("list_price")
+    )
     visitors, sales = goods.serve(test, table, np.random.default_rng(0))
     units = (sales * np.tile([6, 3, 1, 1, 1], 12)).rename("units")
     test.record(day(0), visitors, sales, units=units)

@@ -73,7 +73,7 @@ def test_it_ends_with_the_tables_of_a_new_test(tmp_path):
             }
 
     migrated = layout(pp.Experiment.open(shutil.copy(HERE / "format-1.db", tmp_path)))
-    assert len(migrated) == 7 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
+    assert len(migrated) == 9 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
 
 
 def test_a_migration_that_fails_leaves_format_1_whole(old, monkeypatch):

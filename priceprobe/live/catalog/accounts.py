@@ -41,7 +41,7 @@ class CatalogAccounts:
 
         def summed(values: pd.Series) -> Array:
             """``(2, days, groups)`` at the other prices and at the control."""
-            return np.moveaxis(np.bincount(place, values, np.prod(shape)).reshape(shape), -1, 0)
+            return np.moveaxis(np.bincount(place, values, np.prod(shape)).astype(float).reshape(shape), -1, 0)
 
         (factor, shift), due = days.developed(cells), 1 / days.of_band(shown, cells)
         final = (cells["money"] * factor + cells["sales"] * shift) * due

@@ -169,7 +169,7 @@ class CatalogLog:
     @cached_property
     def sold(self) -> Array:
         """``(groups,)`` units, on every day."""
-        return np.bincount(self.group, self.by_row("units"))
+        return np.bincount(self.group, self.by_row("units")).astype(float)
 
     def stock_on(self, days: Positions) -> Array:
         """``(days, groups)`` the units that each had had by then."""

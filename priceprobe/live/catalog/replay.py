@@ -95,7 +95,7 @@ class CatalogReplay:
         dearest = groups.dearest_within_reach(sales)
         for batch, rates, worth in zip(groups.batches, posterior.demand.draws(size), worths, strict=True):
             every = np.tile(np.arange(batch.size), (len(batch.members), 1))
-            earning = Earning(worth, stock=stocks and stocks.of(batch.members, self.days.traffic, every))
+            earning = Earning(worth, stock=stocks.of(batch.members, self.days.traffic, every) if stocks else None)
             found = rates[:, 0].numpy()
             prices, sold = batch.of(groups.prices), batch.of(sales).sum(1)
             yield Summary(

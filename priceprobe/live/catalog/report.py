@@ -67,7 +67,9 @@ class CatalogReport:
             posterior = self._replay.fit(days.cells)
             # Until something sells, there is no reason to move from the list prices.
             nearest = np.where(self._replay.offered, np.abs(groups.prices - self._base[:, None]), np.inf).argmin(1)
-            self._prices = prices = self._price_list(self._noting(posterior), None if days.cells["sales"].any() else nearest)
+            self._prices = prices = self._price_list(
+                self._noting(posterior), None if days.cells["sales"].any() else nearest
+            )
             self.confidence = self._confidence(prices) * bool(whole.matured.any())
             if self.confidence and not whole.matured.all():
                 matured = self._replay.summaries(self._replay.fit(days.matured()), draws_for(len(groups)))
@@ -112,7 +114,7 @@ class CatalogReport:
         return PriceList(self._days.groups, summaries, self._visitors.sum(1) * self._open, self._base, chosen)
 
     def _confidence(self, prices: PriceList) -> float:
-        _, chosen, top = prices.totals
+        chosen, top = prices.totals
         return float(1 - when_read_daily(np.mean(chosen < top - self._days.plan.stopping.tolerance * np.abs(top))))
 
     def _earned_by_model(self, control: Array) -> Earned | None:
@@ -120,7 +122,8 @@ class CatalogReport:
         comparable = days.groups.has_list_price and self._prices.compared.all() and self._replay.stocks is None
         if not (comparable and np.isnan(control).all() and self._visitors.any()):
             return None
-        return Earned("the list prices", float(self._modelled.mean()), *band(self._modelled).tolist(), modelled=True)
+        low, high = band(self._modelled).tolist()
+        return Earned("the list prices", float(self._modelled.mean()), low, high, modelled=True)
 
     def _contradicted(self, posterior: Posterior) -> Mask:
         groups, counts = self._days.groups, (posterior.demand.visitors[0].numpy(), posterior.demand.sales[0].numpy())
@@ -150,14 +153,12 @@ class CatalogReport:
             (days.left <= 0, "The stock is sold out in {}. Days that end so are left out for that group."),
             (
                 huge,
-                "In {}, an order outweighs all the others, and was left out of the mean value. Correct it if it is a mistake.",
+                "In {}, an order outweighs all the others, and was left out. Correct it if it is a mistake.",
             ),
         ]
         found = [words.format(named(groups, some)) for some, words in said if some.any()]
         return found + (
-            self._prices.concerns(self._replay.offered, self._base_name)
-            if days.cells["sales"].any()
-            else []
+            self._prices.concerns(self._replay.offered, self._base_name) if days.cells["sales"].any() else []
         )
 
     def _words(self) -> list[str]:
@@ -168,7 +169,8 @@ class CatalogReport:
 
     def _decision(self) -> str:
         rule = self._days.plan.stopping
-        near = f"is within {percent(rule.tolerance)} of the best one with confidence {min(math.floor(100 * self.confidence), 99)}%"
+        sure = min(math.floor(100 * self.confidence), 99)
+        near = f"is within {percent(rule.tolerance)} of the best one with confidence {sure}%"
         if self.stop:
             return f"Stop and use them: the price list {near}."
         if self._mismatch:
@@ -178,7 +180,7 @@ class CatalogReport:
         if not self._trusted:
             return "Do not decide by this model: the data contradicts it."
         if self._sales < rule.sales_needed:
-            return f"Keep going: there are {self._sales:,} matured sales so far, and a decision needs at least {rule.sales_needed:,}."
+            return f"Keep going: a decision needs {rule.sales_needed:,} matured sales, and there are {self._sales:,}."
         return f"Keep going: the price list {near}, and stopping needs {percent(rule.confidence)}."
 
     @cached_property

@@ -228,7 +228,7 @@ def changing(connection: sa.Connection) -> Iterator[tuple[Plan, Shelf]]:
 
 
 def publish(connection: sa.Connection, plan: Plan, shelf: Shelf) -> None:
-    """Store the shares to serve, given those that the policy wanted. A price that it has not weighed gets an even one."""
+    """Store the shares to serve, given those that the policy wanted. A price it has not weighed gets an even one."""
     groups, wanted = shelf.groups(), events.latest(connection, "wanted").get("shares", [])
     limits, active = shelf.limits(groups), groups.laid_out(shelf.active)
     if plan.limits.loss_budget is not None and (lacking := np.isnan(limits.control) & active.any(1)).any():

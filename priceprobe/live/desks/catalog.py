@@ -129,7 +129,7 @@ class CatalogDesk:
     def prices(self, connection: sa.Connection, day: int) -> pd.Series:
         if not self._one_price:
             raise InputError(
-                "In this test each visitor has a price of their own; use ask or allocation, or create it with one_price=True."
+                "This test draws a price for each visitor; use ask or allocation, or create one with one_price=True."
             )
         shelf = Shelf.read(connection)
         running = np.flatnonzero(~np.array(shelf.closed))
@@ -190,9 +190,7 @@ class CatalogDesk:
             row = shelf.row(own := shelf.position(group), price)
             shelf.retired[row], shelf.withdrawn[row] = True, everyone or shelf.withdrawn[row]
             if np.all(shelf.retired, where=np.equal(shelf.group, own)) or shelf.price[row] == shelf.paused[own]:
-                raise InputError(
-                    f"{price:g} is the only price being served in {group!r}; add another, resume, or retire the group."
-                )
+                raise InputError(f"{price:g} is the only price being served in {group!r}; add another, or resume.")
 
     def set_limits(self, connection: sa.Connection, changes: dict[str, Any], group: Any) -> None:
         with changing(connection) as (plan, shelf):
@@ -256,7 +254,7 @@ class CatalogDesk:
                     continue
                 if place[each] < 0 or not active[each, place[each]]:
                     raise InputError(
-                        f"Group {shelf.name(each)!r} does not serve {price}; name a group= that does, or drop the price."
+                        f"Group {shelf.name(each)!r} does not serve {price}; name one that does, or drop the price."
                     )
                 # A pause of the whole test leaves a group at the price that it was given.
                 if price is not None or group is not None or shelf.paused[each] is None:

@@ -92,7 +92,7 @@ def asked_on(connection: sa.Connection, day: int) -> int:
 
 def asked_by_group(connection: sa.Connection, day: int) -> dict[int, int]:
     query = sa.select(visits.c.position, sa.func.count()).where(visits.c.day == day).group_by(visits.c.position)
-    return {position: count for position, count in connection.execute(query).all()}
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
 def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:

@@ -23,7 +23,7 @@ class CatalogModel(ABC):
     def posterior(self, groups: Groups, visitors: Tensor, sales: Tensor, earlier: Any = None) -> CatalogBelief:
         """Given ``(runs, groups, prices)`` counts, which allow for blocks, lag and drift and so need not be whole.
 
-        A policy also passes its ``earlier`` answer, to start from.
+        ``earlier`` is only a place to start from: a policy's last answer, or a rough fit of the default model.
         """
 
 

@@ -32,7 +32,7 @@ class PooledBids:
                 alone[0, :, group] = curve.wins.log_weights.logsumexp(-1)
                 alone[1, :, group] = (_log_beta(inside, lower) - _log_beta(*prior)).sum(-1)
         self.wins, self._hazards = (
-            fit_rates(Hierarchy.before_data(groups, sharing, 1), *counts[part], alone[part], FINE)
+            fit_rates(Hierarchy.before_data(groups, sharing, 1), counts[part, 0], counts[part, 1], alone[part], FINE)
             for part, sharing in enumerate((WIN_SHARING, HAZARD_SHARING))
         )
 

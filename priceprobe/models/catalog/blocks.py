@@ -72,7 +72,7 @@ class CatalogCounts:
         """With cells that have the same keys added up."""
         shape = tuple(self.keys.max(1, initial=0) + 1)
         cells, cell = np.unique(np.ravel_multi_index(tuple(self.keys), shape), return_inverse=True)
-        refusals, sales = (np.bincount(cell, each, len(cells)) for each in (self.refusals, self.sales))
+        refusals, sales = (np.bincount(cell, each, len(cells)).astype(float) for each in (self.refusals, self.sales))
         return replace(self, keys=np.stack(np.unravel_index(cells, shape)), refusals=refusals, sales=sales)
 
     def weighted(self, weight: Array) -> "CatalogCounts":
@@ -115,11 +115,14 @@ def are_shared(counts: CatalogCounts) -> bool:
 
 def fit_demand(model: CatalogModel, groups: Groups, counts: CatalogCounts, earlier: Demand | None = None) -> Demand:
     blocks = int(counts.keys[1].max(initial=0)) + 1
-    error, rates = torch.zeros(counts.runs, len(groups.band_prices), 0, dtype=torch.float64), earlier and earlier.rates
+    error, rates = (
+        torch.zeros(counts.runs, len(groups.band_prices), 0, dtype=torch.float64),
+        earlier.rates if earlier else None,
+    )
     if blocks > 1 and are_shared(counts):
         counts, error, rates = _shared(groups, counts, blocks, rates)
     visitors, sales = _own(groups, counts) if blocks > 1 else counts.totals(groups)
-    belief = model.posterior(groups, visitors, sales, earlier and earlier.belief)
+    belief = model.posterior(groups, visitors, sales, earlier.belief if earlier else rates)
     return Demand(groups, belief, visitors, sales, error, rates)
 
 

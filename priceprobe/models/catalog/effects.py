@@ -54,7 +54,9 @@ class Effects:
         pull = times((self._wide_root @ self._own).mT, _summed(shift, self._wide, sizes[-1]))
         flat = cross.flatten(1, 2)
         self._root = inverse_root(joint(self._narrow, self._narrow_roots, narrow).flatten(1, 2) - flat.mT @ flat)
-        left = times(self._narrow_roots.mT, sum(_summed(shift, each, narrow) for each in self._narrow)).flatten(1)
+        left = times(
+            self._narrow_roots.mT, torch.stack([_summed(shift, each, narrow) for each in self._narrow]).sum(0)
+        ).flatten(1)
         self._center = times(self._root, times(self._root.mT, left - times(flat.mT, pull.flatten(1))))
         #: Given the narrow effects ``z``, the wide ones have the mean ``_start − _lean @ z``.
         self._start, self._lean = times(self._own, pull), self._own @ cross

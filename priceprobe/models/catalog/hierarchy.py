@@ -26,7 +26,7 @@ Likelihood = Callable[[tuple[Tensor, ...], Tensor, Tensor, Tensor], Moments]
 
 CLOSE, LOOSE, ALONE = range(3)
 #: How near its fixed point a hierarchy must come, in posterior sds. A policy refits so often that it needs less.
-FINE, QUICK = 0.005, 0.03
+FINE, QUICK = 0.01, 0.03
 #: Rounds stop once the curves move by less than the tolerance, in posterior sds. They warn if that is still this much.
 _MOST_ROUNDS, _ROUGH = 100, 0.2
 #: No variance changes by more than this factor in a round.
@@ -246,7 +246,7 @@ def _power(matrix: Tensor, power: float, most: float = torch.inf) -> Tensor:
 def _rescaled(root: Tensor, squares: Tensor, known: Tensor, guess: Tensor, firmness: float) -> Tensor:
     """A covariance's ``root`` after one step of MacKay's rule, which has the fixed point of EM and gets there sooner.
 
-    In units of ``root``, the effects' means have these summed ``squares``, and this much of their variance is ``known``.
+    In units of ``root``, the effects' means have these summed ``squares``, and this much variance is ``known``.
     """
     guess = torch.linalg.solve(root, guess.expand_as(root))
     squares, known = squares + firmness * guess @ guess.mT, known + firmness * torch.eye(root.shape[-1]).to(root)

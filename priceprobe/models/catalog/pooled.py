@@ -1,13 +1,12 @@
 """The default model of a catalog's demand."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from priceprobe.core.groups import Batch, Groups
 from priceprobe.models.catalog.alone import Alone
@@ -22,8 +21,8 @@ from priceprobe.models.prior import DEMAND_PRIOR, Prior, smooth_parts
 
 #: A group that stands alone with under this probability is not fitted again for the sake of so few draws.
 _NEGLIGIBLE = 0.01
-#: A rise that the relatives share is believed as far as it exceeds this many posterior sds.
-_CLEAR_RISE = 1.5
+#: A rise is clear at this many posterior sds: in a group's own curve, and in what it shares. Some draws tell that.
+_OWN_RISE, _SHARED_RISE, _TELLING_DRAWS = 2.5, 2.0, 100
 
 
 def binomial(visitors: Tensor, sales: Tensor, at: tuple[Tensor, ...], *normal: Tensor) -> Moments:
@@ -44,17 +43,20 @@ class Pooled(CatalogModel):
         prior: That of a group which stands alone, as for `LogitGP`.
     """
 
-    sharing: Sharing | None = Sharing()
+    sharing: Sharing | None = field(default_factory=Sharing)
     prior: Prior = DEMAND_PRIOR
 
     def __post_init__(self) -> None:
         smooth_parts(self.prior)
 
     def posterior(self, groups: Groups, visitors: Tensor, sales: Tensor, earlier: Any = None) -> "PooledDemand":
-        alone, hierarchy = earlier.alone if earlier else Alone(groups, self.prior), None
+        warm = isinstance(earlier, PooledDemand)
+        alone, hierarchy = earlier.alone if warm else Alone(groups, self.prior), None
         if self.sharing is not None and len(groups) > 1:
-            start = earlier.hierarchy if earlier else Hierarchy.before_data(groups, self.sharing, len(visitors))
-            hierarchy = fit_rates(start, visitors, sales, alone.evidence(visitors, sales), QUICK if earlier else FINE)
+            start = earlier.hierarchy if warm else earlier
+            if start is None or start.sharing != self.sharing:
+                start = Hierarchy.before_data(groups, self.sharing, len(visitors))
+            hierarchy = fit_rates(start, visitors, sales, alone.evidence(visitors, sales), QUICK if warm else FINE)
         return PooledDemand(groups, visitors, sales, alone, hierarchy)
 
 
@@ -70,7 +72,7 @@ class PooledDemand:
 
     def draws(self, n: int) -> Iterator[Tensor]:
         hierarchy = self.hierarchy
-        shared = hierarchy and hierarchy.effects.sample(n)
+        shared = hierarchy.effects.sample(n) if hierarchy else None
         for index, batch in enumerate(self.groups.batches):
             logits = self.visitors.new_zeros(n, len(self.visitors), len(batch.members), batch.size)
             apart = torch.ones(logits.shape[:-1], dtype=torch.bool)
@@ -84,7 +86,7 @@ class PooledDemand:
 
 
 def kin_logits(hierarchy: Hierarchy, shared: EffectDraws, batch: Batch, n: int) -> tuple[Tensor, Tensor, Tensor]:
-    """``(n, runs, members, prices)`` draws and their shared part, and a mask of those in which the group stands alone."""
+    """``(n, runs, members, prices)`` draws, their shared part, and a mask of those in which a group is alone."""
     chances = hierarchy.chances[:, :, batch.members].movedim(0, -1).clone()
     chances[..., ALONE] *= chances[..., ALONE] > _NEGLIGIBLE
     kind = torch.multinomial(chances.flatten(0, 1), n, replacement=True).view(*chances.shape[:2], n)
@@ -93,9 +95,17 @@ def kin_logits(hierarchy: Hierarchy, shared: EffectDraws, batch: Batch, n: int) 
 
 
 def falling(curves: Tensor, common: Tensor) -> Tensor:
-    """Draws that rise only where their relatives clearly do too, as at a charm price."""
-    if len(curves) < 2 or curves.shape[-1] < 2:
-        return curves
-    sd, rise = torch.std_mean(common.diff(), 0)
-    allowed = pad(rise.where(rise > _CLEAR_RISE * sd, 0).cumsum(-1), (1, 0))
-    return make_falling(curves - allowed, curves.var(0) + 1e-12) + allowed
+    """Draws that only fall, unless a group's own or those that it shares clearly rise, as at a charm price."""
+    kept = (_largest_rise(curves) < _OWN_RISE) & (_largest_rise(common) < _SHARED_RISE)
+    chosen = curves[:, kept]
+    curves[:, kept] = make_falling(chosen, (chosen - chosen.mean(0)).square().mean(0) + 1e-12)
+    return curves
+
+
+def _largest_rise(curves: Tensor) -> Tensor:
+    """``(runs, members)`` that of the mean from any cheaper price, or from the one before, in posterior sds."""
+    curves = curves[:_TELLING_DRAWS]
+    lowest = curves.mean(0).cummin(-1).indices
+    rises = torch.cat([curves - curves.gather(-1, lowest.expand_as(curves)), curves.diff()], -1)
+    mean = rises.mean(0)
+    return (mean / ((rises - mean).square().mean(0).sqrt() + 1e-12)).amax(-1)

@@ -24,6 +24,7 @@ from priceprobe.models.inference.nuts import NUTS
 #: Takes the groups, and ``(groups, prices)`` whole visitors and sales, and returns the demand there.
 Program = Callable[[Groups, Tensor, Tensor], Tensor]
 
+_NUTS = NUTS(max_tree_depth=7)
 _GUIDE_DRAWS, _GUIDE_RANK = 1000, 10
 #: Adam's step at the start of a variational fit, and the share of it that is left at the end.
 _STEP, _DECAY = 0.05, 0.05
@@ -42,7 +43,7 @@ class PyroHierarchy(CatalogModel):
     """
 
     program: Program
-    inference: NUTS | int = NUTS(max_tree_depth=7)
+    inference: NUTS | int = _NUTS
 
     def __post_init__(self) -> None:
         if not callable(self.program):

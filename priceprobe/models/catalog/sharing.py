@@ -8,6 +8,10 @@ from torch import Tensor
 from priceprobe.core.checks import as_number, as_positive
 from priceprobe.models.catalog.basis import TERMS
 
+#: The sds of the bends and of the jump at the list price, over that of the slope. The catalog's curve has all the data
+#: behind it, and so may be rougher.
+_SHAPES, _CATALOG_SHAPES = (0.33, 0.11, 0.05, 0.03, 0.02), (0.5, 0.22, 0.15, 0.09, 0.05)
+
 
 @dataclass(frozen=True)
 class Sharing:
@@ -30,10 +34,10 @@ class Sharing:
     level: float = -2.5
     slope: float = -1.5
     catalog: tuple[float, float] = (3.0, 2.0)
-    feature: tuple[float, float] = (0.5, 0.8)
-    close: tuple[float, float] = (0.3, 0.4)
+    feature: tuple[float, float] = (0.5, 0.7)
+    close: tuple[float, float] = (0.3, 0.3)
     loose: tuple[float, float] = (1.0, 2.0)
-    quirk: float = 0.05
+    quirk: float = 0.04
     firmness: float = 2.0
     kinds: tuple[float, float, float] = (3.0, 0.7, 0.3)
 
@@ -50,5 +54,6 @@ class Sharing:
 
     def roots(self, *layers: str) -> Tensor:
         """``(layers, TERMS, TERMS)`` roots of the covariances that are guessed for some of the pairs."""
-        sds = [[level, *[slope] * (TERMS - 1)] for level, slope in (getattr(self, name) for name in layers)]
+        pairs = [(*getattr(self, name), _CATALOG_SHAPES if name == "catalog" else _SHAPES) for name in layers]
+        sds = [[level, slope, *(slope * each for each in shapes)] for level, slope, shapes in pairs]
         return torch.tensor(sds, dtype=torch.float64).reshape(-1, TERMS).diag_embed()

@@ -1,8 +1,8 @@
 """What a sale is worth in each group of a catalog, shared through the same hierarchy as demand.
 
-A mean value is ``unit × sinh(base + curve)``. The base alone gives a multiple of the margin, and far from zero the curve
-is the logarithm of a further multiple. The likelihood is Wedderburn's quasi-likelihood for a variance that grows with
-the square of the mean, so that the mean of a few long-tailed values misleads in neither direction.
+A mean value is ``unit × sinh(base + curve)``. The base alone gives a multiple of the margin, and far from zero the
+curve is the logarithm of a further multiple. The likelihood is Wedderburn's quasi-likelihood for a variance that grows
+with the square of the mean, so that the mean of a few long-tailed values misleads in neither direction.
 """
 
 from collections.abc import Iterator

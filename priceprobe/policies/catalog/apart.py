@@ -66,7 +66,9 @@ class Apart(CatalogPolicy):
         prices, margin = (
             torch.tensor(each[first, part.prices]) for each in (setting.groups.prices, setting.groups.margin)
         )
-        stock = stocks and stocks.of(part.members, setting.traffic, np.tile(part.prices, (len(part.members), 1)))
+        stock = (
+            stocks.of(part.members, setting.traffic, np.tile(part.prices, (len(part.members), 1))) if stocks else None
+        )
         horizon = setting.horizon and max(round(setting.horizon * part.share), 1)
         runs = setting.runs * len(part.members)
         return Setting(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priceprobe.core.checks import Array, Mask
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.groups import Groups
 from priceprobe.core.stock import Stock
 from priceprobe.core.values import Values
@@ -42,7 +42,7 @@ class Stocks:
     customers: float
     per_sale: Array
 
-    def of(self, members: Array, traffic: Array, prices: Array) -> Stock:
+    def of(self, members: Positions, traffic: Array, prices: Positions) -> Stock:
         """That of some groups at the ``(members, n)`` positions of some prices, with a row for each run and group."""
         runs, per_sale = len(self.units), np.take_along_axis(self.per_sale[members], prices, 1)
         units = self.units[:, members].ravel().clip(max=UNLIMITED)

@@ -35,6 +35,7 @@ class Together(CatalogPolicy):
         self._demand: Demand | None = None
         self._values: PooledValues | None = None
         self._seen_at_fit: int | None = None
+        self._shares: Array = np.zeros(0)
 
     def observe(self, outcomes: CatalogOutcomes) -> None:
         held = self._held.then(outcomes)
@@ -80,7 +81,7 @@ class Together(CatalogPolicy):
         margin = rows(torch.from_numpy(batch.of(setting.groups.margin)).expand_as(rates[0]))
         sale: Belief = Known(margin) if worth is None else _cycled(rows(worth))
         unit = sale.mean.abs().amax(1, keepdim=True).clamp(min=1e-100)
-        stock = stocks and stocks.of(batch.members, setting.traffic, place)
+        stock = stocks.of(batch.members, setting.traffic, place) if stocks else None
         belief, noise = net_belief(_cycled(rows(rates)), sale, rows(batch.of(variance)), stock, unit)
         share = torch.from_numpy(setting.traffic[batch.members]).repeat(setting.runs)[:, None]
         found = self._acquisition(belief, torch.ones_like(margin[0]), replace(progress, variance=noise, share=share))
