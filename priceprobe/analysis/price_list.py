@@ -179,7 +179,7 @@ def named(groups: Groups, some: Mask) -> str:
 
 
 def _discount(gain: Array, forgone: Array) -> Array:
-    """From ``(draws, groups)``. A gain is doubtful as far as its price may yet prove wrong, and never beyond its size."""
+    """From ``(draws, groups)``. A gain is doubtful as far as its price may prove wrong, and up to its size."""
     share = _DISCOUNT * (1 + special.ndtri((np.arange(len(gain)) + 0.5) / len(gain)))[:, None]
     gain, forgone = gain.mean(0).clip(min=0), forgone.mean(0).clip(min=0)
     return share * gain * forgone / (gain + forgone).clip(min=1e-300)

@@ -142,7 +142,7 @@ def plan(
         table["earned"] = (served * (profit - profit[:, control, None])).sum(1)
         table["overspent"] = np.isfinite(ends["overspent"])
         table["daily_gain"] = np.where(stopped, visitors * (chosen - profit[:, control]), np.nan)
-    return Forecast(pd.DataFrame(table), days, None if control is None else float(market.prices[control]), stopping)
+    return Forecast(pd.DataFrame(table), days, None if control is None else float(limits.control or 0), stopping)
 
 
 def _curves(prices: Array, cost: float, conversion: float, at: float, runs: int, rng: np.random.Generator) -> Array:
