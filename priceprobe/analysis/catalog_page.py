@@ -88,6 +88,7 @@ class Findings:
         curves += [_rounded(self.prices.columns[name]) for name in ("profit", "low", "high", "p_best")]
         data = {
             "names": list(map(str, labels.columns)),
+            "by": groups.labels.nlevels,
             "labels": labels.astype(str).to_numpy().tolist(),
             "figures": json.loads(table.to_json(orient="values", double_precision=12)),
             "curves": [

@@ -140,7 +140,25 @@ def test_a_change_across_the_catalog_is_followed_where_no_group_could_show_it():
     found = demand_after(
         before, np.full((26, 750), 3), np.where(np.arange(26)[:, None] < 20, before["demand"], after["demand"])
     )
-    assert np.log(found[:, 0] / found[:, -1]).mean() > 2.4
+    np.testing.assert_allclose(found.mean(0), after["demand"].to_numpy().reshape(-1, 5).mean(0), rtol=0.2)
+
+
+def test_a_lasting_change_in_level_is_followed():
+    table = goods.catalog(150)
+    found = demand_after(
+        table, np.full((26, 750), 3), np.where(np.arange(26)[:, None] < 20, 1, 0.15) * table["demand"].values
+    )
+    assert found.mean() == pytest.approx(0.15 * table["demand"].mean(), rel=0.15)
+
+
+def test_a_refit_from_an_earlier_answer_takes_in_news_that_is_slight_for_each_group():
+    groups = CatalogTable.read(goods.catalog(400, slopes=(-1,)), "sku", None).groups
+    visitors = torch.full((1, 400, 5), 20.0, dtype=torch.float64)
+    sales = visitors * torch.tensor([0.06, 0.055, 0.05, 0.045, 0.04])
+    later = sales * torch.tensor([1.1, 1.05, 1, 0.95, 0.9])
+    warm = models.Pooled().posterior(groups, visitors, later, models.Pooled().posterior(groups, visitors, sales))
+    with seeded(0):
+        np.testing.assert_allclose(next(warm.draws(200)).mean((0, 1, 2)), later[0, 0] / 20, rtol=0.02)
 
 
 def test_a_change_in_one_group_is_followed():

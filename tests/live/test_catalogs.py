@@ -62,7 +62,7 @@ def test_offers_are_sticky_independent_across_groups_and_told_by_group(create, w
 
 
 def test_it_learns_the_prices_and_says_stop_and_a_new_group_starts_from_its_relatives(create):
-    table = goods.catalog(30, traffic=500)
+    table = goods.catalog(30, traffic=2000)
     test = create(table[:-10])
     gain = run(test, table[:-10], 6)
     report = test.report()

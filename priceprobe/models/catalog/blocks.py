@@ -6,6 +6,7 @@ the changes in demand that only its own data shows, as one product does.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -141,19 +142,22 @@ def _shared(
         plain = counts.summed(keys, shape)[0] - sales
         refusals = (visitors - sales) * (plain.sum(1) / (visitors - sales).sum(1).clamp(min=1e-300))[:, None]
         levels, before = block_levels(refusals + sales, sales), level
-        level = levels.rates[..., 0].logit(1e-12)
-        traffic = plain.sum(-1) + 1e-12
-        level = level - (level + (traffic / traffic.sum(1, keepdim=True)).log()).logsumexp(1, keepdim=True)
+        level = _centred(levels.rates[..., 0].logit(1e-12), plain)
         if (level - before).abs().max() < _SETTLED:
             break
-    counts = counts.lifted(level.numpy()[run, block])
     if counts.timed:
         trend = price_features(torch.from_numpy(groups.band_prices))[:, 1]
-        anywhere = torch.ones(blocks - 1, dtype=torch.bool)
-        counts = counts.weighted(
-            relevance(refusals * level.exp()[..., None] + sales, sales, trend, anywhere)[0].numpy()[keys]
-        )
-    return counts, levels.error, rates
+        since = partial(relevance, sales=sales, trend=trend, possible=torch.ones(blocks - 1, dtype=torch.bool))
+        # A lasting change in level moves the curves, but the days before it still show their shapes.
+        counts = counts.weighted(since(refusals * level.exp()[..., None] + sales)[0].numpy()[keys])
+        level = _centred(level, plain * since(refusals + sales)[0])
+    return counts.lifted(level.numpy()[run, block]), levels.error, rates
+
+
+def _centred(level: Tensor, traffic: Tensor) -> Tensor:
+    """``(runs, blocks)`` levels against the average over some ``(runs, blocks, bands)`` traffic."""
+    weight = traffic.sum(-1) + 1e-12
+    return level - (level + (weight / weight.sum(1, keepdim=True)).log()).logsumexp(1, keepdim=True)
 
 
 def _own(groups: Groups, counts: CatalogCounts) -> tuple[Tensor, Tensor]:

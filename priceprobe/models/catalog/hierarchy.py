@@ -159,13 +159,14 @@ class Hierarchy:
             0
         )
         curve = offset + times(design, center), (design @ spread).square().sum(-1)
+        # What is left of a mismatch is little for one group, but adds up over many. So their sites all move on.
         found = Hierarchy(
             self.groups,
             self.sharing,
             self.design,
             self.variances,
-            fit.precision.view_as(offset),
-            fit.shift.view_as(offset),
+            fit.matched[:, 0].reshape_as(offset),
+            fit.matched[:, 1].reshape_as(offset),
             chances,
             *curve,
         )

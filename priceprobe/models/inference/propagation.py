@@ -35,6 +35,7 @@ class Approximation:
     shift: Tensor  # (rows, factors): precision × pseudo-observation
     evidence: Tensor  # (rows,) log marginal likelihood
     error: Tensor  # (rows,) largest mismatch left, in posterior sds
+    matched: Tensor  # (rows, 2, factors) the precision and shift that a further sweep would move towards
 
     def warn_if_unsettled(self, weight: Tensor | float = 1.0) -> None:
         """Warn if a row that matters is still more than half an sd from its fixed point."""
@@ -84,9 +85,12 @@ def propagate(
             - factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
             - center.square().sum(-1) / 2
         )
-        current = Approximation(center, root, precision, shift, evidence, error)
+        matched = torch.stack(
+            [1 / new_variance - 1 / cavity_variance, new_mean / new_variance - cavity_mean / cavity_variance], 1
+        )
+        current = Approximation(center, root, precision, shift, evidence, error, matched)
         if result is None:
-            result = Approximation(center, root, precision.clone(), shift.clone(), evidence, error)
+            result = Approximation(center, root, precision.clone(), shift.clone(), evidence, error, matched)
         else:
             for field in fields(result):
                 getattr(result, field.name)[rows] = getattr(current, field.name)
@@ -96,8 +100,7 @@ def propagate(
             break
         # Factors that say the same thing overshoot when updated together; slow rows get smaller steps.
         step = max(0.9 * 0.85**sweep, 0.25 if sweep < 40 else 0.1)
-        precision = precision.lerp(1 / new_variance - 1 / cavity_variance, step)
-        shift = shift.lerp(new_mean / new_variance - cavity_mean / cavity_variance, step)
+        precision, shift = precision.lerp(matched[:, 0], step), shift.lerp(matched[:, 1], step)
         if len(working) < len(rows):
             rows, design, offset, precision, shift = (
                 each[working] for each in (rows, design, offset, precision, shift)
