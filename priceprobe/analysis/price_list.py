@@ -24,7 +24,7 @@ from priceprobe.core.groups import Batch, Groups
 #: One price for all is chosen from at most this many.
 _MOST_COMMON = 40
 #: The mean and the sd of the share of a doubtful gain that proves not to be there, as found on synthetic catalogs.
-_DISCOUNT = 0.6
+_DISCOUNT, _DISCOUNT_SD = 0.8, 1.1
 
 
 @dataclass(frozen=True)
@@ -180,14 +180,17 @@ def named(groups: Groups, some: Mask) -> str:
 
 def _discount(gain: Array, forgone: Array) -> Array:
     """From ``(draws, groups)``. A gain is doubtful as far as its price may prove wrong, and up to its size."""
-    share = _DISCOUNT * (1 + special.ndtri((np.arange(len(gain)) + 0.5) / len(gain)))[:, None]
+    share = _DISCOUNT + _DISCOUNT_SD * special.ndtri((np.arange(len(gain)) + 0.5) / len(gain))[:, None]
     gain, forgone = gain.mean(0).clip(min=0), forgone.mean(0).clip(min=0)
     return share * gain * forgone / (gain + forgone).clip(min=1e-300)
 
 
 def _common_prices(groups: Groups) -> Array:
     steps = np.unique(groups.relative[groups.listed])
-    return steps if len(steps) <= _MOST_COMMON else groups.band_prices
+    steps = steps if len(steps) <= _MOST_COMMON else groups.band_prices
+    # A group that lacks a price takes its nearest, so one that few groups reach would only be a name for the edge.
+    low, high = np.median(groups.relative[:, [0, -1]], 0)
+    return steps[np.abs(steps - steps.clip(low, high)) <= np.abs(steps - steps.clip(low, high)).min()]
 
 
 def profit_at(summary: Summary, price: Array) -> Array:

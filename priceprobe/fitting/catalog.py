@@ -16,7 +16,7 @@ from priceprobe.fitting.costs import Margins
 from priceprobe.fitting.counts import Rows, crossed
 from priceprobe.fitting.people import answers_of
 from priceprobe.fitting.pooling import counts_in_blocks
-from priceprobe.models.catalog.blocks import CatalogCounts, are_shared
+from priceprobe.models.catalog.counts import CatalogCounts
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def catalog_counts(rows: Rows) -> CatalogCounts:
     price = cell - np.cumsum([0, *map(len, rows.listed)])[group]
     keys = np.stack([0 * group, block, group, price])
     found = CatalogCounts(1, keys, (rows.visitors - rows.sales)[seen], rows.sales[seen], timed=False).merged()
-    if block.any() and not are_shared(found):
+    if block.any() and not found.are_shared:
         found = _in_own_blocks(rows)
     answers = answers_of(rows)
     return found.weighted(1 / np.array([each.design_effect for each in answers])[found.keys[2]]) if answers else found

@@ -25,7 +25,7 @@ from priceprobe.fitting.reserves import Reserves
 from priceprobe.fitting.sales import SaleColumns, read_rows
 from priceprobe.fitting.slots import Slots
 from priceprobe.fitting.surveys import require_people, with_implied_answers
-from priceprobe.fitting.together import Together
+from priceprobe.fitting.together import AllGroups
 from priceprobe.fitting.worth import stocks
 from priceprobe.models import CatalogModel, Pooled
 from priceprobe.models.inference.nuts import NUTS
@@ -145,7 +145,7 @@ def fit(
     columns, repeats = covariates(rows), design_effect(rows)
     blocks = with_dates(rows, [*columns, *named_times(rows, named)] if separates else [], repeats, named)
     with seeded(seed):
-        pooled = fitter.pooled(blocks.rows) if isinstance(fitter, Together | Slots) else None
+        pooled = fitter.pooled(blocks.rows) if isinstance(fitter, AllGroups | Slots) else None
         fits = pooled[0] if pooled else separate(blocks.rows, list(range(len(rows.groups))))
         check = Check(rows, named, fitter.untrained(source if separates else None), separates, repeats)
         found = check.settle(fits, blocks, columns)
@@ -177,10 +177,10 @@ def _pooling_model(
     return found if pool is None or pool else None
 
 
-def _pooling(model: CatalogModel, described: Described, separate: Demand | Reserves) -> Together | Slots:
-    return Slots(described, separate) if isinstance(separate, Reserves) else Together(model, described, separate)
+def _pooling(model: CatalogModel, described: Described, separate: Demand | Reserves) -> AllGroups | Slots:
+    return Slots(described, separate) if isinstance(separate, Reserves) else AllGroups(model, described, separate)
 
 
-def _judged(pooled: Any, judge: Together | Slots, rows: Rows, seed: int) -> Any:
+def _judged(pooled: Any, judge: AllGroups | Slots, rows: Rows, seed: int) -> Any:
     with seeded(seed):
         return pooled or judge.pooled(rows)

@@ -13,7 +13,7 @@ from priceprobe.fitting.result import Fit
 from priceprobe.fitting.together import by_group
 from priceprobe.models import CensoredBids, Pooled
 from priceprobe.models.catalog.bids import WIN_SHARING, PooledBids
-from priceprobe.models.catalog.blocks import fit_demand
+from priceprobe.models.catalog.demand import fit_demand
 from priceprobe.models.catalog.hierarchy import Hierarchy
 
 

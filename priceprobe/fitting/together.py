@@ -21,7 +21,7 @@ from priceprobe.fitting.result import Fit
 from priceprobe.fitting.worth import Worth, values_of, worth_of
 from priceprobe.models import CatalogModel, LogitGP, PriceModel
 from priceprobe.models.catalog.base import CatalogBelief
-from priceprobe.models.catalog.blocks import fit_demand
+from priceprobe.models.catalog.demand import fit_demand
 from priceprobe.models.catalog.hierarchy import Hierarchy
 from priceprobe.models.catalog.values import fit_values
 
@@ -52,7 +52,7 @@ class PooledFloorFit(PooledFit, FloorFit):
 
 
 @dataclass(frozen=True)
-class Together:
+class AllGroups:
     """Fits all groups by one ``model``. Everything else is as it would be with the ``separate`` fitter."""
 
     model: CatalogModel
@@ -62,7 +62,7 @@ class Together:
     def separates_blocks(self, prices: Array) -> bool:
         return True
 
-    def untrained(self, source: Any) -> "Together":
+    def untrained(self, source: Any) -> "AllGroups":
         return self
 
     def __call__(self, rows: Rows, groups: list[int]) -> list[Fit]:

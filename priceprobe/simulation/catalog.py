@@ -9,7 +9,7 @@ from priceprobe.core.checks import Array
 from priceprobe.core.limits import GroupLimits
 from priceprobe.envs.catalog import Catalog
 from priceprobe.envs.posted import mean_valuation
-from priceprobe.models.catalog.blocks import CatalogCounts
+from priceprobe.models.catalog.counts import CatalogCounts
 from priceprobe.policies.catalog.base import CatalogOutcomes, CatalogSetting, Stocks
 from priceprobe.policies.catalog.choosing import on_catalog
 from priceprobe.seeding import derive

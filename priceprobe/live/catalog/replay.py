@@ -17,7 +17,8 @@ from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.plan import Plan
 from priceprobe.live.replay import LEAST_BATCH, live_policy
 from priceprobe.models import Pooled
-from priceprobe.models.catalog.blocks import CatalogCounts, Demand, fit_demand
+from priceprobe.models.catalog.counts import CatalogCounts
+from priceprobe.models.catalog.demand import FittedDemand, fit_demand
 from priceprobe.models.catalog.values import PooledValues, fit_values
 from priceprobe.models.registry import catalog_model
 from priceprobe.policies.catalog.base import CatalogOutcomes, CatalogSetting, Stocks
@@ -37,7 +38,7 @@ def policy_of(plan: Plan) -> policies.BasePolicy:
 
 @dataclass(frozen=True)
 class Posterior:
-    demand: Demand
+    demand: FittedDemand
     values: PooledValues | None
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from priceprobe.core.groups import Groups
 from priceprobe.models.auction import AuctionDraws
-from priceprobe.models.catalog.hierarchy import FINE, Hierarchy
+from priceprobe.models.catalog.hierarchy import FULL_FIT, Hierarchy
 from priceprobe.models.catalog.pooled import falling, fit_rates, kin_logits
 from priceprobe.models.catalog.sharing import Sharing
 from priceprobe.models.censored import CensoredBids
@@ -32,7 +32,9 @@ class PooledBids:
                 alone[0, :, group] = curve.wins.log_weights.logsumexp(-1)
                 alone[1, :, group] = (_log_beta(inside, lower) - _log_beta(*prior)).sum(-1)
         self.wins, self._hazards = (
-            fit_rates(Hierarchy.before_data(groups, sharing, 1), counts[part, 0], counts[part, 1], alone[part], FINE)
+            fit_rates(
+                Hierarchy.before_data(groups, sharing, 1), counts[part, 0], counts[part, 1], alone[part], FULL_FIT
+            )
             for part, sharing in enumerate((WIN_SHARING, HAZARD_SHARING))
         )
 

@@ -26,7 +26,7 @@ Likelihood = Callable[[tuple[Tensor, ...], Tensor, Tensor, Tensor], Moments]
 
 CLOSE, LOOSE, ALONE = range(3)
 #: How near its fixed point a hierarchy must come, in posterior sds. A policy refits so often that it needs less.
-FINE, QUICK = 0.01, 0.03
+FULL_FIT, ROUGH_FIT = 0.01, 0.03
 #: Rounds stop once the curves move by less than the tolerance, in posterior sds. They warn if that is still this much.
 _MOST_ROUNDS, _ROUGH = 100, 0.2
 #: No variance changes by more than this factor in a round.
@@ -153,12 +153,12 @@ class Hierarchy:
         sites = self.precision.flatten(0, 2), self.shift.flatten(0, 2)
         fit = propagate(design.flatten(0, 2), offset.flatten(0, 2), self._tilt(seen, likelihood), sites, _OWN_TOLERANCE)
         fit.warn_if_unsettled(self.chances[:2].flatten())
-        center, spread = fit.center.view(*root.shape[:-1]), fit.root.view_as(root)
+        center, posterior_root = fit.center.view(*root.shape[:-1]), fit.root.view_as(root)
         apart = torch.full_like(mean[..., 0], -torch.inf) if alone is None else alone
         chances = (torch.cat([fit.evidence.view(center.shape[:-1]), apart[None]]) + self.variances.kinds.log()).softmax(
             0
         )
-        curve = offset + times(design, center), (design @ spread).square().sum(-1)
+        curve = offset + times(design, center), (design @ posterior_root).square().sum(-1)
         # What is left of a mismatch is little for one group, but adds up over many. So their sites all move on.
         found = Hierarchy(
             self.groups,
@@ -172,7 +172,7 @@ class Hierarchy:
         )
         # A group's own effect, in units of its prior sd, is this part of what was fitted.
         part = torch.linalg.solve_triangular(root, own, upper=False).mT
-        effect = times(part, center), part @ (torch.eye(TERMS).to(mean) - spread @ spread.mT) @ part.mT
+        effect = times(part, center), part @ (torch.eye(TERMS).to(mean) - posterior_root @ posterior_root.mT) @ part.mT
         return replace(found, variances=found._learned(self.feature_effects(), *effect, seen.any(-1)))
 
     def _tilt(self, seen: Tensor, likelihood: Likelihood) -> Callable[[Tensor, Tensor, Tensor, Tensor], Moments]:

@@ -12,7 +12,7 @@ from priceprobe.core.groups import Batch, Groups
 from priceprobe.models.catalog.alone import Alone
 from priceprobe.models.catalog.base import CatalogModel
 from priceprobe.models.catalog.effects import EffectDraws
-from priceprobe.models.catalog.hierarchy import ALONE, FINE, LOOSE, QUICK, Hierarchy
+from priceprobe.models.catalog.hierarchy import ALONE, FULL_FIT, LOOSE, ROUGH_FIT, Hierarchy
 from priceprobe.models.catalog.sharing import Sharing
 from priceprobe.models.inference.mixture import make_falling
 from priceprobe.models.inference.propagation import Moments, binomial_moments
@@ -56,7 +56,9 @@ class Pooled(CatalogModel):
             start = earlier.hierarchy if warm else earlier
             if start is None or start.sharing != self.sharing:
                 start = Hierarchy.before_data(groups, self.sharing, len(visitors))
-            hierarchy = fit_rates(start, visitors, sales, alone.evidence(visitors, sales), QUICK if warm else FINE)
+            hierarchy = fit_rates(
+                start, visitors, sales, alone.evidence(visitors, sales), ROUGH_FIT if warm else FULL_FIT
+            )
         return PooledDemand(groups, visitors, sales, alone, hierarchy)
 
 

@@ -18,7 +18,7 @@ from priceprobe.analysis.values.huge import huge
 from priceprobe.core.checks import Array
 from priceprobe.core.groups import Groups
 from priceprobe.core.values import Values
-from priceprobe.models.catalog.hierarchy import FINE, LOOSE, QUICK, Hierarchy
+from priceprobe.models.catalog.hierarchy import FULL_FIT, LOOSE, ROUGH_FIT, Hierarchy
 from priceprobe.models.catalog.sharing import Sharing
 from priceprobe.models.inference.propagation import Moments, moments_around
 
@@ -78,7 +78,7 @@ def fit_values(groups: Groups, values: Values, runs: int, earlier: PooledValues 
         )
     )
     start = earlier.hierarchy if earlier else Hierarchy.before_data(groups, VALUE_SHARING, runs)
-    hierarchy = start.fitted(weight > 0, partial(_quasi, base, mean, weight), None, QUICK if earlier else FINE)
+    hierarchy = start.fitted(weight > 0, partial(_quasi, base, mean, weight), None, ROUGH_FIT if earlier else FULL_FIT)
     return PooledValues(
         hierarchy, torch.from_numpy(near_zero * size), base, torch.from_numpy(dispersion), values.where(outsized)
     )

@@ -25,19 +25,14 @@ class Levels:
     sd: Tensor  # (runs,) sd of the levels
 
 
-def block_levels(visitors: Tensor, sales: Tensor, prices: Tensor | None = None) -> Levels:
+def block_levels(visitors: Tensor, sales: Tensor, prices: Tensor | None = None, sd: Tensor | None = None) -> Levels:
     """Levels from ``(runs, blocks, prices)`` counts, relative to each price's rate over all the traffic.
 
     Given ``(runs or 1, prices)``, blocks that share no price are held against the curve.
+    The levels have the likeliest ``(runs,)`` ``sd``, unless that is given.
     """
-    shown = visitors.sum(1, keepdim=True).clamp(min=1e-12)
-    rate = sales.sum(1, keepdim=True) / shown
-    surprise = (sales - visitors * rate).sum(-1)
-    information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
-    sds = visitors.new_tensor(LEVEL_SDS)
-    evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
-    evidence[0] -= math.log(TIMING.event_odds)
-    sd = sds[evidence.argmax(0)]
+    rate = sales.sum(1, keepdim=True) / visitors.sum(1, keepdim=True).clamp(min=1e-12)
+    sd = _likeliest_sd(visitors, sales, rate) if sd is None else sd
     if prices is not None:
         sd = sd.maximum(_nested_sd(visitors, sales, prices))
 
@@ -47,6 +42,16 @@ def block_levels(visitors: Tensor, sales: Tensor, prices: Tensor | None = None) 
         offset[apart], found, rates[apart] = _fit(visitors[apart], sales[apart], sd[apart])
         error = found.new_zeros(len(visitors), *found.shape[1:]).index_copy(0, apart, found)
     return Levels(offset, error, rates, sd)
+
+
+def _likeliest_sd(visitors: Tensor, sales: Tensor, rate: Tensor) -> Tensor:
+    shown = visitors.sum(1, keepdim=True).clamp(min=1e-12)
+    surprise = (sales - visitors * rate).sum(-1)
+    information = (visitors * (1 - visitors / shown) * (rate * (1 - rate))).sum(-1).clamp(min=0)
+    sds = visitors.new_tensor(LEVEL_SDS)
+    evidence = log_bayes_factor(surprise, information, sds[:, None, None]).sum(-1)
+    evidence[0] -= math.log(TIMING.event_odds)
+    return sds[evidence.argmax(0)]
 
 
 def _nested_sd(visitors: Tensor, sales: Tensor, prices: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.groups import Groups
 from priceprobe.core.stock import Stock
 from priceprobe.core.values import Values
-from priceprobe.models.catalog.blocks import CatalogCounts
+from priceprobe.models.catalog.counts import CatalogCounts
 
 #: The stock of a group that has no limit.
 UNLIMITED = 1e12

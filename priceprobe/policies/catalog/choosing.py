@@ -24,8 +24,8 @@ class WithRelatives:
         traffic: A group plans as if this many times its own visitors were trying a price.
     """
 
-    traffic: float = 4.0
-    acquisition: LookAhead = field(default_factory=lambda: LookAhead(payback=1.5))
+    traffic: float = 3.0
+    acquisition: LookAhead = field(default_factory=lambda: LookAhead(payback=2.0))
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         return self.acquisition(posterior, margin, replace(progress, share=self.traffic * progress.share))

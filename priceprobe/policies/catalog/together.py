@@ -12,7 +12,8 @@ from priceprobe.core.groups import Batch
 from priceprobe.core.schedule import Schedule
 from priceprobe.models.beliefs import Belief, Draws, Known
 from priceprobe.models.catalog.base import CatalogModel
-from priceprobe.models.catalog.blocks import CatalogCounts, Demand, fit_demand
+from priceprobe.models.catalog.counts import CatalogCounts
+from priceprobe.models.catalog.demand import FittedDemand, fit_demand
 from priceprobe.models.catalog.values import PooledValues, fit_values
 from priceprobe.policies.acquisitions import Acquisition, Progress
 from priceprobe.policies.base import require_shape, require_sums
@@ -32,7 +33,7 @@ class Together(CatalogPolicy):
         super().__init__(setting)
         self._model, self._acquisition = model, acquisition
         self._held = CatalogOutcomes(CatalogCounts.of(*np.zeros((2, setting.runs, 0, 0, 0))))
-        self._demand: Demand | None = None
+        self._demand: FittedDemand | None = None
         self._values: PooledValues | None = None
         self._seen_at_fit: int | None = None
         self._shares: Array = np.zeros(0)
@@ -96,8 +97,8 @@ def _cycled(draws: Tensor) -> Draws:
 
 def _thinned(counts: CatalogCounts) -> CatalogCounts:
     """With few enough blocks that the work does not grow with the length of a test."""
-    while (blocks := int(counts.keys[1].max(initial=0)) + 1) > _MOST_BLOCKS:
-        keys, pairs = counts.keys.copy(), blocks // 4
+    while counts.blocks > _MOST_BLOCKS:
+        keys, pairs = counts.keys.copy(), counts.blocks // 4
         keys[1] = np.maximum(keys[1] // 2, keys[1] - pairs)
         counts = replace(counts, keys=keys).merged()
     return counts
