@@ -51,7 +51,7 @@ class Findings:
         return text.fillna("").reset_index(allow_duplicates=True)
 
     def _lines(self) -> list[str]:
-        hidden = len(self.visitors) - _ROWS
+        hidden = int(self.prices.shown.sum()) - _ROWS
         more = [f"The table leaves out the {hidden:,} groups with least to gain; price_list has them all."]
         return [*self.words, *self._about_features(), *more * (hidden > 0)]
 
@@ -80,7 +80,7 @@ class Findings:
         """``notes`` are each group's own warnings."""
         from priceprobe.analysis.page import write
 
-        groups, table = self.prices.groups, self.table()
+        groups, shown, table = self.prices.groups, self.prices.shown, self.table()
         labels = groups.labels.to_frame(index=False)
         labels = labels.assign(**{str(name): each for name, each in groups.features.items() if name not in labels})
         said = {text: index for index, text in enumerate(dict.fromkeys(text for own in notes or [] for text in own))}
@@ -89,11 +89,11 @@ class Findings:
         data = {
             "names": list(map(str, labels.columns)),
             "by": groups.labels.nlevels,
-            "labels": labels.astype(str).to_numpy().tolist(),
+            "labels": labels[shown].astype(str).to_numpy().tolist(),
             "figures": json.loads(table.to_json(orient="values", double_precision=12)),
             "curves": [
                 [row[:size] for row in own]
-                for own, size in zip(np.stack(curves, 1).tolist(), groups.sizes, strict=True)
+                for own, size in zip(np.stack(curves, 1)[shown].tolist(), groups.sizes[shown], strict=True)
             ],
             "texts": list(said),
             "notes": [[said[text] for text in own] for own in notes or []],

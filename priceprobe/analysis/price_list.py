@@ -43,13 +43,13 @@ class Total:
 
     @classmethod
     def between(cls, new: Array, old: Array, visitors: float) -> "Total":
-        gain = new - old
+        gain = np.where(np.isclose(new, old, rtol=TIE, atol=0), 0, new - old)
         share = float(gain.mean() / old.mean()) if old.mean() > 0 else None
         low, high = band(gain).tolist()
         return cls(float(gain.mean()), low, high, float((gain > 0).mean()), share, round(visitors))
 
     def __str__(self) -> str:
-        share = "" if self.share is None else f", or {self.share:.1%}"
+        share = "" if self.share is None else f", or {self.share:z.1%}"
         return f"{figure(self.gain)}{share} (90% interval {figure(self.low)} to {figure(self.high)})"
 
 
@@ -60,6 +60,7 @@ class PriceList:
         summaries: For each of `Groups.batches`, with its groups between the draws and the prices.
         visitors: ``(groups,)`` the traffic that totals are over.
         chosen: Positions to use in place of the best prices.
+        shown: False for groups to leave out of the table and the words.
 
     Attributes:
         best: ``(groups,)`` positions.
@@ -76,9 +77,11 @@ class PriceList:
         visitors: Array,
         base: Array,
         chosen: Positions | None = None,
+        shown: Mask | None = None,
     ) -> None:
         self.groups, self.visitors, self.base = groups, visitors, base
         self.compared: Mask = (base >= groups.prices[:, 0] * (1 - TIE)) & (base <= groups.prices[:, -1] * (1 + TIE))
+        self.shown = np.ones(len(groups), bool) if shown is None else shown
         self.best = np.zeros(len(groups), np.intp)
         self.columns: dict[str, Array] = defaultdict(lambda: np.zeros_like(groups.prices))
         self._gains = np.zeros((4, len(groups)))
@@ -132,14 +135,16 @@ class PriceList:
         }
         columns |= {"best_price": self.best_price, "p_best": self._at_best(self.columns["p_best"])}
         columns |= {"gain": gain, "low": low, "high": high, "p_gain": chance, "total_gain": gain * self.visitors}
-        return pd.DataFrame(columns, self.groups.labels)
+        return pd.DataFrame(columns, self.groups.labels)[self.shown]
 
     def sentences(self, earnings: str, customer: str, base_name: str) -> list[str]:
         """The total gain, and whether separate prices are worth having."""
-        moved = ~np.isclose(self.best_price, self.base, rtol=TIE, atol=0)
+        moved = ~np.isclose(self.best_price, self.base, rtol=TIE, atol=0)[self.shown]
+        whose = "they" if self.compared.all() else "those that can be compared"
         found = [
             f"The best prices differ from {base_name} in {moved.sum():,} of {len(moved):,} groups. Over "
-            f"{self.gain.visitors:,} {customer}s, as many as in the data, their expected gain in "
+            f"{self.gain.visitors:,} {customer}s, as many as {whose} had, "
+            "their expected gain in "
             f"{earnings} is {self.gain}."
         ]
         if len(moved) > 1:
@@ -161,7 +166,7 @@ class PriceList:
                 "unknown, and is not in the total."
             )
         for side, edge in (("lowest", np.nanmin(prices, 1)), ("highest", np.nanmax(prices, 1))):
-            if (at_edge := (self.best_price == edge) & (offered.sum(1) > 1) & (edge > 0)).any():
+            if (at_edge := (self.best_price == edge) & (offered.sum(1) > 1) & (edge > 0) & self.shown).any():
                 found.append(
                     f"The best price is the {side} tested in {named(self.groups, at_edge)}; one beyond it may "
                     "earn more."

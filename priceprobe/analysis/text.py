@@ -14,7 +14,7 @@ def amount(value: float) -> str:
 def figure(value: float) -> str:
     """An estimate to three digits, or to the unit, with no exponent."""
     digits = min(max(2 - math.floor(math.log10(abs(value))), 0), 6) if value else 0
-    return f"{value:,.{digits}f}"
+    return f"{value:z,.{digits}f}"
 
 
 def percent(share: float) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from priceprobe.core.checks import Array, Mask, as_count, as_positive
 from priceprobe.core.errors import InputError
 
+#: The stock of a group that has no limit, among others that have one.
+UNLIMITED = 1e12
 #: A price's units per sale lean on those of all prices by this many sales.
 _LEANING = 10
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from priceprobe.analysis.summary import CONFIDENCE, TOLERANCE
 from priceprobe.analysis.text import amount
+from priceprobe.core.checks import Array
 from priceprobe.core.errors import ConfoundingError
 from priceprobe.fitting.association import associate
 from priceprobe.fitting.blocks import Blocks, spans_of, with_dates
@@ -23,6 +24,7 @@ class Check:
         rows: With only the blocks that were ``named``.
         refit: Fits the groups at some positions, by a model that separates blocks.
         own_model: Whether that is the model that the user chose.
+        pooled: Whether the groups are fitted together, and their prices are then judged together too.
     """
 
     rows: Rows
@@ -30,6 +32,7 @@ class Check:
     refit: Callable[[Rows, list[int]], list[Fit]]
     own_model: bool
     design_effect: float = 1.0
+    pooled: bool = False
 
     def settle(self, fits: list[Fit], blocks: Blocks, columns: list[Covariate]) -> list[str]:
         """The warnings, unless a column overturns a best price."""
@@ -38,7 +41,9 @@ class Check:
         for column in columns:
             if column is blocks.dates or column.name in overturning:
                 continue
-            test = associate(self.rows, self._levels(column, blocks), blocks.held, self.design_effect)
+            # A day's level is mostly shared, and so does not allow for what only some groups had that day.
+            held = self.rows.block if self.pooled and column.times is None else blocks.held
+            test = associate(self.rows, self._levels(column, blocks), held, self.design_effect)
             groups = np.flatnonzero(test.confounded).tolist()
             if groups and not column.sign and (found := self._overturned(fits, groups, blocks, column)):
                 overturning[column.name] = (*found, column)
@@ -71,10 +76,12 @@ class Check:
         """The largest share of profit that is clearly lost in any of the groups, and that change in words."""
         # Where the model pools, its best price may differ from the default model's for reasons of its own.
         plain = [None] * len(groups) if self.own_model else self.refit(self.rows, groups)
-        found = []
-        for index, before, after in zip(groups, plain, self.refit(self._with(column, blocks), groups), strict=True):
+        found, refitted = [], self.refit(self._with(column, blocks), groups)
+        if self.pooled and (loss := _clear_loss(*_totals(refitted, [fits[index].best for index in groups]))):
+            found.append((loss, f"changes the price list, as the first earns {loss:.0%} less"))
+        for index, before, after in zip(groups, plain, refitted, strict=True):
             pooled = fits[index].best
-            if (loss := _clear_loss(after, pooled)) and not (before and _clear_loss(before, pooled)):
+            if (loss := _clear_loss(*_pair(after, pooled))) and not (before and _clear_loss(*_pair(before, pooled))):
                 whose = "" if self.rows.group is None else f" of group {self.rows.groups[index]!r}"
                 change = (
                     f"moves the best {after.mechanism.price_name}{whose} from {amount(fits[index].best_price)} to "
@@ -114,8 +121,18 @@ class Check:
         )
 
 
-def _clear_loss(fit: Fit, position: int) -> float:
-    """The share of the best price's profit that another forgoes, or 0 unless it is very probably material."""
-    best, other = fit.profit[:, [fit.best, position]].T
+def _pair(fit: Fit, position: int) -> Array:
+    """``(2, draws)`` profit at the best price and at another."""
+    return fit.profit[:, [fit.best, position]].T
+
+
+def _totals(fits: list[Fit], positions: list[int]) -> Array:
+    """`_pair`, summed over the visitors of some groups."""
+    size = min(len(each.profit) for each in fits)
+    return np.sum([fit.visitors * _pair(fit, at)[:, :size] for fit, at in zip(fits, positions, strict=True)], 0)
+
+
+def _clear_loss(best: Array, other: Array) -> float:
+    """The share of the best profit that the other forgoes, or 0 unless it is very probably material."""
     clear = (other < best - TOLERANCE * np.abs(best)).mean() >= CONFIDENCE
     return float((best - other).mean() / max(np.abs(best).mean(), np.abs(other).mean())) if clear else 0.0

@@ -147,7 +147,14 @@ def fit(
     with seeded(seed):
         pooled = fitter.pooled(blocks.rows) if isinstance(fitter, AllGroups | Slots) else None
         fits = pooled[0] if pooled else separate(blocks.rows, list(range(len(rows.groups))))
-        check = Check(rows, named, fitter.untrained(source if separates else None), separates, repeats)
+        check = Check(
+            rows,
+            named,
+            fitter.untrained(source if separates else None),
+            separates,
+            repeats,
+            isinstance(fitter, AllGroups),
+        )
         found = check.settle(fits, blocks, columns)
     if isinstance(separate, Reserves) and not separate.totals:
         require_second_price(rows, randomised=blocks.rows.block is None and not found and ignore is None)

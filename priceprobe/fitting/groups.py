@@ -82,6 +82,11 @@ class Fits(Mapping[Any, Fit]):
         prices = PriceList(groups, summaries, counts[0].sum(1), groups.base, np.array([fit.best for fit in fits]))
         base_name = "the list prices" if groups.has_list_price else "the middle tested prices"
         words = prices.sentences(self._first.earnings, self._first.mechanism.customer, base_name)
+        words = (
+            words
+            if counts[1].any()
+            else ["Nothing sold, so the curves are only upper bounds and the best prices are guesses."]
+        )
         notes = [*self.notes, *prices.concerns(groups.listed, base_name), *self._first.general_warnings]
         return Findings(
             prices,
@@ -126,7 +131,7 @@ class Fits(Mapping[Any, Fit]):
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.notes, *(f"{label}: {each}" for label, fit in self.items() for each in fit.warnings)]
+        return [*self._findings.warnings, *(f"{label}: {each}" for label, fit in self.items() for each in fit.warnings)]
 
     def prior(self, prices: Any) -> PriceModel:
         """A one-product model with no data, and with the hyperparameters that ``train=`` learned."""
@@ -153,7 +158,7 @@ class Fits(Mapping[Any, Fit]):
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe fit --by ... --json`` prints."""
         groups = {" / ".join(group_key(label)): fit.to_dict() for label, fit in self.items()}
-        return self._findings.to_dict() | {"groups": groups, "warnings": self.notes}
+        return self._findings.to_dict() | {"groups": groups, "warnings": self._findings.warnings}
 
     def _contradicted(self) -> list[str]:
         return [f"{label}: {each}" for label, fit in self.items() for each in fit.grave_warnings]

@@ -118,7 +118,7 @@ class Fit:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = diagnostics.about_counts(self.counts, self.earning.mean_worth, self.best, bool(self._sold_before))
+        found = diagnostics.about_counts(self.counts, self.earning.mean_worth, self.best, self._sold_elsewhere)
         found += diagnostics.rising(self.counts, self.draws)
         return [*self.contradictions, *found, *diagnostics.passed_over(self.summary), *self.notes]
 
@@ -131,6 +131,10 @@ class Fit:
     def contradictions(self) -> list[str]:
         """Those of the `warnings` that say where the data contradicts the curve."""
         return contradictions(self.model, 0, self.prices, self.draws.mean(0))
+
+    @property
+    def _sold_elsewhere(self) -> bool:
+        return bool(self._sold_before)
 
     @property
     def _own_counts_bound_it(self) -> bool:

@@ -10,7 +10,7 @@ from priceprobe.core.errors import DataError, InputError
 from priceprobe.core.values import faults, require_one_measure
 from priceprobe.data.cells import read_numbers, read_signed
 from priceprobe.data.files import Source, read_table
-from priceprobe.data.groups import Names, as_names
+from priceprobe.data.groups import Names, as_names, read_groups
 from priceprobe.data.labels import read_labels
 from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Columns, Table, name_key
@@ -61,6 +61,10 @@ def read_rows(
     table = read_table(data, wanted, decimal)
     if sales is None and table.has(BOUGHT) and name_key(BOUGHT) not in {*wanted.keys, *map(name_key, as_names(ignore))}:
         sales, table.wanted = BOUGHT, replace(wanted, counts=(None, BOUGHT))
+    if as_names(by) and visitors is not None:
+        group, shown = read_groups(replace(table, notes=[]), as_names(by))[0], read_numbers(table, visitors)
+        empty = np.bincount(group, shown + (0 if sales is None else read_numbers(table, sales)))[group] == 0
+        table.leave_out(empty & (not empty.all()), "the group had no visitors")
     prices, given = read_numbers(table, named.price), None if sales is None else read_numbers(table, sales)
     amounts = None if worth is None else _read_worth(table, worth, given, named.units is not None)
     sold = np.asarray(amounts != 0, float) if given is None else given

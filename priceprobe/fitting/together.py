@@ -31,6 +31,12 @@ class PooledFit(Fit):
 
     #: ``(2, prices)`` the visitors and sales that the pooled model was given.
     effective: Array
+    #: Whether any group had a sale.
+    any_sold: bool
+
+    @property
+    def _sold_elsewhere(self) -> bool:
+        return self.any_sold
 
     @property
     def _own_counts_bound_it(self) -> bool:
@@ -76,6 +82,7 @@ class AllGroups:
         effective, counts = np.stack([demand.visitors[0], demand.sales[0]]), rows.counts()
         reach = groups.dearest_within_reach(effective[1])
         fits: list[Fit] = []
+        any_sold = bool(rows.sales.any())
         for index, (draws, worth) in enumerate(
             zip(by_group(groups, demand, size), self._worths(rows, size), strict=True)
         ):
@@ -83,7 +90,7 @@ class AllGroups:
             models = partial(_own_model, counts[index])
             options: dict[str, Any] = {"seed": separate.seed, "sold_before": reach[index] or None, "worth": worth}
             fits.append(fit := result(counts[index], *separate.margins[index], draws, models, **options))
-            fit.effective = effective[:, index, : groups.sizes[index]]
+            fit.effective, fit.any_sold = effective[:, index, : groups.sizes[index]], any_sold
         return fits, getattr(demand.belief, "hierarchy", None)
 
     def _worths(self, rows: Rows, size: int) -> list[Worth]:

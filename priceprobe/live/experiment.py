@@ -165,9 +165,9 @@ class Experiment:
         else:
             table = CatalogTable.read(catalog, by, features, cost)
             table.table.warn()
-            plan.catalog, plan.cost = True, None if cost is None or isinstance(cost, str) else float(cost)
+            plan.catalog = True
             plan.model = None if model is None else specs.name_of(model)
-            first = catalogs.first_events(plan, table, bool(one_price))
+            first = catalogs.first_events(plan, table, bool(one_price), cost)
         store = Store(where, checks.as_positive(timeout, "timeout"))
         store.create(first)
         return cls(store)
@@ -373,7 +373,7 @@ class Experiment:
         self._change(self._desk.add_groups, catalog, cost)
 
     def retire_group(self, group: Any) -> None:
-        """Take a group out of the test. Its data still counts, and its visitors keep their offers and can be told."""
+        """Take a group, or a list of them, out of the test. Its data still counts, and its visitors can be told."""
         self._change(self._desk.retire_group, group)
 
     def add_price(self, price: float, margin: float | None = None, *, group: Any = None) -> None:
@@ -407,12 +407,13 @@ class Experiment:
     def set_stock(self, left: float | None, horizon: int | None = None, *, group: Any = None) -> None:
         """Say how many units are ``left`` after the sales told so far, and if that has changed, the visitors to come.
 
-        ``None`` lifts the limit. In a catalog the units are those of one ``group``, and the visitors those of all.
+        ``None`` lifts the limit. In a catalog the units are those of a ``group``, or a Series of them by group,
+        and the visitors are those of all groups.
         """
         self._change(self._desk.set_stock, left, horizon, group)
 
     def add_stock(self, units: float, *, group: Any = None) -> None:
-        """Add a delivery to the stock."""
+        """Add a delivery to the stock. In a catalog it is that of a ``group``, or a Series of them by group."""
         self._change(self._desk.add_stock, units, group)
 
     def exclude(self, days: Any) -> None:

@@ -1,6 +1,6 @@
 """The log, read back as each day's counts and as a table of offers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -69,6 +69,8 @@ class Log:
     replaced: dict[int, int]
     #: Visits and reports that the stored tally lacks.
     untallied: int
+    #: By day, how many usual visitors each of a price's visitors was worth, if that is not one.
+    appeal: dict[int, Array] = field(default_factory=dict)
 
     @classmethod
     def read(cls, connection: sa.Connection, mark: Mark | None = None) -> Self:

@@ -27,7 +27,7 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabel
         found.append("The loss budget is spent: every new visitor gets the control. Raise it with set_limits to go on.")
     if failure:
         found.append(f"The last background refit failed, so the shares are out of date: {failure}")
-    if log.untallied > _UPKEEPS_MISSED * MOST_ROWS and not plan.catalog:
+    if log.untallied > _UPKEEPS_MISSED * MOST_ROWS:
         found.append(
             f"The tally is {log.untallied:,} entries behind the log, so refits are slow and only they check the loss "
             "budget. If this lasts, the priceprobe logger of the servers has the cause."

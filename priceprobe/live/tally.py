@@ -21,9 +21,9 @@ from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, tallies, visitors
 from priceprobe.live.store.tallies import Mark
 
-#: ``block`` is the allocation that served a posted price, where a run of auctions starts, or 0 in a catalog.
-#: ``bucket`` is where the outcome lies among the edges, or see `STATED`. ``price`` is a position, and so is ``paid``
-#: for a sale under a later offer, or else −1.
+#: ``block`` is the allocation that served a posted price, where a run of auctions starts, or a catalog's
+#: control. ``bucket`` is where the outcome lies among the edges, or see `STATED`. ``price`` is a position, and so
+#: is ``paid`` for a sale under a later offer, or else −1.
 KEYS = ["day", "block", "price", "age", "bucket", "paid"]
 #: Of 1, the outcome and its square; of the odds against the offer, their square, and them times the outcome; and of the
 #: units sold. An outcome is the money that a sale brought.
@@ -131,7 +131,8 @@ class Tally:
     def _rows(self, visits: pd.DataFrame, plan: Plan, age: object, state: Any) -> dict[str, Array]:
         odds = 1 / visits["probability"].to_numpy(float) - 1
         outcome, units = (np.asarray(state[name], float) + 0 * odds for name in ("money", "units"))
-        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"] * (not plan.catalog)
+        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"]
+        block = _positions(visits, plan, "control") if plan.catalog else block
         keys = visits["visit_day"], block, _positions(visits, plan), age, state["bucket"], state["paid"]
         sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome, units
         columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]

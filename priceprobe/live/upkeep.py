@@ -10,7 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from priceprobe.live.accounts import Accounts
-from priceprobe.live.catalog import shelf
+from priceprobe.live.catalog import allocating
 from priceprobe.live.catalog.accounts import CatalogAccounts
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.catalog.log import CatalogLog
@@ -61,7 +61,7 @@ def run(store: Store) -> None:
 def changing_plan(connection: sa.Connection, like: Plan) -> Iterator[Plan]:
     """`plan.changing`, for either kind of test."""
     if like.catalog:
-        with shelf.changing(connection) as (plan, _):
+        with allocating.changing(connection) as (plan, _):
             yield plan
     else:
         with changing(connection) as plan:

@@ -15,6 +15,7 @@ from priceprobe.data.catalogs import CatalogTable
 from priceprobe.models.catalog.counts import CatalogCounts
 from priceprobe.models.catalog.demand import fit_demand
 from priceprobe.models.catalog.effects import Effects
+from priceprobe.models.catalog.own_time import level_sds
 from priceprobe.models.catalog.values import _quasi
 from priceprobe.seeding import seeded
 
@@ -160,6 +161,24 @@ def test_a_refit_from_an_earlier_answer_takes_in_news_that_is_slight_for_each_gr
     warm = models.Pooled().posterior(groups, visitors, later, models.Pooled().posterior(groups, visitors, sales))
     with seeded(0):
         np.testing.assert_allclose(next(warm.draws(200)).mean((0, 1, 2)), later[0, 0] / 20, rtol=0.02)
+
+
+def test_a_categorys_own_good_days_are_not_credited_to_their_prices():
+    table, days = goods.catalog(150, slopes=(-1, -1)), np.arange(12)[:, None]
+    sale = (days % 3 == 0) & (table["category"] == "C0").to_numpy()
+    visitors = np.where(sale, np.tile([12, 1, 1, 1, 1], 150), np.tile([1, 2, 3, 5, 5], 150))
+    found = demand_after(table, visitors, special.expit(special.logit(table["demand"].to_numpy()) + sale))
+    assert np.log(found[::2, 0] / found[::2, -1]).mean() == pytest.approx(0.7, abs=0.25)
+
+
+def test_groups_that_are_too_small_to_show_unsteady_days_show_them_together():
+    groups, rng = CatalogTable.read(goods.catalog(300), "sku", None).groups, np.random.default_rng(0)
+    visitors = 40 * rng.multinomial(1, [0.2] * 5, (1, 20, 300))
+    for sd in (0, 0.3):
+        sales = rng.binomial(visitors, special.expit(-2.5 + rng.normal(0, sd, (1, 20, 300, 1))))
+        assert np.median(level_sds(groups, CatalogCounts.of(visitors * 1.0, sales * 1.0))) == pytest.approx(
+            sd, abs=0.08
+        )
 
 
 def test_a_change_in_one_group_is_followed():

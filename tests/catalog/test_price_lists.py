@@ -82,6 +82,23 @@ def test_a_group_whose_own_sales_clearly_rise_is_not_flattened():
     np.testing.assert_allclose(found, table["demand"][:5], rtol=0.03)
 
 
+def test_a_promotion_on_some_products_is_not_passed_over_because_there_are_dates():
+    table = pd.concat(
+        [goods.catalog(60, slopes=(-1.4,), own=0).assign(day=str(goods.day(n))) for n in range(14)], ignore_index=True
+    )
+    table["promo"] = (table["day"] > "2026-03-07") & (table.index // 5 % 2 == 0)
+    table["demand"] *= 1 + table["promo"]
+    with pytest.raises(pp.ConfoundingError, match="'promo'"):
+        fit(goods.split(table, np.where(table["promo"], np.where(table.index % 5 == 0, 42, 2), 10)))
+
+
+def test_a_group_with_no_visitors_is_left_out_and_no_sales_are_no_answer():
+    table = goods.catalog(3)
+    fits = fit(goods.split(table, np.where(table["sku"] == "S1", 0, 50)).assign(bought=0))
+    assert list(fits) == ["S0", "S2"] and "the group had no visitors" in fits.warnings[0]
+    assert fits.recommendation().startswith("Nothing sold") and "Nothing sold" in fits["S0"].warnings[0]
+
+
 def test_values_are_pooled_and_a_huge_order_is_left_out():
     table, rng = goods.catalog(80, slopes=(-1,)), np.random.default_rng(0)
     rows = table.loc[table.index.repeat(40)]

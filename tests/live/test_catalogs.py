@@ -133,7 +133,7 @@ def test_limits_prices_and_pauses_by_group(create, where):
     assert {each.price for each in test.ask_many(range(40), group=["S1"] * 20 + ["S0"] * 20)} == {10, 8}
     test.resume(group="S1")
     test.add_groups(table[10:12])
-    assert test.allocation()[lambda each: each > 0].groupby("sku").size().tolist() == [1, 5, 2]
+    assert test.allocation()[lambda each: each > 0].groupby("sku").size().tolist() == [1, 5, 1]
 
 
 def test_a_record_revises_only_its_own_groups_and_a_table_holds_many_days(create, tmp_path):
@@ -213,9 +213,13 @@ def test_one_price_a_day_holds_through_refits_and_returning_visitors_get_it(crea
     assert (tuesday != monday).any() and test.ask(1, day(1), group="S3").price == tuesday["S3"]
     test.tell(1, True, at=day(1), group="S3")
     assert test.history().query("id == '1'")["bought"].tolist() == [False, True]
-    test.prices()
+    today = test.prices()
     test.pause()
     assert test.prices().tolist() == table["list_price"][::5].tolist()
+    test.resume()
+    pd.testing.assert_series_equal(test.prices(), today)
+    test.retire_price(today["S3"], group="S3")
+    assert test.prices()["S3"] != today["S3"] and test.ask("v", group="S3").price == test.prices()["S3"]
 
 
 def test_late_sales_at_dear_prices_are_allowed_for_and_delay_the_stop(create):
@@ -258,11 +262,109 @@ def test_values_move_the_prices_and_stock_is_paced_by_group(create):
     assert relative["S0"] > 1 and (relative[1:] < 1).all()
     with pytest.raises(pp.InputError, match="would lose"):
         test.record(day(0), visitors, sales)
-    test.add_stock(1e6, group="S0")
+    test.add_stock({"S0": 1e6})
     test.refresh()
     assert test.allocation()["S0"].iloc[:2].sum() > 0.8
     test.set_stock(0, group="S1")
     assert "sold out in group 'S1'" in repr(test.report())
+
+
+def test_groups_that_come_and_go_are_no_outage(create):
+    table = goods.catalog(20, traffic=400)
+    table["demand"] *= np.where(table.index < 10, 3, 0.02)
+    test = create(table[:50])
+    run(test, table[:50], 3, refresh=False)
+    test.add_groups(table[50:])
+    test.retire_group(["S0", "S1"])
+    rng = np.random.default_rng(0)
+    for today in range(3, 6):
+        test.record(day(today), *goods.serve(test, table, rng))
+    report = test.report()
+    assert (
+        not report.set_aside
+        and list(report.price_list.index[:1]) == ["S2"]
+        and report.price_list["visitors"]["S19"] == 1200
+    )
+
+
+def test_one_groups_record_leaves_the_others_their_counts_values_asks_and_age(create):
+    table = goods.catalog(10, traffic=3000)
+    test = create(table, matures=14)
+    visitors, sales = goods.serve(test, table, np.random.default_rng(0))
+    test.record(day(0), visitors[5:], sales[5:], day(1), value=3.0 * sales[5:])
+    test.record(day(0), visitors[:5], sales[:5], day(30), shares=test.allocation())
+    assert test.counts()["sales"].tolist() == sales.tolist() and test.report().confidence == 0
+    with pytest.raises(pp.InputError, match="would lose"):
+        test.record(day(0), visitors, sales)
+    test.ask_many(range(900), day(1), group="S1")
+    test.tell_many(range(90), True, at=day(1), group="S1")
+    test.record(day(1), visitors[:5], 0 * sales[:5], day(1))
+    assert not test.report().set_aside and test.report().price_list["visitors"]["S1"] == 3900
+
+
+def test_a_tables_own_times_and_shares_count(create):
+    table = goods.catalog(4)
+    test, rows = (
+        create(table, matures=14),
+        table[["sku", "price"]].assign(day=day(0), visitors=[9000, 1000, 1000, 1000, 1000] * 4),
+    )
+    test.record(rows.assign(sales=90, As_of="2026-03-09", part=[9, 1, 1, 1, 1] * 4), shares="part")
+    test.record(rows.assign(sales=40, As_of="2026-03-02"))
+    report = test.report()
+    assert set(test.counts()["sales"]) == {90} and report.confidence == 0 and "does not match" not in repr(report)
+
+
+def test_earned_leaves_out_groups_whose_control_had_no_chance_and_trusts_no_share_that_counts_contradict(create):
+    table = goods.catalog(2, traffic=2000)
+    test, rng = create(table, limits=pp.Limits("list_price")), np.random.default_rng(0)
+    test.pause(table["price"][0], group="S0")
+    test.pause(group="S1")
+    test.record(day(0), *goods.serve(test, table, rng))
+    test.ask_many(range(500), day(1), group="S0")
+    test.tell_many(range(50), True, at=day(1), group="S0")
+    assert test.report().earned.gain == 0
+    history = create(table, limits=pp.Limits("list_price"))
+    history.record(day(0), [0, 0, 500, 0, 0] * 2, [0, 0, 50, 0, 0] * 2)
+    assert history.report().earned.gain == 0
+
+
+def test_stock_that_is_sold_off_cheaply_counts_against_the_budget(create):
+    table = pd.DataFrame({"sku": ["a", "a", "b", "b"], "price": [5, 20] * 2, "control": 20, "stock": 100})
+    test = create(table, features=None, horizon=40_000, limits=pp.Limits(20, loss_budget=1000))
+    test.record(day(0), [500] * 4, [90, 10] * 2)
+    assert test.report().earned.gain == pytest.approx(-2 * 90 * 15) and test.allocation().tolist() == [0, 1] * 2
+
+
+def test_a_pause_of_the_whole_test_holds_new_groups_and_its_end_leaves_a_groups_own(create):
+    table = goods.catalog(3).assign(landed=lambda t: 2 * t["cost"])
+    test = create(table[:10], cost="landed")
+    test.pause(table["price"][0], group="S0")
+    test.pause()
+    test.add_groups(table[10:])
+    assert test.allocation().tolist() == [1, 0, 0, 0, 0] + [0, 0, 1, 0, 0] * 2
+    test.resume()
+    assert test.allocation().tolist() == pytest.approx([1, 0, 0, 0, 0] + [0.2] * 10)
+    test.retire_group("S0")
+    with pytest.raises(pp.InputError, match="'S0' had the category 'C0', not 'new'"):
+        test.add_groups(table[:5].assign(category="new"))
+    test.add_groups(table[1:3])
+    assert test.ask("v", group="S0").probability == 0.5
+    test.ask("v", group="S2")
+    test.tell("v", units=1, group="S2")
+    sale = test.history().iloc[-1]
+    assert sale["value"] == pytest.approx(sale["price"] - table["landed"][10])
+
+
+def test_sales_that_come_late_in_one_category_leave_the_others_alone(create):
+    table = goods.catalog(20, slopes=(-1, -1), traffic=1000)
+    test, rng = create(table, matures=2), np.random.default_rng(0)
+    log = [goods.serve(test, table, rng) for _ in range(5)]
+    late = ((table["price"] > table["list_price"]) & (table["category"] == "C0")).to_numpy()
+    for today in range(5):
+        for then, (visitors, sales) in list(enumerate(log))[max(today - 2, 0) : today + 1]:
+            test.record(day(then), visitors, (sales * np.where(late & (today - then < 2), 0.1, 1)).round(), day(today))
+    ratio = (test.report().curve["profit"] / goods.profit(table))[table["price"] > table["list_price"]]
+    assert ratio.groupby(table["category"]).mean().tolist() == pytest.approx([1, 1], abs=0.07)
 
 
 def test_labels_stay_text_in_pages_and_exports(create, tmp_path):

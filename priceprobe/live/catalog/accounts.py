@@ -14,13 +14,15 @@ import pandas as pd
 from priceprobe.analysis.earned import MIXING_SALES, Earned, Takings, half_width, with_stock
 from priceprobe.analysis.lag import Reported
 from priceprobe.core.checks import Array
-from priceprobe.core.stock import Stock
+from priceprobe.core.stock import UNLIMITED, Stock
 from priceprobe.live.catalog.days import CatalogDays
 
 #: A day counts once it shows this share of its sales.
 _SHOWN = 0.2
 #: A baseline leans on the group's other prices by this many visitors.
 _LEANING = 20
+#: With this many visitors, the bias from taking a day as its own baseline is negligible.
+_BUSY = 200
 
 
 class CatalogAccounts:
@@ -31,8 +33,9 @@ class CatalogAccounts:
     def _by_day(self) -> tuple[Array, Array] | None:
         """The gain up to each sound day, and half its interval. It needs visitors at the controls."""
         days, whole = self._days, self._days.whole
-        cells, shown = days.cells, whole.reported.share[:, 0]
-        cells = cells[(self._control[cells["group"]] >= 0) & (shown.min(1, initial=1) >= _SHOWN)[cells["block"]]]
+        cells = days.served[days.served["controlled"]]
+        least = pd.Series(days.shown(cells), cells.index).groupby([cells["block"], cells["group"]]).transform("min")
+        cells = cells[least >= _SHOWN]
         is_control = (cells["price"] == self._control[cells["group"]]).to_numpy()
         if not is_control.any():
             return None
@@ -43,7 +46,7 @@ class CatalogAccounts:
             """``(2, days, groups)`` at the other prices and at the control."""
             return np.moveaxis(np.bincount(place, values, np.prod(shape)).astype(float).reshape(shape), -1, 0)
 
-        (factor, shift), due = days.developed(cells), 1 / days.of_band(shown, cells)
+        (factor, shift), due = days.developed(cells), 1 / days.shown(cells)
         final = (cells["money"] * factor + cells["sales"] * shift) * due
         weighted = cells["weighted"] + (final - cells["money"]) * cells["odds"] / cells["visitors"]
         visitors, money, squares = (
@@ -53,11 +56,15 @@ class CatalogAccounts:
         )
         seen, took = (each.cumsum(1) - each for each in (visitors, money))
         baseline = (took[1] + _LEANING * took.sum(0) / (seen.sum(0) + _LEANING)) / (seen[1] + _LEANING)
+        first, one_price = ~seen.any(0), days.log.shelf.one_price
+        # A group's first day has no earlier one. A busy day can stand in for it, unless it had only one price.
+        baseline = np.where(first & (visitors.sum(0) >= _BUSY), money.sum(0) / visitors.sum(0).clip(min=1), baseline)
         gain = money[0] - summed(weighted)[1] + baseline * (summed(cells["odds"])[1] - visitors[0])
+        gain = gain * ~(first & one_price)
         scatter = (squares - 2 * baseline * money + baseline**2 * visitors).clip(min=0)
         leverage = summed(cells["odds_squares"])[1] / visitors[1].clip(min=1)
         # With one price a day, it is days that are drawn, and not visitors.
-        variance = gain**2 if days.log.shelf.one_price else scatter[0] + leverage * scatter[1]
+        variance = gain**2 if one_price else scatter[0] + leverage * scatter[1]
         gain, variance = gain.cumsum(0), variance.cumsum(0)
         sale = squares.sum() / max(cells["sales"].sum(), 1) or float(np.square(days.groups.usual_margin).mean())
         mixing = MIXING_SALES * sale * max(np.average(leverage, weights=visitors[1]), 1)
@@ -85,7 +92,7 @@ class CatalogAccounts:
         coming = takings.visitors.sum((0, 2)) + max((days.plan.horizon or 0) - days.seen, 0) * days.traffic
         takings = Takings(*(each[:, own] for each in vars(takings).values()))
         sd, whole = np.sqrt(variance[:, own] + mixing / len(own)), np.ones_like(takings.visitors)
-        stock = Stock(np.nan_to_num(had, posinf=coming.sum() * 1e6), coming[own])
+        stock = Stock(np.nan_to_num(had, posinf=UNLIMITED), coming[own])
         gain[:, own], sd = with_stock(
             (gain[:, own], sd), takings, np.moveaxis(units, 0, -1)[:, own], Reported(whole, 0 * whole), 1, stock
         )

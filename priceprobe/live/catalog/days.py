@@ -1,5 +1,6 @@
 """A catalog's sound days as evidence, with the allowance for lag that its bands of prices show."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +10,14 @@ import pandas as pd
 from priceprobe.core.checks import Array, Positions
 from priceprobe.core.stock import units_per_sale
 from priceprobe.core.values import Values
+from priceprobe.live.catalog.banded import banded
 from priceprobe.live.catalog.log import CatalogLog
 from priceprobe.live.days import Days
 
 #: A group's share of the traffic is that over this many of the latest days.
 _RECENT = 14
+#: Sales may come late differently by the values of a feature that has at most this many, if a value has these sales.
+_MOST_VALUES, _LEAST_SALES = 30, 100
 
 
 class CatalogDays:
@@ -21,39 +25,41 @@ class CatalogDays:
 
     Attributes:
         whole: The days of the catalog as one product.
-        cells: Those of the log on sound days with stock. ``block`` is the day's place among the sound ones.
+        served: The log's cells on sound days with stock. ``block`` is the day's place among the sound ones.
+        cells: Those in which the stock lasted the day, and so show the demand.
     """
 
     def __init__(self, log: CatalogLog) -> None:
         self.log, self.plan, self.groups = log, log.plan, log.groups
-        self.whole = whole = Days(log.banded)
+        self.whole = whole = Days(banded(log))
         self.trouble, self.blind = whole.trouble, whole.blind
-        cells = log.cells[log.cells["day"].isin(whole.dates) & log.in_stock(log.cells["day"], log.cells["row"])]
-        row = cells["row"].to_numpy()
+        cells = log.cells[log.cells["day"].isin(whole.dates) & log.had_stock(log.cells["day"], log.cells["row"])]
+        row, (self._part, parts) = cells["row"].to_numpy(), _lagging_alike(log, whole)
         place = {
             "group": log.group[row],
             "price": log.groups.cells[row] % log.groups.prices.shape[1],
             "band": log.band[row],
         }
-        self.cells = cells.assign(block=whole.dates.searchsorted(cells["day"]), **place)
+        self.served = cells.assign(block=whole.dates.searchsorted(cells["day"]), **place)
+        self.cells = self.served[log.had_stock(cells["day"], row, throughout=True)]
+        self._shown, self._weight = np.swapaxes(parts, 0, 1)
 
     def of_band(self, values: Array, cells: pd.DataFrame) -> Array:
         """``(days, bands)`` values, at each cell."""
         return values[cells["block"], cells["band"]]
+
+    def shown(self, cells: pd.DataFrame) -> Array:
+        """The share of its final sales that each cell shows."""
+        return self._shown[self._part[cells["group"]], cells["block"], cells["band"]]
 
     def matured(self) -> pd.DataFrame:
         return self.cells[self.whole.matured[self.cells["block"]]]
 
     def weighed(self, cells: pd.DataFrame) -> tuple[Positions, Array, Array]:
         """The ``(3, cells)`` block, group and price, and the visitors and sales that a model can take as final."""
-        reported, sales = self.whole.reported, self.whole.counts[:, 1, None]
-        weight = self.of_band(reported.weight(sales)[:, 0], cells)
+        weight = self._weight[self._part[cells["group"]], cells["block"], cells["band"]]
         keys = cells[["block", "group", "price"]].to_numpy().T
-        return (
-            keys,
-            cells["visitors"].to_numpy() * self.of_band(reported.share[:, 0], cells) * weight,
-            cells["sales"].to_numpy() * weight,
-        )
+        return keys, cells["visitors"].to_numpy() * self.shown(cells) * weight, cells["sales"].to_numpy() * weight
 
     def developed(self, cells: pd.DataFrame) -> tuple[Array, Array]:
         """The factor and the shift that take each cell's values to what they will end up as."""
@@ -93,7 +99,7 @@ class CatalogDays:
     def seen(self) -> int:
         """As `Days.seen`, with the visitors who found no stock."""
         cells = self.log.cells
-        return self.whole.seen + int(cells["visitors"][~self.log.in_stock(cells["day"], cells["row"])].sum())
+        return self.whole.seen + int(cells["visitors"][~self.log.had_stock(cells["day"], cells["row"])].sum())
 
     @cached_property
     def left(self) -> Array:
@@ -106,3 +112,32 @@ class CatalogDays:
         for group in np.flatnonzero(np.isfinite(self.left)):
             found[group] = units_per_sale(units[group], sales[group])
         return found
+
+
+def _lagging_alike(log: CatalogLog, whole: Days) -> tuple[Positions, Array]:
+    """Each group's part of the catalog, and ``(parts, 2, days, bands)`` what each shows of its sales, and its weight.
+
+    The parts are the values of the feature along which those shares differ most.
+    """
+    usual = _allowance(whole)
+    found, largest = (np.zeros(len(log.groups), np.intp), usual[None]), 0.0
+    if all((each.counts[:, 1] == each.counts[-1, 1]).all() for each in whole.sound):
+        return found
+    sales = np.bincount(log.group, log.by_row("sales"))
+    for codes in (each for each in log.groups.layers.values() if each.max() < _MOST_VALUES):
+        sold = np.bincount(codes, sales)
+        parts = np.repeat(usual[None], len(sold), 0)
+        for value in np.flatnonzero(sold >= _LEAST_SALES):
+            own = banded(log, codes == value)
+            plan = replace(
+                own.plan, matures=whole.window, excluded=list(whole.set_aside), restored=whole.dates.tolist()
+            )
+            days = Days(replace(own, plan=plan, clock=whole.log.clock))
+            parts[value][:, whole.dates.searchsorted(days.dates)] = _allowance(days)
+        if (difference := sold @ np.square(parts[:, 0] - usual[0]).sum((1, 2)) / len(sold)) > largest:
+            found, largest = (codes, parts), difference
+    return found
+
+
+def _allowance(days: Days) -> Array:
+    return np.stack([days.reported.share[:, 0], days.reported.weight(days.counts[:, 1, None])[:, 0]])

@@ -33,7 +33,7 @@ def ask(
     allocations = allocations_of(connection, labels)
     names = [f"{each['position']}:{id}" for each, id in zip(allocations, ids, strict=True)]
     columns = [
-        {"position": each["position"], "visitor": name if one_price else None}
+        {"position": each["position"], "control": each["control"], "visitor": name if one_price else None}
         for each, name in zip(allocations, names, strict=True)
     ]
     if one_price:
@@ -50,10 +50,13 @@ def ask(
 
 
 def for_the_day(connection: sa.Connection, seed: int, allocations: list[Event], days: list[int]) -> list[Event]:
-    """Each allocation with only its day's price. That is drawn when it is first wanted, and kept."""
+    """Each allocation with only its day's price. That is drawn when it is first wanted, and kept.
+
+    A pause or a spent budget overrules it for as long as they last, and so does its being retired.
+    """
     wanted: dict[int, dict[int, Event]] = defaultdict(dict)
     for each, day in zip(allocations, days, strict=True):
-        if each["prices"]:
+        if each["prices"] and not each["fixed"]:
             wanted[day][each["position"]] = each
     drawn: dict[int, dict[int, Any]] = defaultdict(dict)
     for day, own in sorted(wanted.items()):
@@ -64,11 +67,20 @@ def for_the_day(connection: sa.Connection, seed: int, allocations: list[Event], 
                 connection, [{"position": position, "day": day, **offer._asdict()} for position, offer in offers]
             )
             drawn[day] |= groups.prices_of(connection, day, missing)
-    rows = [drawn[day].get(each["position"]) for each, day in zip(allocations, days, strict=True)]
     return [
-        each if row is None else each | {"prices": [row.price], "shares": [row.probability]}
-        for each, row in zip(allocations, rows, strict=True)
+        _only(each, drawn[day].get(each["position"]), seed, day) for each, day in zip(allocations, days, strict=True)
     ]
+
+
+def _only(allocation: Event, drawn: Any, seed: int, day: int) -> Event:
+    prices = allocation["prices"]
+    if not prices:
+        return allocation
+    if allocation["fixed"] or drawn.price not in prices:
+        # An even draw does not change with the refits.
+        shares = allocation["shares"] if allocation["fixed"] else [1 / len(prices)] * len(prices)
+        drawn = serving.draw(seed, f"{day}:{allocation['position']}", 1, allocation | {"shares": shares})
+    return allocation | {"prices": [drawn.price], "shares": [drawn.probability]}
 
 
 def visits_of(

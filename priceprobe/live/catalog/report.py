@@ -94,10 +94,8 @@ class CatalogReport:
         self._findings = Findings(
             prices, *counts, self._words(), self.warnings, self.explained, self._earnings, days.plan.mechanism
         )
-        self.price_list, self.best_price = (
-            self._findings.table(),
-            pd.Series(prices.best_price, groups.labels, name="best_price"),
-        )
+        self.price_list = self._findings.table()
+        self.best_price = self.price_list["best_price"]
 
     def _noting(self, posterior: Posterior) -> Iterator[Summary]:
         """The summaries, of which the mean demand and the gain of the prices that were served are kept."""
@@ -111,7 +109,9 @@ class CatalogReport:
             yield summary
 
     def _price_list(self, summaries: Iterator[Summary], chosen: Positions | None = None) -> PriceList:
-        return PriceList(self._days.groups, summaries, self._visitors.sum(1) * self._open, self._base, chosen)
+        return PriceList(
+            self._days.groups, summaries, self._visitors.sum(1) * self._open, self._base, chosen, self._open
+        )
 
     def _confidence(self, prices: PriceList) -> float:
         chosen, top = prices.totals
@@ -149,8 +149,8 @@ class CatalogReport:
         said = [
             (contradicted, "The data contradicts the model's curve in {}."),
             (np.array([each is not None for each in days.log.shelf.paused]), "The test is paused in {}."),
-            (~self._open, "The totals leave out what has been retired: {}."),
-            (days.left <= 0, "The stock is sold out in {}. Days that end so are left out for that group."),
+            (~self._open, "The price list leaves out what has been retired: {}."),
+            (days.left <= 0, "The stock is sold out in {}. Days that end so say nothing of its demand."),
             (
                 huge,
                 "In {}, an order outweighs all the others, and was left out. Correct it if it is a mistake.",

@@ -1,12 +1,9 @@
-"""The groups of a live test and their settings, and the allocation that follows from them."""
+"""The groups of a live test and their settings."""
 
 import json
 import numbers
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -20,10 +17,8 @@ from priceprobe.data.catalogs import CatalogTable
 from priceprobe.data.groups import as_index, group_key
 from priceprobe.data.labels import label_key
 from priceprobe.data.table import name_key
-from priceprobe.live import times
-from priceprobe.live.plan import Plan, edited
+from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
-from priceprobe.live.store import groups as stored
 
 #: The names of the columns that a test's own tables have.
 _RESERVED = {
@@ -42,23 +37,29 @@ class Shelf:
 
     Attributes:
         one_price: Whether each group shows one price a day.
+        list_price: Unless the table ``has_list_price``, it is the middle price that the group came with.
         closed: Whether the group has been retired.
+        paused: The price of a group's own pause, and ``halted`` is its price during a pause of the whole test.
         stock: The units for the whole test, sold ones included, if they are limited.
         earlier_stock: Each earlier figure for that: the group, the last day on which it held, and the units.
     """
 
     by: list[str]
     one_price: bool
+    has_list_price: bool
+    #: What ``cost=`` was when the test was created.
+    cost_given: Any
     features: dict[str, list[Any]]
     labels: list[Any] = field(default_factory=list)
     cost: list[float] = field(default_factory=list)
-    list_price: list[float | None] = field(default_factory=list)
+    list_price: list[float] = field(default_factory=list)
     control: list[float | None] = field(default_factory=list)
     control_share: list[float] = field(default_factory=list)
     floor: list[float] = field(default_factory=list)
     cap: list[float] = field(default_factory=list)
     closed: list[bool] = field(default_factory=list)
     paused: list[float | None] = field(default_factory=list)
+    halted: list[float | None] = field(default_factory=list)
     recalled_through: list[int | None] = field(default_factory=list)
     stock: list[float | None] = field(default_factory=list)
     earlier_stock: list[tuple[int, int, float | None]] = field(default_factory=list)
@@ -68,11 +69,17 @@ class Shelf:
     withdrawn: list[bool] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: CatalogTable, limits: Limits, one_price: bool) -> "Shelf":
+    def of(cls, table: CatalogTable, limits: Limits, one_price: bool, cost: Any) -> "Shelf":
         for name in table.by:
             if name_key(name) in _RESERVED:
                 raise InputError(f"A test's own tables have a column {name!r}, so by= cannot name one; rename it.")
-        shelf = cls(list(map(str, table.by)), one_price, {str(name): [] for name in table.features})
+        shelf = cls(
+            list(map(str, table.by)),
+            one_price,
+            table.groups.has_list_price,
+            _plain(cost) if cost is not None else None,
+            {str(name): [] for name in table.features},
+        )
         shelf.add(table, limits)
         return shelf
 
@@ -84,22 +91,25 @@ class Shelf:
 
     def groups(self) -> Groups:
         group, price = np.array(self.group), np.array(self.price)
-        usual = None if None in self.list_price else np.array(self.list_price)
-        features: dict[Any, Any] = {
-            name: [label_key(each).casefold() for each in own] for name, own in self.features.items()
-        }
-        return Groups.of(
-            as_index(self.labels, [*self.by]), features, group, price, price - np.take(self.cost, group), usual
+        features: dict[Any, Any] = {name: list(map(_folded, own)) for name, own in self.features.items()}
+        labels, margin = as_index(self.labels, [*self.by]), price - np.take(self.cost, group)
+        return replace(
+            Groups.of(labels, features, group, price, margin, np.array(self.list_price)),
+            has_list_price=self.has_list_price,
         )
 
     def keys(self) -> list[str]:
         return list(map(key_of, self.labels))
 
+    def positions(self, labels: list[Any]) -> list[int]:
+        known = {key: group for group, key in enumerate(self.keys())}
+        for label in labels:
+            if label is None or key_of(label) not in known:
+                raise self.unknown(label)
+        return [known[key_of(label)] for label in labels]
+
     def position(self, label: Any) -> int:
-        try:
-            return self.keys().index(key_of(label))
-        except ValueError:
-            raise self.unknown(label) from None
+        return self.positions([label])[0]
 
     def unknown(self, label: Any) -> InputError:
         if label is None or len(group_key(label)) != len(self.by):
@@ -121,46 +131,63 @@ class Shelf:
         return self.labels[group] if len(self.by) == 1 else tuple(self.labels[group])
 
     def add(self, table: CatalogTable, limits: Limits) -> None:
-        """Append its groups. One that was retired comes back as it was, with any further prices."""
-        known, usual = {key: group for group, key in enumerate(self.keys())}, table.money(LIST_PRICE)
-        if self.labels and (usual is None) != (self.list_price[0] is None):
+        """Append its groups. One that was retired comes back, with the prices that it has there."""
+        known = {key: group for group, key in enumerate(self.keys())}
+        if table.groups.has_list_price != self.has_list_price:
             raise InputError(f"Give a column {LIST_PRICE!r} exactly when the test's first catalog had one.")
-        control, stock = table.money("control"), table.stock()
+        control = table.money("control")
         control = GroupLimits.of(limits, table.groups).control if control is None else control
-        rows = np.split(table.price[table.group.argsort(kind="stable")], np.bincount(table.group).cumsum()[:-1])
-        place = np.zeros(len(rows), int)
+        amounts = {"cost": table.cost, LIST_PRICE: table.groups.list_price, "control": control, "stock": table.stock()}
+        place, halted = np.zeros(len(table.labels), int), any(each is not None for each in self.halted)
         for index, label in enumerate(table.labels):
             place[index] = group = known.get(key := key_of(label), len(self.labels))
             if len(key.encode()) > MAX_LABEL_BYTES:
                 raise InputError(f"The label {repr(label)[:40]} is over {MAX_LABEL_BYTES} bytes; shorten it.")
+            own: dict[str, Any] = {name: _number(each, index) for name, each in amounts.items()}
+            features = [_plain(each[index]) for each in table.features.values()]
             if key in known:
-                self._reopen(group, rows[index], table.cost[index])
+                self._reopen(group, table.price[table.group == index], own, features)
                 continue
-            own = {"labels": _plain(label), "cost": float(table.cost[index]), "closed": False}
-            own |= {
-                name: _number(each, index)
-                for name, each in ((LIST_PRICE, usual), ("control", control), ("stock", stock))
-            }
-            own |= {name: getattr(limits, name) for name in SHARE_LIMITS} | {"paused": None, "recalled_through": None}
-            for name, value in own.items():
+            own |= {name: getattr(limits, name) for name in SHARE_LIMITS} | {"labels": _plain(label), "closed": False}
+            for name, value in (own | dict.fromkeys(["paused", "halted", "recalled_through"])).items():
                 getattr(self, name).append(value)
-            for values, given in zip(self.features.values(), table.features.values(), strict=True):
-                values.append(_plain(given[index]))
+            for values, value in zip(self.features.values(), features, strict=True):
+                values.append(value)
         new = place[table.group] >= len(known)
         self._append(place[table.group][new].tolist(), table.price[new].tolist())
+        if halted:
+            usual = self.usual_prices(np.zeros(len(self.price)))
+            for group in place.tolist():
+                self.halted[group] = float(usual[group])
 
-    def _reopen(self, group: int, prices: Array, cost: float) -> None:
+    def _reopen(self, group: int, prices: Array, given: dict[str, Any], features: list[Any]) -> None:
         if not self.closed[group]:
             raise InputError(f"Group {self.name(group)!r} is in the test already; to give it a price, use add_price.")
-        if not np.isclose(cost, self.cost[group], rtol=TIE, atol=0):
-            raise InputError(
-                f"Group {self.name(group)!r} had the cost {self.cost[group]:g}, not {cost:g}; give it a new label."
-            )
-        self.closed[group] = False
+        pairs = [
+            (name, getattr(self, name)[group], each)
+            for name, each in given.items()
+            if each is not None and (name != LIST_PRICE or self.has_list_price)
+        ]
+        pairs += [(name, own[group], each) for (name, own), each in zip(self.features.items(), features, strict=True)]
+        for name, old, new in pairs:
+            if _folded(old) != _folded(new):
+                mend = "leave that out and set it afterwards" if name in ("stock", "control") else "give it a new label"
+                raise InputError(f"Group {self.name(group)!r} had the {name} {old!r}, not {new!r}; {mend}.")
+        self.closed[group], self.paused[group], self.recalled_through[group] = False, None, None
         for row in np.flatnonzero(np.equal(self.group, group)):
             self.retired[row] = True
         for price in prices.tolist():
             self.add_price(group, price)
+
+    def usual_prices(self, shares: Array) -> Array:
+        """``(groups,)`` the control, or else the list price, or else the price with the largest of these shares."""
+        groups = self.groups()
+        active, rows = groups.laid_out(self.active), np.arange(len(groups))
+        place = np.where(active, groups.laid_out(shares), -1).argmax(1)
+        for usual in (self.list_price, self.control):
+            own = groups.position_of(np.array(usual, float))
+            place = np.where((own >= 0) & active[rows, own], own, place)
+        return groups.prices[rows, place]
 
     def add_price(self, group: int, price: float) -> None:
         """Append a price, or bring back a retired one."""
@@ -202,6 +229,10 @@ def key_of(label: Any) -> str:
     return json.dumps(group_key(label))
 
 
+def _folded(label: Any) -> str:
+    return label_key(label).casefold()
+
+
 def _plain(label: Any) -> Any:
     """As JSON holds it."""
     if isinstance(label, tuple):
@@ -213,52 +244,3 @@ def _plain(label: Any) -> Any:
 
 def _number(values: Array | None, index: int) -> float | None:
     return None if values is None or not np.isfinite(values[index]) else float(values[index])
-
-
-@contextmanager
-def changing(connection: sa.Connection) -> Iterator[tuple[Plan, Shelf]]:
-    """Edit the plan and the shelf. They are stored with the allocation that follows, or not at all."""
-    with edited(connection) as plan:
-        shelf = Shelf.read(connection)
-        before = json.dumps(vars(shelf))
-        yield plan, shelf
-    if json.dumps(vars(shelf)) != before:
-        events.append(connection, "shelf", vars(shelf))
-    publish(connection, plan, shelf)
-
-
-def publish(connection: sa.Connection, plan: Plan, shelf: Shelf) -> None:
-    """Store the shares to serve, given those that the policy wanted. A price it has not weighed gets an even one."""
-    groups, wanted = shelf.groups(), events.latest(connection, "wanted").get("shares", [])
-    limits, active = shelf.limits(groups), groups.laid_out(shelf.active)
-    if plan.limits.loss_budget is not None and (lacking := np.isnan(limits.control) & active.any(1)).any():
-        raise InputError(
-            f"A loss budget needs a control, and group {groups.name(int(lacking.argmax()))!r} has none; give it one."
-        )
-    if plan.horizon is None and any(each is not None for each in shelf.stock):
-        raise InputError("A stock needs the number of visitors to come, to all groups together; give horizon= too.")
-    weighed = groups.laid_out(np.array([*wanted, *[None] * (len(shelf.price) - len(wanted))], float))
-    shares = limits.apply(np.where(np.isnan(weighed), 1 / active.sum(1, keepdims=True).clip(min=1), weighed), active)
-    only = np.array(shelf.paused, float)
-    only = np.where(np.isnan(only) & (plan.overspent or plan.blind), limits.control, only)
-    fixed = ~np.isnan(only)[:, None]
-    allowed = active & (~fixed | (np.arange(active.shape[1]) == groups.position_of(only)[:, None]))
-    shares = np.where(fixed, allowed, shares)
-    events.append(connection, "allocation", {"shares": groups.by_row(shares).tolist()})
-
-    seq, withdrawn = events.last_seq(connection, "allocation"), groups.laid_out(shelf.withdrawn)
-    each = zip(groups.prices, shares, active, withdrawn, shelf.recalled_through, strict=True)
-    allocations = [
-        {
-            "seq": seq,
-            "prices": prices[on].tolist(),
-            "shares": own[on].tolist(),
-            "withdrawn": prices[gone].tolist(),
-            "recalled_through": recalled,
-        }
-        for prices, own, on, gone, recalled in each
-    ]
-    stored.write(connection, shelf.keys(), allocations)
-    if shelf.one_price:
-        lists = [prices[on].tolist() for prices, on in zip(groups.prices, allowed, strict=True)]
-        stored.drop_prices(connection, times.now(ZoneInfo(plan.timezone)).day, lists)

@@ -1,5 +1,6 @@
 """The test of a catalog."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -13,10 +14,12 @@ from priceprobe.core.errors import InputError
 from priceprobe.core.limits import SHARE_LIMITS, GroupLimits, Limits
 from priceprobe.data.catalogs import CatalogTable
 from priceprobe.live import background, inputs, log, stock
-from priceprobe.live.catalog import offers, records
+from priceprobe.live.catalog import offers, records, tables
+from priceprobe.live.catalog.allocating import changing, publish
+from priceprobe.live.catalog.banded import banded
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.catalog.log import CatalogLog
-from priceprobe.live.catalog.shelf import Shelf, changing, publish
+from priceprobe.live.catalog.shelf import Shelf
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
 from priceprobe.live.serving import Offer
@@ -27,9 +30,9 @@ if TYPE_CHECKING:
     from priceprobe.live.catalog.report import CatalogReport
 
 
-def first_events(plan: Plan, table: CatalogTable, one_price: bool) -> Any:
+def first_events(plan: Plan, table: CatalogTable, one_price: bool, cost: Any) -> Any:
     """What `Store.create` is to write. It refuses a policy or a model that could not run."""
-    shelf = Shelf.of(table, plan.limits, one_price)
+    shelf = Shelf.of(table, plan.limits, one_price, cost)
 
     def write(connection: sa.Connection) -> None:
         for kind, body in {"plan": asdict(plan), "shelf": vars(shelf), "refit": {"arrivals": 0, "record": 0}}.items():
@@ -98,13 +101,21 @@ class CatalogDesk:
             if each is not None
         }
         if visitors is not None and sales is not None:
-            days = records.from_series(shelf, day, {"visitors": visitors, "sales": sales} | rest)
-        elif sales is None and not rest and records.is_table(day if visitors is None else visitors):
-            days = records.from_table(shelf, *((None, day) if visitors is None else (day, visitors)))
+            days = tables.from_series(shelf, day, {"visitors": visitors, "sales": sales} | rest)
+        elif (
+            sales is None
+            and rest.keys() <= {"shares"}
+            and isinstance(shares, str | None)
+            and tables.is_table(day if visitors is None else visitors)
+        ):
+            days = tables.from_table(
+                shelf, None if visitors is None else day, day if visitors is None else visitors, shares
+            )
         else:
             raise InputError(
                 "Give record a day with visitors and sales that are indexed like allocation(); or a table alone, with "
-                f"the columns {['day', *shelf.by, 'price', 'visitors', 'sales']} and any 'value' or 'units'."
+                f"the columns {['day', *shelf.by, 'price', 'visitors', 'sales']} and any 'value' or 'units'. "
+                "With a table, shares= names a column."
             )
         for each in days:
             records.add(connection, plan, shelf, each, as_of, replace)
@@ -142,7 +153,7 @@ class CatalogDesk:
 
     def clock(self, connection: sa.Connection) -> tuple[float, list[int]]:
         found = CatalogLog.read(connection)
-        return found.banded.clock, sorted(set(found.cells["day"]))
+        return banded(found).clock, sorted(set(found.cells["day"]))
 
     def report(self, store: Store) -> "CatalogReport":
         from priceprobe.live.catalog.report import CatalogReport
@@ -164,7 +175,12 @@ class CatalogDesk:
 
     def add_groups(self, connection: sa.Connection, table: Any, cost: Any) -> None:
         with changing(connection) as (plan, shelf):
-            read = CatalogTable.read(table, shelf.by, list(shelf.features), plan.cost if cost is None else cost)
+            read = CatalogTable.read(table, shelf.by, list(shelf.features), shelf.cost_given if cost is None else cost)
+            by_number = cost is None and not isinstance(shelf.cost_given, str | None)
+            if by_number and (own := read.money("cost")) is not None and not np.allclose(own, read.cost):
+                raise InputError(
+                    f"The test was created with cost={shelf.cost_given}, and this table has other costs; give cost=."
+                )
             if any(shelf.cost) and not read.cost.any() and cost is None and not read.table.has("cost"):
                 raise InputError(
                     "The test's groups have costs, and these have none; add a column 'cost', or give cost=."
@@ -175,9 +191,10 @@ class CatalogDesk:
 
     def retire_group(self, connection: sa.Connection, group: Any) -> None:
         with changing(connection) as (_, shelf):
-            shelf.closed[shelf.position(group)] = True
+            for each in shelf.positions(_listed(group)):
+                shelf.closed[each] = True
             if all(shelf.closed):
-                raise InputError(f"{group!r} is the only group being served; add another first.")
+                raise InputError(f"Retiring {repr(group)[:60]} would leave no group; add another first.")
 
     def add_price(self, store: Store, price: float, margin: float | None, group: Any) -> None:
         if margin is not None:
@@ -189,8 +206,8 @@ class CatalogDesk:
         with changing(connection) as (_, shelf):
             row = shelf.row(own := shelf.position(group), price)
             shelf.retired[row], shelf.withdrawn[row] = True, everyone or shelf.withdrawn[row]
-            if np.all(shelf.retired, where=np.equal(shelf.group, own)) or shelf.price[row] == shelf.paused[own]:
-                raise InputError(f"{price:g} is the only price being served in {group!r}; add another, or resume.")
+            if np.all(shelf.retired, where=np.equal(shelf.group, own)):
+                raise InputError(f"{price:g} is the only price being served in {group!r}; add another first.")
 
     def set_limits(self, connection: sa.Connection, changes: dict[str, Any], group: Any) -> None:
         with changing(connection) as (plan, shelf):
@@ -213,56 +230,66 @@ class CatalogDesk:
 
     @staticmethod
     def _chosen(shelf: Shelf, group: Any) -> list[int]:
-        return list(range(len(shelf.labels))) if group is None else [shelf.position(group)]
+        return list(range(len(shelf.labels))) if group is None else shelf.positions(_listed(group))
 
     def set_stock(self, connection: sa.Connection, left: Any, horizon: Any, group: Any) -> None:
         with changing(connection) as (plan, shelf):
-            own, days = shelf.position(group), CatalogDays(CatalogLog.read(connection))
+            days = CatalogDays(CatalogLog.read(connection))
             if horizon is not None:
                 plan.horizon = days.seen + checks.as_count(horizon, "horizon", low=0)
-            units = None if left is None else checks.as_number(left, "stock", low=0) + float(days.log.sold[own])
-            self._restock(connection, shelf, days.log, own, units)
+            totals = {
+                own: None if units is None else checks.as_number(units, "stock", low=0) + float(days.log.sold[own])
+                for own, units in _by_group(shelf, left, group)
+            }
+            self._restock(connection, shelf, days.log, totals)
 
     def add_stock(self, connection: sa.Connection, units: Any, group: Any) -> None:
         with changing(connection) as (_, shelf):
-            if (had := shelf.stock[own := shelf.position(group)]) is None:
-                raise InputError(f"Group {group!r} has no stock to add {units!r} to; call set_stock first.")
-            self._restock(connection, shelf, CatalogLog.read(connection), own, had + checks.as_positive(units, "units"))
+            totals: dict[int, float | None] = {}
+            for own, more in _by_group(shelf, units, group):
+                if (had := totals.get(own, shelf.stock[own])) is None:
+                    raise InputError(
+                        f"Group {shelf.name(own)!r} has no stock to add {more!r} to; call set_stock first."
+                    )
+                totals[own] = had + checks.as_positive(more, "units")
+            self._restock(connection, shelf, CatalogLog.read(connection), totals)
 
     def _restock(
-        self, connection: sa.Connection, shelf: Shelf, found: CatalogLog, group: int, units: float | None
+        self, connection: sa.Connection, shelf: Shelf, found: CatalogLog, totals: dict[int, float | None]
     ) -> None:
         if len(found.cells):
-            shelf.earlier_stock.append(
-                (group, stock.held_through(int(found.cells["day"].max()), self._zone), shelf.stock[group])
-            )
-        shelf.stock[group] = units
-        events.append(connection, "marked", {"stock": units})
+            through = stock.held_through(int(found.cells["day"].max()), self._zone)
+            shelf.earlier_stock += [(group, through, shelf.stock[group]) for group in totals]
+        for group, units in totals.items():
+            shelf.stock[group] = units
+        events.append(connection, "marked", {"stock": len(totals)})
 
     def pause(self, connection: sa.Connection, price: float | None, everyone: bool, group: Any) -> None:
         with changing(connection) as (_, shelf):
-            groups, latest = shelf.groups(), events.latest(connection, "allocation")
-            active, rows = groups.laid_out(shelf.active), np.arange(len(groups))
-            place = groups.laid_out(latest["shares"]).argmax(1)
-            for usual in (shelf.list_price, shelf.control):
-                own = groups.position_of(np.array(usual, float))
-                place = np.where((own >= 0) & active[rows, own], own, place)
-            if price is not None:
-                place = groups.position_of(checks.as_number(price, "price"))
+            latest = events.latest(connection, "allocation")
+            usual, held = shelf.usual_prices(latest["shares"]), shelf.halted if group is None else shelf.paused
             for each in self._chosen(shelf, group):
-                if shelf.closed[each]:
-                    continue
-                if place[each] < 0 or not active[each, place[each]]:
-                    raise InputError(
-                        f"Group {shelf.name(each)!r} does not serve {price}; name one that does, or drop the price."
-                    )
-                # A pause of the whole test leaves a group at the price that it was given.
-                if price is not None or group is not None or shelf.paused[each] is None:
-                    shelf.paused[each] = float(groups.prices[each, place[each]])
+                held[each] = float(usual[each]) if price is None else checks.as_number(price, "price")
                 if everyone or shelf.recalled_through[each] is not None:
                     shelf.recalled_through[each] = latest["seq"]
 
     def resume(self, connection: sa.Connection, group: Any) -> None:
+        """The end of a pause of the whole test leaves the groups' own pauses as they were."""
         with changing(connection) as (_, shelf):
+            whole = group is None and any(each is not None for each in shelf.halted)
             for each in self._chosen(shelf, group):
-                shelf.paused[each] = shelf.recalled_through[each] = None
+                shelf.halted[each] = None
+                if not whole or shelf.paused[each] is None:
+                    shelf.paused[each] = shelf.recalled_through[each] = None
+
+
+def _listed(group: Any) -> list[Any]:
+    """One group's label, or a list or an index of them."""
+    return list(group) if isinstance(group, list | pd.Index | pd.Series | np.ndarray) else [group]
+
+
+def _by_group(shelf: Shelf, amounts: Any, group: Any) -> list[tuple[int, Any]]:
+    """One amount for the ``group``, or a dict or a Series of them by group."""
+    keyed = isinstance(amounts, Mapping | pd.Series) and group is None
+    pairs = list(amounts.items()) if keyed else [(label, amounts) for label in _listed(group)]
+    return list(zip(shelf.positions([label for label, _ in pairs]), (each for _, each in pairs), strict=True))

@@ -42,11 +42,3 @@ def prices_of(connection: sa.Connection, day: int, positions: list[int] | None =
 def add_prices(connection: sa.Connection, rows: list[Row]) -> None:
     """Where another server has just drawn a group's price, that one stays."""
     add_unless_there(connection, day_prices, rows, "position")
-
-
-def drop_prices(connection: sa.Connection, since: int, allowed: list[list[float]]) -> None:
-    """Forget the prices that were drawn for a day or a later one, where a group may no longer serve them."""
-    drawn = connection.execute(sa.select(day_prices).where(day_prices.c.day >= since)).all()
-    if rows := [{"row": each.position, "on": each.day} for each in drawn if each.price not in allowed[each.position]]:
-        same = day_prices.c.position == sa.bindparam("row"), day_prices.c.day == sa.bindparam("on")
-        connection.execute(day_prices.delete().where(*same), rows)

@@ -22,7 +22,7 @@ def upgrade(connection: sa.Connection) -> None:
     if connection.scalar(sa.select(head.c.format)) == FORMAT:
         return
     added = (
-        visits.c["allocation", "stored_at", "position", "visitor"],
+        visits.c["allocation", "stored_at", "position", "visitor", "control"],
         reports.c["move", "counts_from", "stored_at", "worth", "units"],
     )
     for column in (events.c.day, *added[0], *added[1]):

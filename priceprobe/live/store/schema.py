@@ -53,6 +53,8 @@ visits = sa.Table(
     # In a catalog, that of the group; and with one price a day, what the ids of one visitor's days there share.
     sa.Column("position", sa.Integer),
     sa.Column("visitor", sa.Text),
+    # In a catalog, the group's control, if that had a share.
+    sa.Column("control", sa.Double),
 )
 _BY_DAY = visits.c.visitor.is_not(None)
 visits_by_visitor = sa.Index(

@@ -110,7 +110,7 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
         *reports.c["seq", "visit", "value", "worth", "units", "at", "day", "move", "stored_at"],
         sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
         _ALLOCATION,
-        *visits.c["price", "probability", "position"],
+        *visits.c["price", "probability", "position", "control"],
         *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
         moves.c.price.label("paid"),
     ).select_from(reports.join(visits).outerjoin(moves, held))
@@ -126,7 +126,7 @@ def visits_between(connection: sa.Connection, after: int, through: int) -> pd.Da
         visits.c.seq.label("visit"),
         visits.c.day.label("visit_day"),
         _ALLOCATION,
-        *visits.c["price", "probability", "at", "position"],
+        *visits.c["price", "probability", "at", "position", "control"],
     )
     return frame(connection, query.where(visits.c.seq.between(after + 1, through)))
 

@@ -54,6 +54,8 @@ class Sharing:
 
     def roots(self, *layers: str) -> Tensor:
         """``(layers, TERMS, TERMS)`` roots of the covariances that are guessed for some of the pairs."""
-        pairs = [(*getattr(self, name), _CATALOG_SHAPES if name == "catalog" else _SHAPES) for name in layers]
-        sds = [[level, slope, *(slope * each for each in shapes)] for level, slope, shapes in pairs]
+        sds = []
+        for name in layers:
+            (level, slope), shapes = getattr(self, name), _CATALOG_SHAPES if name == "catalog" else _SHAPES
+            sds.append([level, slope, *(slope * each for each in shapes)])
         return torch.tensor(sds, dtype=torch.float64).reshape(-1, TERMS).diag_embed()

@@ -38,6 +38,9 @@ class Apart(CatalogPolicy):
             _Alike(np.array(members), setting.offered[members[0]].nonzero()[0], key[-1], copy.deepcopy(policy))
             for key, members in alike.items()
         ]
+        self._part_of = np.zeros(len(groups), np.intp)
+        for index, part in enumerate(self._parts):
+            self._part_of[part.members] = index
         self._waiting: list[CatalogOutcomes] = []
         self._started = False
 
@@ -48,8 +51,14 @@ class Apart(CatalogPolicy):
         setting = self.setting
         blocks, self._waiting = [block for each in self._waiting for block in self._blocks(each)], []
         found = np.zeros((setting.runs, *setting.offered.shape))
-        for part in self._parts:
-            own = [each for each in (self._outcomes(part, *block) for block in blocks) if each.visitors.any()]
+        for index, part in enumerate(self._parts):
+            own = [
+                each
+                for each in (
+                    self._outcomes(part, counts, values[index] if values else None) for counts, values in blocks
+                )
+                if each.visitors.any()
+            ]
             if not self._started:
                 part.policy.start(self._setting(part, stocks, own))
             for outcomes in own:
@@ -75,22 +84,28 @@ class Apart(CatalogPolicy):
             "posted", prices, margin, runs, horizon, valued=setting.valued, stock=stock and stock.before(past)
         )
 
-    def _blocks(self, outcomes: CatalogOutcomes) -> list[tuple[Array, Values | None]]:
-        """For each block, ``(2, runs, groups, prices)`` whole visitors and sales, and its values."""
+    def _blocks(self, outcomes: CatalogOutcomes) -> list[tuple[Array, list[Values] | None]]:
+        """For each block, ``(2, runs, groups, prices)`` whole visitors and sales, and each part's values."""
         counts, values, found = outcomes.counts, outcomes.values, []
         for block in np.unique(counts.keys[1]):
             visitors, sales = (
                 each.numpy() for each in counts.where(counts.keys[1] == block).totals(self.setting.groups)
             )
             whole = np.stack([(visitors - sales).round() + sales.round(), sales.round()])
-            found.append((whole, None if values is None else values.where(values.keys[1] == block)))
+            found.append((whole, None if values is None else self._by_part(values.where(values.keys[1] == block))))
         return found
+
+    def _by_part(self, values: Values) -> list[Values]:
+        part = self._part_of[values.keys[0] % len(self._part_of)]
+        order = part.argsort(kind="stable")
+        own = np.split(order, part[order].searchsorted(np.arange(1, len(self._parts))))
+        return [Values(values.keys[:, each], values.sums[:, each]) for each in own]
 
     def _outcomes(self, part: _Alike, counts: Array, values: Values | None) -> Outcomes:
         visitors, sales = torch.from_numpy(counts[:, :, part.members[:, None], part.prices]).flatten(1, 2)
         if values is not None:
             run, group = np.divmod(values.keys[0], len(self.setting.groups))
-            kept = np.isin(group, part.members) & np.isin(values.keys[2], part.prices)
+            kept = np.isin(values.keys[2], part.prices)
             row = run * len(part.members) + part.members.searchsorted(group)
             values = replace(values, keys=np.stack([row, 0 * row, part.prices.searchsorted(values.keys[2])])).where(
                 kept

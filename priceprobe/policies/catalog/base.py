@@ -7,12 +7,9 @@ import numpy as np
 
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.groups import Groups
-from priceprobe.core.stock import Stock
+from priceprobe.core.stock import UNLIMITED, Stock
 from priceprobe.core.values import Values
 from priceprobe.models.catalog.counts import CatalogCounts
-
-#: The stock of a group that has no limit.
-UNLIMITED = 1e12
 
 
 @dataclass(frozen=True)
