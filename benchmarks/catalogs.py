@@ -128,21 +128,50 @@ def _live(name: str, seed: int, limits: pp.Limits | None, through_ask: bool) -> 
         visitors, report = test.counts()["visitors"], test.report()
     earned, gain, best = report.earned, visitors @ over, each.groupby(group).max() @ traffic
     found = {"score": 100 * (visitors @ each) / (DAYS * best), "earned covers": earned.low <= gain <= earned.high}
-    return found | {"earned error, %": 100 * (earned.gain - gain) / (DAYS * best), "says stop": report.stop}
+    return found | {"earned error, %": 100 * (earned.gain - gain) / (DAYS * best)}
 
 
 def live(options) -> None:
     """Through `Experiment`, with a refit each evening."""
     ways = {
-        "segments, record": ("segments", 100, None, False),
-        "segments, ask and tell": ("segments", 16, None, True),
-        "segments, with controls": ("segments", 30, pp.Limits("list_price"), False),
+        "segments, record": ("segments", 80, None, False),
+        "segments, ask and tell": ("segments", 12, None, True),
+        "segments, with controls": ("segments", 20, pp.Limits("list_price"), False),
     }
     rows = {}
     for label, (name, runs, *rest) in ways.items():
         jobs = (joblib.delayed(_live)(name, seed, *rest) for seed in range(options.runs or runs))
         found = pd.DataFrame(joblib.Parallel(options.workers)(jobs)).astype(float)
         rows[f"{label} ({len(found)} runs)"] = found.mean().map("{:.2f}".format) + found.sem().map(" ± {:.2f}".format)
+    show(pd.DataFrame(rows).T)
+
+
+def _until_stop(family: str, seed: int) -> dict[str, float]:
+    table, rng = generated(SEED + seed, family, 40), np.random.default_rng([SEED, seed])
+    traffic, each = 15 * table["traffic"], profit(table)
+    options = {"features": ["category", "region"], "matures": 0, "auto_refresh": False, "seed": seed}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pp.Experiment.create(Path(folder, "t.db"), catalog=table, by="sku", **options) as test,
+    ):
+        for day in range(30):
+            today, visitors = date(2026, 1, 1) + timedelta(day), rng.poisson(traffic * test.allocation().to_numpy())
+            test.record(today, visitors, rng.binomial(visitors, table["demand"]), as_of=today)
+            if (report := test.report()).stop:
+                chosen = (traffic * each)[table["price"] == table["sku"].map(report.best_price)].sum()
+                return {"day": day + 1, "score": 100 * chosen / (traffic * each).groupby(table["sku"]).max().sum()}
+            test.refresh()
+    return {}
+
+
+def stops(options) -> None:
+    """Generated catalogs of 40 busy groups, read daily for up to 30 days."""
+    rows = {}
+    for family in FAMILIES:
+        jobs = (joblib.delayed(_until_stop)(family, seed) for seed in range(options.runs or 20))
+        found = pd.DataFrame(ends := joblib.Parallel(options.workers)(jobs)).dropna()
+        rows[family] = {"stopped": f"{len(found)} of {len(ends)}", "median day": found["day"].median()}
+        rows[family] |= {"within 2%": (found["score"] >= 98).sum(), "worst": found["score"].min()}
     show(pd.DataFrame(rows).T)
 
 
@@ -267,4 +296,4 @@ def scale(options) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: each for each in (shared, unseen, live, coverage, field, nuts, scale)})
+    main(__doc__, {each.__name__: each for each in (shared, unseen, live, stops, coverage, field, nuts, scale)})

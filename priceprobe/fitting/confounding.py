@@ -77,8 +77,8 @@ class Check:
         # Where the model pools, its best price may differ from the default model's for reasons of its own.
         plain = [None] * len(groups) if self.own_model else self.refit(self.rows, groups)
         found, refitted = [], self.refit(self._with(column, blocks), groups)
-        if self.pooled and (loss := _clear_loss(*_totals(refitted, [fits[index].best for index in groups]))):
-            found.append((loss, f"changes the price list, as the first earns {loss:.0%} less"))
+        if self.pooled and (loss := _disagreement([fits[index] for index in groups], refitted)) > TOLERANCE:
+            found.append((loss, f"changes the price list, and the two fits disagree by {loss:.0%} of the profit"))
         for index, before, after in zip(groups, plain, refitted, strict=True):
             pooled = fits[index].best
             if (loss := _clear_loss(*_pair(after, pooled))) and not (before and _clear_loss(*_pair(before, pooled))):
@@ -126,10 +126,11 @@ def _pair(fit: Fit, position: int) -> Array:
     return fit.profit[:, [fit.best, position]].T
 
 
-def _totals(fits: list[Fit], positions: list[int]) -> Array:
-    """`_pair`, summed over the visitors of some groups."""
-    size = min(len(each.profit) for each in fits)
-    return np.sum([fit.visitors * _pair(fit, at)[:, :size] for fit, at in zip(fits, positions, strict=True)], 0)
+def _disagreement(before: list[Fit], after: list[Fit]) -> float:
+    """How far two fits differ on what the one's prices gain over the other's, as a share of all the profit."""
+    pairs = [*zip(before, after, strict=True), *zip(after, before, strict=True)]
+    best, other = np.sum([fit.visitors * _pair(fit, rival.best).mean(1) for fit, rival in pairs], 0)
+    return float(2 * (best - other) / max(abs(best), abs(other), 1e-300))
 
 
 def _clear_loss(best: Array, other: Array) -> float:
