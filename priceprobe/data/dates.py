@@ -130,7 +130,9 @@ def read_dates(table: Table, name: Hashable) -> tuple[np.ndarray, list[date]]:
     """A code per row and the ascending dates, in a column where the very day matters and so is never guessed."""
     codes, cells = read_labels(table, name)
     text = pd.Index(list(map(label_key, cells))).str.replace(_TIME, "", regex=True)
-    text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+    if text.str.fullmatch(r"[\d.]+").all() and (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
+        serial = read_days(pd.Series(numbers, name=name))
+        text = text if serial is None else pd.to_datetime(serial, unit="D").strftime("%Y-%m-%d")
     month_first, day_first = _readings(text)
     day_first, order = day_first.where(~text.str.match(r"\d{4}"), month_first), _order_of(text)
     for bad, problem in (

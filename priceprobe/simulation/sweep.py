@@ -10,6 +10,7 @@ import pandas as pd
 from priceprobe.core import specs
 from priceprobe.core.errors import InputError, LimitError
 from priceprobe.envs.base import Market
+from priceprobe.envs.catalog import Catalog
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.registry import make
 from priceprobe.simulation.driver import simulate
@@ -19,7 +20,7 @@ _MOST_STUDIES = 10_000
 
 
 def sweep(
-    market: Market | Callable[..., Market],
+    market: Market | Catalog | Callable[..., Market | Catalog],
     policy: str | BasePolicy | Callable[..., BasePolicy] = "auto",
     settings: Mapping[str, Iterable[Any]] | None = None,
     **options: Any,
@@ -71,7 +72,7 @@ def _entrants(market: Any, policy: Any, point: dict[str, Any]) -> tuple[Market, 
     of_market, of_policy = (_named(each) for each in (market, policy))
     if callable(market):
         market = market(**{name: value for name, value in point.items() if name in of_market})
-    if not isinstance(market, Market):
+    if not isinstance(market, Market | Catalog):
         raise InputError(f"market must be a market from envs, or a function that makes one, not {market!r}.")
     others = {"policy", *_OF_THE_STUDY, *of_market} - of_policy
     own = {name: value for name, value in point.items() if name not in others}

@@ -98,3 +98,9 @@ def test_demand_can_change_by_period():
 def test_bad_tables_are_refused_by_name(change, message):
     with pytest.raises(pp.InputError, match=message):
         envs.Catalog(change(goods.catalog(2)), "sku")
+
+
+def test_a_catalog_can_be_swept():
+    market = envs.Catalog(goods.catalog(2), "sku")
+    found = pp.sweep(market, settings={"policy": ["uniform", policies.Fixed()]}, horizon=100, batch_size=50, runs=2)
+    assert found["pct_best_arm"].nunique() == 2

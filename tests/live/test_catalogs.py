@@ -151,6 +151,8 @@ def test_a_record_revises_only_its_own_groups_and_a_table_holds_many_days(create
     days = pd.concat([rows.assign(Date=each) for each in ("13.03.2026", "02.03.2026")]).rename(columns=str.upper)
     days.to_csv(tmp_path / "days.csv", sep=";", decimal=",", index=False)
     test.record(tmp_path / "days.csv")
+    for number in (46094, 20260313):
+        test.record(rows.assign(day=number))
     assert test.records()["day"].unique().tolist() == ["2026-03-01", "2026-03-02", "2026-03-13"]
     test.export(tmp_path / "out.csv", records=True)
     fits = pp.fit(tmp_path / "out.csv", sales="sales", visitors="visitors", by="sku")
