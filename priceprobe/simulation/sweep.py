@@ -67,7 +67,7 @@ def _as_list(name: str, values: Any) -> list[Any]:
     return listed
 
 
-def _entrants(market: Any, policy: Any, point: dict[str, Any]) -> tuple[Market, Any]:
+def _entrants(market: Any, policy: Any, point: dict[str, Any]) -> tuple[Market | Catalog, Any]:
     policy = point.get("policy", policy)
     of_market, of_policy = (_named(each) for each in (market, policy))
     if callable(market):

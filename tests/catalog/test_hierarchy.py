@@ -181,6 +181,26 @@ def test_groups_that_are_too_small_to_show_unsteady_days_show_them_together():
         )
 
 
+def test_bands_allow_for_unsteady_days_where_each_day_has_one_price():
+    table, rng = goods.catalog(60, own=1), np.random.default_rng(0)
+    groups = CatalogTable.read(table, "sku", "category").groups
+    visitors, truth = 2000 * rng.multinomial(1, [0.2] * 5, (1, 15, 60)), special.logit(groups.laid_out(table["demand"]))
+    sales = rng.binomial(visitors, special.expit(truth + rng.normal(0, 0.3, (1, 15, 60, 1))))
+    with seeded(0):
+        draws = next(fit_demand(models.Pooled(), groups, CatalogCounts.of(visitors * 1.0, sales * 1.0)).draws(400))
+    low, high = np.quantile(draws[:, 0].logit().diff().numpy(), [0.05, 0.95], 0)
+    assert ((low < np.diff(truth)) & (np.diff(truth) < high)).mean() > 0.85 and (high - low).mean() < 0.5
+
+
+def test_a_group_with_a_cliff_among_smooth_relatives_stands_alone():
+    table = goods.catalog(30)
+    table.loc[:4, "demand"] = [0.5, 0.5, 0.5, 0.002, 0.002]
+    groups, counts = CatalogTable.read(table, "sku", "category").groups, goods.split(table, 3000)
+    visitors, sales = (torch.from_numpy(groups.laid_out(counts[name] * 1.0))[None] for name in ("n", "bought"))
+    alone = models.Pooled().posterior(groups, visitors, sales).hierarchy.chances[-1, 0]
+    assert alone[0] > 0.9 and alone[1:].max() < 0.1
+
+
 def test_a_change_in_one_group_is_followed():
     table = goods.catalog(20)
     demand = np.tile(table["demand"], (20, 1))

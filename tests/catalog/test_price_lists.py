@@ -32,6 +32,13 @@ def test_the_total_is_not_inflated_by_picking_winners(pool):
     assert fits.over_one_price.probability < 0.95 and "are not shown to beat" in fits.recommendation()
 
 
+def test_only_a_doubtful_gain_is_discounted():
+    for visitors, kept in ((10, 0.65), (100_000, 1)):
+        fits = fit(goods.split(goods.catalog(40, slopes=(-1.4, -2)), visitors))
+        plain = sum(5 * visitors * each.versus(each.prices[2]).gain for each in fits.values())
+        assert fits.gain.gain / plain == pytest.approx(kept, abs=0.2 if kept < 1 else 0.03)
+
+
 def test_it_says_what_features_explain_and_that_separate_prices_pay():
     table = goods.catalog(60).assign(colour=lambda t: t.index // 5 // 2 % 3)
     fits = fit(goods.split(table, 500), features=["category", "colour"])

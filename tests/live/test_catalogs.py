@@ -102,6 +102,30 @@ def test_earned_follows_its_formula(create):
     assert test.report().earned.gain == pytest.approx((160 - 100) + (20 - 18))
 
 
+def test_earned_is_not_swayed_by_how_many_visitors_the_control_happened_to_get(create):
+    test = create(pd.DataFrame({"sku": "a", "price": [10, 20], "control": 10}), features=None)
+    test.record(day(0), [480, 520], [240, 130])
+    assert test.report().earned.gain == pytest.approx(0, abs=1e-6)
+
+
+def test_it_does_not_stop_on_young_days_that_the_matured_ones_do_not_bear_out(create):
+    table = goods.catalog(10, traffic=200)
+    test = create(table, matures=5)
+    run(test, table, 1, refresh=False)
+    run(test, table.assign(traffic=400_000), 1, start=5, refresh=False)
+    assert test.report().curve["sales"].sum() > 10_000 and 0 < test.report().confidence < 0.9
+    test.set_stopping(matures=0)
+    assert test.report().stop
+
+
+def test_a_retired_best_price_gives_way_to_the_next_best(create):
+    table = goods.catalog(4, slopes=(-4.5,), traffic=50_000)
+    test = create(table)
+    test.retire_price(table["price"][0], group="S0")
+    run(test, table, 1)
+    assert test.allocation()["S0"].iloc[1] == 1 and test.report().best_price["S0"] == table["price"][1]
+
+
 def test_one_loss_budget_sends_every_group_to_its_control(create):
     table = goods.catalog(8, slopes=(-1.5,), traffic=500)
     table["demand"] *= np.where(table["price"] == table["list_price"], 3, 1)
