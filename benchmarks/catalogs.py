@@ -134,9 +134,9 @@ def _live(name: str, seed: int, limits: pp.Limits | None, through_ask: bool) -> 
 def live(options) -> None:
     """Through `Experiment`, with a refit each evening."""
     ways = {
-        "segments, record": ("segments", 80, None, False),
-        "segments, ask and tell": ("segments", 12, None, True),
-        "segments, with controls": ("segments", 20, pp.Limits("list_price"), False),
+        "segments, record": ("segments", 100, None, False),
+        "segments, ask and tell": ("segments", 10, None, True),
+        "segments, with controls": ("segments", 10, pp.Limits("list_price"), False),
     }
     rows = {}
     for label, (name, runs, *rest) in ways.items():
@@ -168,7 +168,7 @@ def stops(options) -> None:
     """Generated catalogs of 40 busy groups, read daily for up to 30 days."""
     rows = {}
     for family in FAMILIES:
-        jobs = (joblib.delayed(_until_stop)(family, seed) for seed in range(options.runs or 20))
+        jobs = (joblib.delayed(_until_stop)(family, seed) for seed in range(options.runs or 12))
         found = pd.DataFrame(ends := joblib.Parallel(options.workers)(jobs)).dropna()
         rows[family] = {"stopped": f"{len(found)} of {len(ends)}", "median day": found["day"].median()}
         rows[family] |= {"within 2%": (found["score"] >= 98).sum(), "worst": found["score"].min()}

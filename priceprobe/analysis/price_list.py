@@ -140,12 +140,10 @@ class PriceList:
     def sentences(self, earnings: str, customer: str, base_name: str) -> list[str]:
         """The total gain, and whether separate prices are worth having."""
         moved = ~np.isclose(self.best_price, self.base, rtol=TIE, atol=0)[self.shown]
-        whose = "they" if self.compared.all() else "those that can be compared"
+        traffic = "the data" if self.compared.all() else "the groups that can be compared"
         found = [
-            f"The best prices differ from {base_name} in {moved.sum():,} of {len(moved):,} groups. Over "
-            f"{self.gain.visitors:,} {customer}s, as many as {whose} had, "
-            "their expected gain in "
-            f"{earnings} is {self.gain}."
+            f"The best prices differ from {base_name} in {moved.sum():,} of {len(moved):,} groups. On the traffic of "
+            f"{traffic}, {self.gain.visitors:,} {customer}s, their expected gain in {earnings} is {self.gain}."
         ]
         if len(moved) > 1:
             usual = np.unique(self.groups.list_price)

@@ -22,13 +22,17 @@ class WithRelatives:
 
     Attributes:
         traffic: A group plans as if this many times its own visitors were trying a price.
+        batches: With no horizon, it plans for as many visitors again as so far, and for at least this many batches.
     """
 
     traffic: float = 3.0
+    batches: int = 50
     acquisition: LookAhead = field(default_factory=lambda: LookAhead(payback=2.0))
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
-        return self.acquisition(posterior, margin, replace(progress, share=self.traffic * progress.share))
+        horizon = progress.horizon or progress.seen + max(progress.seen, self.batches * progress.batch)
+        planned = replace(progress, horizon=horizon, share=self.traffic * progress.share)
+        return self.acquisition(posterior, margin, planned)
 
 
 def on_catalog(policy: BasePolicy, setting: CatalogSetting) -> CatalogPolicy:
