@@ -141,5 +141,6 @@ def test_a_catalog_is_created_recorded_reported_and_fitted_from_files(run, tmp_p
     run("experiment export t.db out.csv")
     assert len(pd.read_csv("out.csv")) == 30
     run("fit day.csv --sales sales --visitors visitors --by sku --features category --cost cost --price-list fit.csv")
-    for name in ("live.csv", "fit.csv"):
-        assert goods.score(table, pd.read_csv(name).set_index("sku")["best_price"]) > 0.98
+    for name, sold in (("live.csv", table.query("sku != 'S2'")), ("fit.csv", table)):
+        assert set(pd.read_csv(name)["sku"]) == set(sold["sku"])
+        assert goods.score(sold, pd.read_csv(name).set_index("sku")["best_price"]) > 0.98

@@ -67,13 +67,11 @@ def test_it_ends_with_the_tables_of_a_new_test(tmp_path):
     def layout(test):
         with test._store.transaction() as connection:
             found = sa.inspect(connection)
-            return {
-                name: [[repr(each) for each in found.get_columns(name)], sorted(map(repr, found.get_indexes(name)))]
-                for name in found.get_table_names()
-            }
+            indexes = connection.scalars(sa.text("SELECT sql FROM sqlite_master WHERE type = 'index'"))
+            return {name: repr(found.get_columns(name)) for name in found.get_table_names()}, set(indexes)
 
     migrated = layout(pp.Experiment.open(shutil.copy(HERE / "format-1.db", tmp_path)))
-    assert len(migrated) == 9 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
+    assert len(migrated[0]) == 9 and migrated == layout(pp.Experiment.create(tmp_path / "new.db", [1]))
 
 
 def test_a_migration_that_fails_leaves_format_1_whole(old, monkeypatch):

@@ -14,7 +14,7 @@ from priceprobe import models, policies
 from priceprobe.core import specs
 from priceprobe.live import rounds, serving, tally, times, upkeep
 from priceprobe.live.log import Log
-from priceprobe.live.store import schema
+from priceprobe.live.store import events, schema
 
 
 def read(test):
@@ -56,7 +56,7 @@ def test_any_order_of_calls_leaves_the_tally_of_the_whole_log(where, seed, monke
 def test_a_row_that_commits_late_is_not_passed_over(new_schema):
     test = pp.Experiment.create(new_schema(), [19], auto_refresh=False)
     with test._store.transaction() as slow:
-        serving.ask(slow, 0, ["slow"], [times.now(test._zone)])
+        serving.ask(slow, 0, ["slow"], [times.now(test._zone)], [events.latest(slow, "allocation")], [{}])
         test.ask("quick")
         upkeep.run(test._store)
     upkeep.run(test._store)
