@@ -67,7 +67,7 @@ def test_fast_inference_agrees_with_nuts_on_the_pyro_model():
     with pytest.MonkeyPatch.context() as patch:
         # So short a chain need not pass its own diagnostics. benchmarks/catalogs.py runs a long one.
         patch.setattr("priceprobe.models.inference.nuts.Chains.concerns", lambda self: [])
-        slow = logits(models.PyroHierarchy(models.hierarchy, pp.NUTS(1, 80, 60, 5)), table)
+        slow = logits(models.PyroHierarchy(models.hierarchy, pp.NUTS(1, 120, 150, 5)), table)
     fast = logits(None, table)
     assert np.sqrt(np.mean(((fast.mean(0) - slow.mean(0)) / slow.std(0)) ** 2)) < 0.4
     assert np.mean(fast.std(0) / slow.std(0)) == pytest.approx(1, abs=0.15)
