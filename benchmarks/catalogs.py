@@ -135,7 +135,7 @@ def live(options) -> None:
     """Through `Experiment`, with a refit each evening."""
     ways = {
         "segments, record": ("segments", 100, None, False),
-        "segments, ask and tell": ("segments", 10, None, True),
+        "segments, ask and tell": ("segments", 40, None, True),
         "segments, with controls": ("segments", 10, pp.Limits("list_price"), False),
     }
     rows = {}
