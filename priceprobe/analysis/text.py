@@ -22,6 +22,11 @@ def percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 
+def confidence_percent(confidence: float) -> str:
+    """An estimate from draws is never quite sure, and must not be rounded up to the bar."""
+    return f"{min(math.floor(100 * confidence), 99)}%"
+
+
 def as_text(curve: pd.DataFrame) -> pd.DataFrame:
     """A table of results as people read it. The first column holds the prices."""
     formats = {curve.columns[0]: amount, "p_best": "{:.0%}".format}

@@ -1,6 +1,5 @@
 """A test's money, day by day: what its visitors brought, what that earned over the control, and what it has lost."""
 
-from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +12,7 @@ from priceprobe.core.checks import Array, Mask
 from priceprobe.core.stock import Stock
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
 from priceprobe.live.stock import stock_on
+from priceprobe.live.times import day_index
 
 #: Sums of odds keep a trace of rounding from the outcomes that moved between cells.
 _TRACE = 1e-9
@@ -105,10 +105,10 @@ class Accounts:
 
     def daily(self) -> pd.DataFrame:
         """`Report.daily`."""
-        days, (visitors, sales) = self._days, self._counts.sum(2).T.astype(int)
-        state = dict(zip(days.dates.tolist(), np.where(days.matured, "matured", "young").tolist(), strict=True))
-        columns = {"day": self._index(), "visitors": visitors, "sales": sales, "profit": self._money.sum(1) / visitors}
-        table = pd.DataFrame(columns | {"state": list(map((state | days.set_aside).get, self._dates.tolist()))})
+        visitors, sales = self._counts.sum(2).T.astype(int)
+        columns = {"day": day_index(self._dates), "visitors": visitors, "sales": sales}
+        columns |= {"profit": self._money.sum(1) / visitors}
+        table = pd.DataFrame(columns | {"state": list(map(self._days.states().get, self._dates.tolist()))})
         if self._by_day is None:
             return table
         gain, half = (pd.Series(each, np.flatnonzero(self._sound)) for each in self._by_day)
@@ -117,10 +117,7 @@ class Accounts:
     def shares(self) -> pd.DataFrame:
         """`Report.shares`."""
         visitors, prices = self._counts[:, 0], pd.Index(self._days.prices, name="price")
-        return pd.DataFrame(visitors / visitors.sum(1, keepdims=True), self._index(), prices)
-
-    def _index(self) -> pd.DatetimeIndex:
-        return pd.DatetimeIndex(list(map(date.fromordinal, self._dates.tolist())), name="day")
+        return pd.DataFrame(visitors / visitors.sum(1, keepdims=True), day_index(self._dates), prices)
 
 
 def _final_values(days: Days) -> tuple[Array, Array, Mask, Array]:

@@ -61,6 +61,11 @@ class Days:
         if asked and not times.is_bare(log.clock) and self.trouble[0] >= int(log.clock - _GRACE):
             self.trouble = []
 
+    def states(self) -> dict[int, str]:
+        """By day: whether it has matured, or why it is set aside."""
+        sound = zip(self.dates.tolist(), np.where(self.matured, "matured", "young").tolist(), strict=True)
+        return dict(sound) | self.set_aside
+
     @property
     def blind(self) -> bool:
         """Whether the trouble has lasted a week."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,11 @@ class Plan:
             raise InputError(f"Give margin= for {price:g} exactly when the test was created with margins.")
         self.prices = as_prices([*self.prices, price]).tolist()
         self.margin.append(price - (self.cost or 0) if margin is None else as_number(margin, "margin"))
+
+    def set_limits(self, changes: dict[str, Any]) -> None:
+        """A new loss budget or control lets an overspent test go on."""
+        self.limits = replace(self.limits, **changes)
+        self.overspent &= not changes.keys() & {"loss_budget", "control"}
 
     def allocation(self, wanted: Sequence[float | None]) -> dict[str, Any]:
         """The shares to serve, given those the policy wanted. A price it has not weighed gets an even share."""

@@ -13,7 +13,7 @@ from priceprobe.analysis.days_left import DaysLeft
 from priceprobe.analysis.deciding import gain_to_come
 from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain
-from priceprobe.analysis.text import amount, as_text, figure, in_notebook, percent
+from priceprobe.analysis.text import amount, as_text, confidence_percent, figure, in_notebook, percent
 from priceprobe.core.checks import positions
 from priceprobe.live import background, rounds, traffic
 from priceprobe.live.accounts import Accounts
@@ -125,9 +125,8 @@ class Report:
     def _decision(self) -> str:
         fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
         best = f"{fit.mechanism.price_name} {amount(self.best_price)}"
-        # An estimate from draws is never quite sure, and must not be rounded up to the bar.
-        sure = min(math.floor(100 * self.confidence), 99)
-        near = f"is within {percent(rule.tolerance)} of the best with confidence {sure}%"
+        sure = confidence_percent(self.confidence)
+        near = f"is within {percent(rule.tolerance)} of the best with confidence {sure}"
         loss = f"is expected to forgo {figure(self.expected_loss)} in {fit.earnings} per {fit.mechanism.customer}"
         if self.stop:
             return f"Stop and use {best}. It {near}, and stopping {loss}."

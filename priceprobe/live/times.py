@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import InputError
@@ -101,3 +102,8 @@ def as_moment(value: Any, zone: ZoneInfo) -> Moment:
             f"{value!r} is {day_name(moment.day)}, more than a day from now; check the date and the clock."
         )
     return moment
+
+
+def day_index(days: Iterable[int]) -> pd.DatetimeIndex:
+    """The dates of some ordinals, for a table with a row per day."""
+    return pd.DatetimeIndex(list(map(date.fromordinal, days)), name="day")

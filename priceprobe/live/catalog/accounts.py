@@ -5,7 +5,6 @@ policy's choices. Summed over thousands of groups, a small bias would outweigh t
 stands for others by the odds against their offer, around a baseline from earlier days, which is unbiased.
 """
 
-from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +15,8 @@ from priceprobe.analysis.lag import Reported
 from priceprobe.core.checks import Array
 from priceprobe.core.stock import UNLIMITED, Stock
 from priceprobe.live.catalog.days import CatalogDays
+from priceprobe.live.days import SOLD_OUT
+from priceprobe.live.times import day_index
 
 #: A day counts once it shows this share of its sales.
 _SHOWN = 0.2
@@ -111,16 +112,13 @@ class CatalogAccounts:
     def daily(self) -> pd.DataFrame:
         """As `Report.daily`."""
         whole, totals = self._days.whole, self._days.log.cells.groupby("day")[["visitors", "sales", "money"]].sum()
-        state = (
-            dict(zip(whole.dates.tolist(), np.where(whole.matured, "matured", "young").tolist(), strict=True))
-            | whole.set_aside
-        )
+        state = whole.states()
         table = totals[["visitors", "sales"]].round().astype(int).assign(profit=totals["money"] / totals["visitors"])
-        table["state"] = [state.get(day, "the stock was sold out") for day in table.index]
+        table["state"] = [state.get(day, SOLD_OUT) for day in table.index]
         if self._by_day is not None:
             gain, half = (pd.Series(each, whole.dates) for each in self._by_day)
             table = table.assign(earned=gain, low=gain - half, high=gain + half)
-        return table.set_axis(_dates(table.index)).reset_index()
+        return table.set_axis(day_index(table.index)).reset_index()
 
     def shares(self) -> pd.DataFrame:
         """The share of each day's visitors in each band of prices, which are percentages of the list price."""
@@ -128,8 +126,4 @@ class CatalogAccounts:
         visitors = log.cells.groupby(["day", log.band[log.cells["row"]]])["visitors"].sum().unstack(fill_value=0)
         visitors = visitors.reindex(columns=range(len(log.groups.band_prices)), fill_value=0)
         bands = pd.Index((100 * log.groups.band_prices).round(), name="% of list")
-        return pd.DataFrame(visitors.div(visitors.sum(axis=1), axis=0).to_numpy(), _dates(visitors.index), bands)
-
-
-def _dates(days: pd.Index) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(list(map(date.fromordinal, days.tolist())), name="day")
+        return pd.DataFrame(visitors.div(visitors.sum(axis=1), axis=0).to_numpy(), day_index(visitors.index), bands)

@@ -1,6 +1,5 @@
 """Where the live test of a catalog stands, and whether to stop."""
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from datetime import date
@@ -17,7 +16,7 @@ from priceprobe.analysis.deciding import when_read_daily
 from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.price_list import PriceList, named, profit_at
 from priceprobe.analysis.summary import Summary
-from priceprobe.analysis.text import percent
+from priceprobe.analysis.text import confidence_percent, percent
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.fitting.posterior import draws_for
 from priceprobe.live import notices, traffic
@@ -169,8 +168,8 @@ class CatalogReport:
 
     def _decision(self) -> str:
         rule = self._days.plan.stopping
-        sure = min(math.floor(100 * self.confidence), 99)
-        near = f"is within {percent(rule.tolerance)} of the best one with confidence {sure}%"
+        sure = confidence_percent(self.confidence)
+        near = f"is within {percent(rule.tolerance)} of the best one with confidence {sure}"
         if self.stop:
             return f"Stop and use them: the price list {near}."
         if self._mismatch:

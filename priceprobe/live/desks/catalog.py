@@ -225,8 +225,7 @@ class CatalogDesk:
                 for each in renewed:
                     shelf.control[each] = None if np.isnan(control[each]) else float(control[each])
             if group is None:
-                plan.limits = limits
-                plan.overspent &= not changes.keys() & {"loss_budget", "control"}
+                plan.set_limits(changes)
 
     @staticmethod
     def _chosen(shelf: Shelf, group: Any) -> list[int]:

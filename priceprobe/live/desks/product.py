@@ -1,6 +1,6 @@
 """The test of one product."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NoReturn
 from zoneinfo import ZoneInfo
 
@@ -157,8 +157,7 @@ class ProductDesk:
     def set_limits(self, connection: sa.Connection, changes: dict[str, Any], group: Any) -> None:
         _require_no(group)
         with changing(connection) as plan:
-            plan.limits = replace(plan.limits, **changes)
-            plan.overspent &= not changes.keys() & {"loss_budget", "control"}
+            plan.set_limits(changes)
 
     def set_stock(self, connection: sa.Connection, left: Any, horizon: Any, group: Any) -> None:
         _require_no(group)
