@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from priceprobe.live.experiment import Experiment
     from priceprobe.live.report import Report
     from priceprobe.live.serving import Offer
+    from priceprobe.live.status import Status
     from priceprobe.models.inference.nuts import NUTS
     from priceprobe.registration import register
     from priceprobe.simulation.driver import simulate
@@ -62,6 +63,7 @@ __all__ = [
     "RepeatedAnswers",
     "Report",
     "Run",
+    "Status",
     "Stopping",
     "StorageError",
     "Study",
@@ -96,6 +98,7 @@ _HOMES = {
     "Fits": "fitting.groups",
     "NUTS": "models.inference.nuts",
     "Offer": "live.serving",
+    "Status": "live.status",
     "CatalogReport": "live.catalog.report",
     "Report": "live.report",
     "register": "registration",

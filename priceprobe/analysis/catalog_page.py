@@ -1,13 +1,13 @@
-"""A catalog's findings as text, in a notebook, and as one self-contained HTML page."""
+"""A catalog's findings as text, in a notebook, and as HTML."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from priceprobe.analysis.price_list import PriceList
 from priceprobe.analysis.text import amount, figure, in_notebook
@@ -74,11 +74,9 @@ class Findings:
     def in_notebook(self, more: Sequence[str] = ()) -> str:
         return in_notebook("\n".join(self._lines()), self._warnings(more), self._for_people())
 
-    def write_page(
-        self, path: str | os.PathLike[str], title: str, notes: list[list[str]] | None = None, history: Any = None
-    ) -> None:
+    def as_html(self, notes: list[list[str]] | None = None, history: Any = None) -> Markup:
         """``notes`` are each group's own warnings."""
-        from priceprobe.analysis.page import write
+        from priceprobe.analysis.page import render
 
         groups, shown, table = self.prices.groups, self.prices.shown, self.table()
         labels = groups.labels.to_frame(index=False)
@@ -97,16 +95,14 @@ class Findings:
             ],
             "texts": list(said),
             "notes": [[said[text] for text in own] for own in notes or []],
+            "words": {
+                "earnings": f"{self.earnings} per {self.mechanism.customer}",
+                "priceName": self.mechanism.price_name,
+                "customers": f"{self.mechanism.customer}s",
+            },
         }
-        write(
-            "catalog.html",
-            path,
-            title,
-            history,
-            findings=self,
-            features=self._about_features(),
-            top=self._for_people(),
-            data=data,
+        return render(
+            "catalog.html", history, findings=self, features=self._about_features(), top=self._for_people(), data=data
         )
 
 

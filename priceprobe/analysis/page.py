@@ -1,4 +1,4 @@
-"""Findings as one self-contained HTML page."""
+"""Findings as HTML, for one self-contained page or for the dashboard."""
 
 import base64
 import io
@@ -7,10 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-import jinja2
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from priceprobe.analysis.figures import KeyFigure
+from priceprobe.analysis.templating import environment
 from priceprobe.analysis.timeline import panels
 
 CAVEAT = (
@@ -33,37 +35,30 @@ class Findings(Protocol):
 
 
 class History(Protocol):
-    """What a live test adds: its days."""
+    """What a live test adds: its days, and where it stands."""
 
     @property
     def daily(self) -> pd.DataFrame: ...
 
     def plot_days(self, axes: Any) -> Any: ...
 
-
-def write_page(
-    fit: Any, findings: Findings, path: str | os.PathLike[str], title: str, history: History | None = None
-) -> None:
-    """The page of one `Fit` and its findings."""
-    write(
-        "page.html",
-        path,
-        title,
-        history,
-        fit=fit,
-        findings=findings,
-        table=findings.table(),
-        images=_images(findings.plot, 2),
-    )
+    def key_figures(self) -> list[KeyFigure]: ...
 
 
-def write(template: str, path: str | os.PathLike[str], title: str, history: History | None, **values: Any) -> None:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("priceprobe.analysis", "."), autoescape=True)
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+def of_product(fit: Any, findings: Findings, history: History | None = None) -> Markup:
+    """One `Fit` and its findings."""
+    images = _images(findings.plot, 2)
+    return render("product.html", history, fit=fit, findings=findings, table=findings.table(), images=images)
+
+
+def render(template: str, history: History | None, **values: Any) -> Markup:
     over_time = history and _images(history.plot_days, panels(history.daily))
-    text = pages.get_template(template).render(
-        title=title, caveat=CAVEAT, history=history, over_time=over_time, **values
-    )
+    page = environment().get_template(template)
+    return Markup(page.render(caveat=CAVEAT, history=history, over_time=over_time, **values))
+
+
+def write(findings: Markup, path: str | os.PathLike[str], title: str) -> None:
+    text = environment().get_template("layout.html").render(title=title, findings=findings)
     Path(path).write_text(text, encoding="utf-8")
 
 

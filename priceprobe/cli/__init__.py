@@ -1,12 +1,15 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
 import io
+import runpy
 import sys
 import warnings
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from priceprobe.cli import experiment, fitting, planning, studies
+from priceprobe.cli import experiment, fitting, planning, serving, studies
 
 app = typer.Typer(
     help="Find the most profitable price while selling.",
@@ -20,7 +23,20 @@ app.command()(fitting.fit)
 app.command()(planning.plan)
 app.command()(studies.simulate)
 app.command()(studies.reproduce)
+app.command()(serving.serve)
 app.add_typer(experiment.app, name="experiment")
+
+
+@app.callback()
+def _before_any_command(
+    register: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="First run this Python file, which calls pp.register."),
+    ] = None,
+) -> None:
+    if register:
+        sys.path.append(str(register.resolve().parent))
+        runpy.run_path(str(register))
 
 
 def main() -> None:

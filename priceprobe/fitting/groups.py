@@ -149,7 +149,9 @@ class Fits(Mapping[Any, Fit]):
 
     def report(self, path: str | os.PathLike[str], title: str = "Price tests") -> None:
         """Write one self-contained HTML page: the total, a table of the groups, and each one's curve."""
-        self._findings.write_page(path, title, [fit.warnings for fit in self.values()])
+        from priceprobe.analysis import page
+
+        page.write(self._findings.as_html([fit.warnings for fit in self.values()]), path, title)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write `price_list` as .csv, .xlsx or .parquet."""

@@ -268,9 +268,9 @@ class Fit:
 
     def report(self, path: str | os.PathLike[str], title: str = "Price test") -> None:
         """Write one self-contained HTML page."""
-        from priceprobe.analysis.page import write_page
+        from priceprobe.analysis import page
 
-        write_page(self, self, path, title)
+        page.write(page.of_product(self, self), path, title)
 
     def table(self) -> pd.DataFrame:
         """`curve` with the counts, as text for people."""

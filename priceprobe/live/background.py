@@ -1,7 +1,7 @@
 """Starting a refit in a process of its own, so that a web server neither waits for it nor loads torch.
 
-Each start is logged as an ``attempt``, and answered by a ``refit`` or a ``failure``. So a refit that dies shows in the
-report even if the server that started it has gone.
+Each start is logged as an ``attempt``, and answered by a ``refit``, a ``failure`` or ``cancelled``. So a refit that
+dies shows in the report even if the server that started it has gone.
 """
 
 import logging
@@ -26,6 +26,8 @@ START_UP = 30.0
 _VANISHED = "its process ended without a result, as one does when it is killed or runs out of memory"
 
 logger = logging.getLogger("priceprobe")
+#: The refits that this process has started and has not cancelled, by the address of their test.
+_under_way: dict[str, "subprocess.Popen[bytes]"] = {}
 
 
 def refit_if_due(store: Store) -> None:
@@ -47,11 +49,21 @@ def refit_if_due(store: Store) -> None:
             events.append(connection, "failure", {"error": _VANISHED})
         events.append(connection, "attempt", {})
     try:
-        child = _start(store.where)
+        child = _under_way[store.where] = _start(store.where)
     except Exception as error:
         record_failure(store, f"its process could not start ({type(error).__name__}: {error})")
         raise
     threading.Thread(target=_watch, args=(child, store.where), daemon=True).start()
+
+
+def cancel(store: Store) -> None:
+    """End any refit that this process started. It has stored all or nothing, and another server can start anew."""
+    if child := _under_way.pop(store.where, None):
+        child.kill()
+        child.wait()
+        if _unanswered(store):
+            with store.transaction(exclusive=True) as connection:
+                events.append(connection, "cancelled", {})
 
 
 def failure(store: Store) -> str | None:
@@ -74,7 +86,7 @@ def failure(store: Store) -> str | None:
 
 def _unanswered(store: Store) -> bool:
     with store.transaction() as connection:
-        return events.last_seq(connection, "attempt") > events.last_seq(connection, "refit", "failure")
+        return events.last_seq(connection, "attempt") > events.last_seq(connection, "refit", "failure", "cancelled")
 
 
 def interpreter() -> str:
@@ -109,7 +121,10 @@ def _start(where: str) -> "subprocess.Popen[bytes]":
 
 def _watch(child: "subprocess.Popen[bytes]", where: str) -> None:
     errors = child.communicate()[1].decode(errors="replace").strip()
-    if not child.returncode:
+    cancelled = _under_way.get(where) is not child
+    if not cancelled:
+        _under_way.pop(where, None)
+    if cancelled or not child.returncode:
         return
     store = Store(where)
     logger.error("The refit of %s failed, and the last allocation stays in force:\n%s", store.name, errors or _VANISHED)

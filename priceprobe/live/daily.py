@@ -1,5 +1,6 @@
 """Daily records: storing one, and reading them back in the order in which they revise each other."""
 
+from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -8,8 +9,11 @@ import pandas as pd
 import sqlalchemy as sa
 
 from priceprobe.core import checks, revisions
+from priceprobe.core.checks import Array, Positions
 from priceprobe.core.errors import InputError
-from priceprobe.live import inputs, served, times
+from priceprobe.data.cells import read_numbers
+from priceprobe.data.table import Table
+from priceprobe.live import counted, inputs, served, times
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
@@ -46,6 +50,37 @@ def add(
         before = events.record_before(connection, ordinal)
         record |= served.inferred(record | {"at": times.now(zone).seconds}, allocations, at_first, before, zone)
     events.append(connection, "record", record)
+
+
+@dataclass(frozen=True)
+class _PriceList:
+    """One product's `Listing`."""
+
+    prices: Array
+    by = ()
+
+    def find(self, table: Table) -> tuple[Positions, Positions]:
+        rows = checks.positions(read_numbers(table, "price"), self.prices, "In the table, price")
+        return np.zeros_like(rows), rows
+
+    def place(self, row: int) -> str:
+        return f"price {self.prices[row]:g}"
+
+
+def add_table(
+    connection: sa.Connection, day: Any, counts: tuple[Any, Any], given: Given, as_of: Any, shares: Any, replace: bool
+) -> None:
+    """`add`, for each day of the table that is given in place of the day or of its visitors."""
+    plan = Plan.read(connection)
+    prices, worth = np.array(plan.prices), ["revenue"] if plan.mechanism.is_auction else ["value", "units"]
+    for each in counted.from_table(_PriceList(prices), day, counts, given, shares, worth):
+        own = {name: np.bincount(each.rows, values, len(prices)) for name, values in each.columns.items()}
+        shown, sold, split = own.pop("visitors"), own.pop("sales"), own.pop("shares", None)
+        taken = each.as_of if as_of is None else as_of
+        try:
+            add(connection, each.day, (shown, sold), Given(**own), taken, split, replace)
+        except InputError as error:
+            raise type(error)(f"In the rows of {each.day}: {error}") from None
 
 
 def dated(connection: sa.Connection, zone: ZoneInfo, day: Any, as_of: Any) -> tuple[list[Event], Event]:

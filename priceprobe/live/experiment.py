@@ -4,9 +4,10 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from datetime import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -17,6 +18,7 @@ from priceprobe.core import checks, specs
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits, as_limits
 from priceprobe.core.mechanisms import POSTED, auction_of
+from priceprobe.core.patience import TIMEOUT
 from priceprobe.core.stock import as_stock
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.data.catalogs import CatalogTable
@@ -27,12 +29,13 @@ from priceprobe.live.desks import product
 from priceprobe.live.desks.catalog import CatalogDesk
 from priceprobe.live.desks.product import ProductDesk
 from priceprobe.live.inputs import Id
-from priceprobe.live.outcomes import Given
+from priceprobe.live.outcomes import Given, told_each
 from priceprobe.live.plan import Plan
 from priceprobe.live.refit import refit
 from priceprobe.live.serving import Offer
-from priceprobe.live.store import Store, events, tallies
-from priceprobe.live.store.database import TIMEOUT
+from priceprobe.live.status import Status
+from priceprobe.live.store import Store, events, tallies, visitors
+from priceprobe.live.weights import PERCENT, as_weights
 
 #: A drawn seed is a whole number that any JSON reader keeps exactly.
 _SEED_BITS = 53
@@ -44,6 +47,10 @@ class Experiment:
     """A durable test, safe to share between threads, processes and, on PostgreSQL, machines.
 
     Get one from `create` or `open`. A call that returns has been stored; one that raises has changed nothing.
+
+    Attributes:
+        name: The stem of its file; on PostgreSQL, the schema in its address, or else the database.
+        by: The columns that name a catalog's groups. For one product there are none.
     """
 
     def __init__(self, store: Store) -> None:
@@ -54,7 +61,7 @@ class Experiment:
             plan = Plan.read(connection)
             self._desk = CatalogDesk(connection, plan) if plan.catalog else ProductDesk(connection, plan)
         self.kind, self.seed, self._zone = plan.kind, plan.seed, ZoneInfo(plan.timezone)
-        self._mechanism = plan.mechanism
+        self.name, self.by, self.mechanism = store.short_name, self._desk.by, plan.mechanism
         self._next_look = 0.0
 
     @classmethod
@@ -177,8 +184,13 @@ class Experiment:
         """Open a test, upgrading an older format. A call waits up to ``timeout`` seconds to connect, or for a lock."""
         return cls(Store(where, checks.as_positive(timeout, "timeout")))
 
-    def close(self) -> None:
-        self._store.close()
+    def close(self, cancel_refit: bool = False) -> None:
+        """A background refit that this process started runs on, unless it is cancelled."""
+        try:
+            if cancel_refit:
+                background.cancel(self._store)
+        finally:
+            self._store.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to another process, it opens the same test there."""
@@ -208,6 +220,12 @@ class Experiment:
         self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
         return offers
+
+    def has_seen(self, id: Id, *, group: Any = None) -> bool:
+        """Whether the visitor is in the test already, so that `ask` would not count a new visit. It stores nothing."""
+        with self._store.transaction() as connection:
+            stored = self._desk.stored_id(connection, inputs.as_id(id), times.now(self._zone), group)
+            return bool(visitors.offers_of(connection, [stored]))
 
     def tell(
         self,
@@ -243,13 +261,24 @@ class Experiment:
     ) -> None:
         """`tell` for many visitors, all or none. Each argument is one value, a list, or is keyed by id."""
         names = inputs.as_ids(ids)
-        outcomes, moments = (
-            Given(bought, revenue, value, units).told(self._mechanism, names, ids),
-            self._moments(at, names, ids),
-        )
+        self._tell(names, Given(bought, revenue, value, units).told(self.mechanism, names, ids), at, group, ids)
+
+    def tell_each(self, calls: Iterable[Mapping[str, Any]]) -> None:
+        """Many calls of `tell`, all or none. Each is a dict of its arguments, so they need not give the same ones."""
+        calls, outcome = list(calls), vars(Given()).keys()
+        known = ["id", "at", "group", *outcome]
+        for name in {name for each in calls for name in each} - {*known}:
+            raise checks.unknown("argument of tell", name, known)
+        ids, at, groups = ([each.get(name) for each in calls] for name in ("id", "at", "group"))
+        names = inputs.as_ids(ids)
+        outcomes = told_each(self.mechanism, names, [Given(*map(each.get, outcome)) for each in calls])
+        self._tell(names, outcomes, at, groups, ids)
+
+    def _tell(self, names: list[str], outcomes: list[visitors.Row], at: Any, group: Any, source: Any) -> None:
+        moments = self._moments(at, names, source)
         with self._store.transaction() as connection:
-            visits = self._desk.visits(connection, names, moments, group, ids)
-            serving.tell(connection, self._zone, visits, outcomes, moments, self._mechanism)
+            visits = self._desk.visits(connection, names, moments, group, source)
+            serving.tell(connection, self._zone, visits, outcomes, moments, self.mechanism)
             due = tallies.is_due(connection)
         self._keep_up(upkeep.if_unclaimed if due else None)
         self._look()
@@ -269,8 +298,8 @@ class Experiment:
     ) -> None:
         """Store a day's counts. Recording a day again revises it, and a record stands in place of that day's asks.
 
-        A catalog also takes a DataFrame or a file alone, with the columns ``day``, those of ``by``, ``price``,
-        ``visitors``, ``sales`` and any ``value`` or ``units``. A record then revises only the groups that it names.
+        It also takes a DataFrame or a file alone, with the columns ``day``, any of ``by``, ``price``, ``visitors``,
+        ``sales`` and any ``value``, ``units`` or ``revenue``. In a catalog it revises only the groups that it names.
 
         Args:
             day: The day of the visits, to which their sales belong.
@@ -281,7 +310,7 @@ class Experiment:
             shares: The split that served the day, if it was not an allocation of this test.
             replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """
-        if self._mechanism.sees_revenue:
+        if self.mechanism.sees_revenue:
             raise InputError("A second-price test learns from each auction's revenue; use ask and tell, not record.")
         with self._store.transaction(exclusive=True) as connection:
             self._desk.record(
@@ -294,16 +323,38 @@ class Experiment:
         """Refit now, after any refit that is under way, and store the new allocation."""
         refit(self._store)
 
-    def allocation(self) -> pd.Series:
-        """The share of traffic that each price should get. With ``auto_refresh`` it allows for every `record`.
+    def refresh_if_due(self) -> None:
+        """With ``auto_refresh``, start a background refit if one is due. `ask` and `tell` do this themselves."""
+        if self._plan().auto_refresh:
+            background.refit_if_due(self._store)
 
-        In a catalog it is indexed by group and price, and each group's shares add up to 1.
+    def allocation(self, wait: bool = True) -> pd.Series:
+        """The share of traffic that each price should get. In a catalog each group's shares add up to 1.
+
+        With ``auto_refresh`` it first refits for any new `record`, unless it is not to ``wait``.
         """
-        self._catch_up()
+        if wait:
+            self._catch_up()
         with self._store.transaction() as connection:
             found = self._desk.allocation(connection)
         self._look()
         return found
+
+    def weights(self, total: int = PERCENT) -> pd.Series:
+        """The `allocation` as whole numbers that add up to ``total`` in each group, for a feature-flag tool."""
+        return as_weights(self.allocation(), total)
+
+    def status(self) -> Status:
+        """Whether the test is paused, and how its refits are going. It fits no model."""
+        with self._store.transaction() as connection:
+            plan, entries = Plan.read(connection), tallies.arrivals(connection)
+            paused, paused_groups = self._desk.pauses(connection)
+            started = bool(entries or events.last_seq(connection, "record"))
+            refitted = datetime.fromtimestamp(events.latest(connection, "refit")["at"], self._zone)
+            pending = events.unfitted_record(connection)
+        at_control = plan.overspent or (plan.blind and plan.limits.control is not None)
+        failure = background.failure(self._store)
+        return Status(paused, paused_groups, at_control, entries, started, refitted, pending, failure)
 
     def prices(self, day: Any = None) -> pd.Series:
         """With ``one_price``, each group's price for a day, by default today. Once given, it stays that day's."""
@@ -492,8 +543,7 @@ class Experiment:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _BETWEEN_LOOKS
             try:
-                if self._plan().auto_refresh:
-                    background.refit_if_due(self._store)
+                self.refresh_if_due()
             except Exception:
                 background.logger.exception("Could not start a refit; the last allocation stays in force.")
 

@@ -1,5 +1,6 @@
 """What `tell` and `record` are given about sales, checked and in the form that is stored."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,18 @@ class Given:
                 require_floors_met(amounts, sales, prices, rows)
             return {"units" if name == "units" else "value": amounts.tolist()}
         return {}
+
+
+def told_each(mechanism: Mechanism, ids: list[str], given: list[Given]) -> list[dict[str, float | None]]:
+    """`Given.told`, where each id has arguments of its own. Those that name the same ones are checked together."""
+    alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, each in enumerate(given):
+        alike[tuple(name for name, value in vars(each).items() if value is not None)].append(index)
+    found: dict[int, dict[str, float | None]] = {}
+    for names, own in alike.items():
+        together = Given(**{name: [getattr(given[index], name) for index in own] for name in names})
+        found |= dict(zip(own, together.told(mechanism, [ids[index] for index in own], None), strict=True))
+    return [found[index] for index in range(len(ids))]
 
 
 def _by_price(totals: Any, name: str, prices: Array, sales: Array) -> Array:

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from markupsafe import Markup
 
+from priceprobe.analysis import figures
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.days_left import DaysLeft
 from priceprobe.analysis.deciding import gain_to_come
@@ -118,9 +120,27 @@ class Report:
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
         if self.earned and self.fit.sales:
             sentences.append(str(self.earned))
-        if not self.stop and self.fit.sales and not self._blocked and self._days.plan.paused is None:
+        if not self.stop and not self._no_forecast:
             sentences.append(str(self.days_left))
         return "\n".join(sentences)
+
+    @property
+    def _no_forecast(self) -> str | None:
+        """Why the days left would mean nothing."""
+        if self.stop:
+            return None
+        if self._days.plan.paused is not None:
+            return "the test is paused"
+        return "see the warnings" if self._blocked else None if self.fit.sales else "no sales yet"
+
+    def key_figures(self) -> list[figures.KeyFigure]:
+        """Those at the top of its page, each with a name, a value and a remark, as text."""
+        return [
+            figures.money(self.earned, self.fit.sales > 0),
+            figures.days_left(self._no_forecast or self.days_left),
+            figures.confidence(self.confidence, self._verdict.stopping.confidence),
+            figures.traffic(self.fit.mechanism, self.fit.visitors, self.fit.sales),
+        ]
 
     def _decision(self) -> str:
         fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
@@ -173,10 +193,16 @@ class Report:
 
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:
         """Write one self-contained HTML page."""
-        from priceprobe.analysis.page import write_page
+        from priceprobe.analysis import page
 
         self._protect(path)
-        write_page(self.fit, self, path, title, history=self if len(self.daily) else None)
+        page.write(self.as_html(), path, title)
+
+    def as_html(self) -> Markup:
+        """The content of that page."""
+        from priceprobe.analysis import page
+
+        return page.of_product(self.fit, self, history=self if len(self.daily) else None)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe experiment report --json`` prints."""

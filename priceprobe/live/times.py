@@ -71,6 +71,12 @@ def parse(value: Any, zone: ZoneInfo) -> Moment:
         raise InputError(f"{value!r} is not a date or time; write it as 2026-03-01 or 2026-03-01T14:30.") from None
 
 
+def is_date(value: Any) -> bool:
+    with suppress(ValueError):
+        return isinstance(value, str) and bool(datetime.fromisoformat(value.strip()))
+    return False
+
+
 def as_written(day: Any) -> Any:
     """A warehouse gives a date as midnight in its own zone, which in the test's may be the day before."""
     with suppress(ValueError):

@@ -27,17 +27,30 @@ def allocations_of(connection: sa.Connection, labels: list[Any]) -> list[Event]:
     return [found[key] for key in keys]
 
 
+def _name(allocation: Event, id: str) -> str:
+    return f"{allocation['position']}:{id}"
+
+
+def _on_day(day: int, name: str) -> str:
+    return f"{day}:{name}"
+
+
+def stored_id(connection: sa.Connection, one_price: bool, id: str, label: Any, moment: Moment) -> str:
+    name = _name(allocations_of(connection, [label])[0], id)
+    return _on_day(moment.day, name) if one_price else name
+
+
 def ask(
     connection: sa.Connection, seed: int, one_price: bool, ids: list[str], labels: list[Any], moments: list[Moment]
 ) -> list[Offer]:
     allocations = allocations_of(connection, labels)
-    names = [f"{each['position']}:{id}" for each, id in zip(allocations, ids, strict=True)]
+    names = list(map(_name, allocations, ids))
     columns = [
         {"position": each["position"], "control": each["control"], "visitor": name if one_price else None}
         for each, name in zip(allocations, names, strict=True)
     ]
     if one_price:
-        names = [f"{moment.day}:{name}" for moment, name in zip(moments, names, strict=True)]
+        names = [_on_day(moment.day, name) for moment, name in zip(moments, names, strict=True)]
         allocations = for_the_day(connection, seed, allocations, [each.day for each in moments])
     closed = {name: label for name, label, each in zip(names, labels, allocations, strict=True) if not each["prices"]}
     known = visitors.offers_of(connection, list(closed))
@@ -87,7 +100,7 @@ def visits_of(
     connection: sa.Connection, one_price: bool, ids: list[str], labels: list[Any], moments: list[Moment]
 ) -> list[str]:
     """The stored id of the visit that each report is about: with one price a day, the latest up to its day."""
-    names = [f"{each['position']}:{id}" for each, id in zip(allocations_of(connection, labels), ids, strict=True)]
+    names = list(map(_name, allocations_of(connection, labels), ids))
     known: Any = visitors.days_of(connection, names) if one_price else visitors.offers_of(connection, names)
     for name, id, label in zip(names, ids, labels, strict=True):
         if name not in known:
@@ -100,7 +113,7 @@ def visits_of(
         max((day for day in known[name] if day <= moment.day), default=min(known[name]))
         for name, moment in zip(names, moments, strict=True)
     )
-    return [f"{day}:{name}" for day, name in zip(days, names, strict=True)]
+    return list(map(_on_day, days, names))
 
 
 def as_given(ids: pd.Series, one_price: bool) -> pd.Series:

@@ -13,7 +13,7 @@ from priceprobe.core.values import faults, require_one_measure
 from priceprobe.live import daily, times
 from priceprobe.live.catalog.recorded import WORTH
 from priceprobe.live.catalog.shelf import Shelf
-from priceprobe.live.catalog.tables import Counted, place
+from priceprobe.live.counted import Counted
 from priceprobe.live.plan import Plan
 from priceprobe.live.served import padded
 from priceprobe.live.store import events, groups, visitors
@@ -54,7 +54,7 @@ def add(connection: sa.Connection, plan: Plan, shelf: Shelf, counted: Counted, a
     if "shares" in columns:
         total = np.bincount(group[rows], columns["shares"])[group[rows]]
         if (lacking := (total == 0) & (columns["visitors"] > 0)).any():
-            raise InputError(f"shares has nothing for {place(shelf, rows[lacking][0])}; give a weight for each price.")
+            raise InputError(f"shares has nothing for {shelf.place(rows[lacking][0])}; give a weight for each price.")
         columns["shares"], record["stated"] = columns["shares"] / total.clip(min=1e-300), True
     else:
         columns["shares"] = _served(connection, plan, shelf, record["day"], earlier, rows, columns["visitors"])
@@ -75,7 +75,7 @@ def _check(shelf: Shelf, counted: Counted) -> None:
     ]
     for name, bad, problem in found:
         if bad.any():
-            raise InputError(f"For {place(shelf, counted.rows[bad][0])}, {name} {columns[name][bad][0]:g} {problem}")
+            raise InputError(f"For {shelf.place(counted.rows[bad][0])}, {name} {columns[name][bad][0]:g} {problem}")
 
 
 def _contradicts(visitors: Array, due: Array) -> bool:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
-from priceprobe.analysis import misfit
+from priceprobe.analysis import figures, misfit
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.catalog_page import Findings
 from priceprobe.analysis.deciding import when_read_daily
@@ -212,8 +213,23 @@ class CatalogReport:
 
     def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:
         """Write one self-contained HTML page."""
+        from priceprobe.analysis import page
+
         self._protect(path)
-        self._findings.write_page(path, title, history=self if len(self.daily) else None)
+        page.write(self.as_html(), path, title)
+
+    def as_html(self) -> Markup:
+        """The content of that page."""
+        return self._findings.as_html(history=self if len(self.daily) else None)
+
+    def key_figures(self) -> list[figures.KeyFigure]:
+        """As `Report.key_figures`."""
+        plan, visitors, sales = self._days.plan, int(self._visitors.sum()), int(self._findings.sales.sum())
+        return [
+            figures.money(self.earned, sales > 0),
+            figures.confidence(self.confidence, plan.stopping.confidence),
+            figures.traffic(plan.mechanism, visitors, sales),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """What ``priceprobe experiment report --json`` prints."""

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe.core.checks import TIE, Array, Mask, as_number, unknown
+from priceprobe.core.checks import TIE, Array, Mask, Positions, as_number, unknown
 from priceprobe.core.errors import InputError
 from priceprobe.core.groups import LIST_PRICE, Groups
 from priceprobe.core.limits import SHARE_LIMITS, GroupLimits, Limits
 from priceprobe.data.catalogs import CatalogTable
-from priceprobe.data.groups import as_index, group_key
+from priceprobe.data.cells import read_numbers
+from priceprobe.data.groups import as_index, group_key, read_groups
 from priceprobe.data.labels import label_key
-from priceprobe.data.table import name_key
+from priceprobe.data.table import Table, name_key
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
 
@@ -126,6 +127,19 @@ class Shelf:
                 return row
         listed = [self.price[row] for row in own]
         raise InputError(f"Group {self.name(group)!r} has no price {price:g}; use one of {listed}, or add_price.")
+
+    def find(self, table: Table) -> tuple[Positions, Positions]:
+        """The group and the row that each of a table's lines is about."""
+        (code, labels), price, held = read_groups(table, [*self.by]), read_numbers(table, "price"), self.groups()
+        group = np.array(self.positions(labels))[code]
+        same = np.isclose(held.prices[group], price[:, None], rtol=TIE, atol=0)
+        if not same.any(1).all():
+            line = same.any(1).argmin()
+            self.row(group[line], price[line])
+        return group, held.laid_out(np.arange(len(self.price)))[group, same.argmax(1)]
+
+    def place(self, row: int) -> str:
+        return f"group {self.name(self.group[row])!r} at price {self.price[row]:g}"
 
     def name(self, group: int) -> Any:
         return self.labels[group] if len(self.by) == 1 else tuple(self.labels[group])

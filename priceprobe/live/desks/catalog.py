@@ -13,12 +13,13 @@ from priceprobe.core import checks
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import SHARE_LIMITS, GroupLimits, Limits
 from priceprobe.data.catalogs import CatalogTable
-from priceprobe.live import background, inputs, log, stock
-from priceprobe.live.catalog import offers, records, tables
+from priceprobe.live import background, counted, inputs, log, stock
+from priceprobe.live.catalog import offers, records, series
 from priceprobe.live.catalog.allocating import changing, publish
 from priceprobe.live.catalog.banded import banded
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.catalog.log import CatalogLog
+from priceprobe.live.catalog.recorded import WORTH
 from priceprobe.live.catalog.shelf import Shelf
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
@@ -53,20 +54,16 @@ class CatalogDesk:
 
     def __init__(self, connection: sa.Connection, plan: Plan) -> None:
         shelf = Shelf.read(connection)
-        self._seed, self._zone, self._by, self._one_price = (
-            plan.seed,
-            ZoneInfo(plan.timezone),
-            shelf.by,
-            shelf.one_price,
-        )
+        self._seed, self._zone = plan.seed, ZoneInfo(plan.timezone)
+        self.by, self._one_price = tuple(shelf.by), shelf.one_price
 
     def _labels(self, group: Any, ids: list[str], source: Any) -> list[Any]:
-        if isinstance(group, pd.DataFrame) and set(self._by) <= set(group.columns):
-            group = pd.Series(list(group[self._by].itertuples(index=False, name=None)), group.index)
+        if isinstance(group, pd.DataFrame) and set(self.by) <= set(group.columns):
+            group = pd.Series(list(group[list(self.by)].itertuples(index=False, name=None)), group.index)
         # A tuple is one group's label, unless there is one column and so it can only be a label for each id.
         if (
             isinstance(group, tuple)
-            and len(group) == len(self._by)
+            and len(group) == len(self.by)
             and not any(isinstance(each, tuple) for each in group)
         ):
             return [group] * len(ids)
@@ -76,6 +73,9 @@ class CatalogDesk:
         self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
     ) -> list[Offer]:
         return offers.ask(connection, self._seed, self._one_price, ids, self._labels(group, ids, source), moments)
+
+    def stored_id(self, connection: sa.Connection, id: str, moment: Moment, group: Any) -> str:
+        return offers.stored_id(connection, self._one_price, id, group, moment)
 
     def visits(
         self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
@@ -95,28 +95,11 @@ class CatalogDesk:
         plan, shelf, (visitors, sales) = Plan.read(connection), Shelf.read(connection), counts
         if given.revenue is not None:
             raise InputError("revenue= is for auctions; give the profit of the day's sales as value=, or their units=.")
-        rest = {
-            name: each
-            for name, each in {"value": given.value, "units": given.units, "shares": shares}.items()
-            if each is not None
-        }
-        if visitors is not None and sales is not None:
-            days = tables.from_series(shelf, day, {"visitors": visitors, "sales": sales} | rest)
-        elif (
-            sales is None
-            and rest.keys() <= {"shares"}
-            and isinstance(shares, str | None)
-            and tables.is_table(day if visitors is None else visitors)
-        ):
-            days = tables.from_table(
-                shelf, None if visitors is None else day, day if visitors is None else visitors, shares
-            )
+        if visitors is None or sales is None:
+            days = counted.from_table(shelf, day, counts, given, shares, WORTH)
         else:
-            raise InputError(
-                "Give record a day with visitors and sales that are indexed like allocation(); or a table alone, with "
-                f"the columns {['day', *shelf.by, 'price', 'visitors', 'sales']} and any 'value' or 'units'. "
-                "With a table, shares= names a column."
-            )
+            parts = {"visitors": visitors, "sales": sales, "value": given.value, "units": given.units, "shares": shares}
+            days = series.from_series(shelf, day, {name: each for name, each in parts.items() if each is not None})
         for each in days:
             records.add(connection, plan, shelf, each, as_of, replace)
 
@@ -147,6 +130,11 @@ class CatalogDesk:
         allocations = offers.allocations_of(connection, [shelf.labels[each] for each in running])
         drawn = offers.for_the_day(connection, self._seed, allocations, [day] * len(running))
         return pd.Series([each["prices"][0] for each in drawn], shelf.groups().labels[running], name="price")
+
+    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any]]:
+        shelf = Shelf.read(connection)
+        own = [shelf.name(group) for group, price in enumerate(shelf.paused) if price is not None]
+        return any(each is not None for each in shelf.halted), own
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return CatalogLog.read(connection).counts()

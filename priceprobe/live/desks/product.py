@@ -49,12 +49,15 @@ def _not_a_catalog(what: str) -> NoReturn:
 
 
 def _require_no(group: Any) -> None:
-    if group is not None:
-        _not_a_catalog(f"group={repr(group)[:40]}")
+    for each in group if isinstance(group, list) else [group]:
+        if each is not None:
+            _not_a_catalog(f"group={repr(each)[:40]}")
 
 
 class ProductDesk:
     """The methods are those of `Experiment`, within a transaction."""
+
+    by: tuple[str, ...] = ()
 
     def __init__(self, connection: sa.Connection, plan: Plan) -> None:
         self._seed, self._zone = plan.seed, ZoneInfo(plan.timezone)
@@ -66,6 +69,11 @@ class ProductDesk:
         return serving.ask(
             connection, self._seed, ids, moments, [events.latest(connection, "allocation")] * len(ids), [{}] * len(ids)
         )
+
+    def stored_id(self, connection: sa.Connection, id: str, moment: Moment, group: Any) -> str:
+        """The id under which `ask` would store this visit."""
+        _require_no(group)
+        return id
 
     def visits(
         self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
@@ -83,9 +91,8 @@ class ProductDesk:
         shares: Any,
         replace: bool,
     ) -> None:
-        if any(each is None for each in counts):
-            raise InputError("Give record the day, and its visitors and sales at each price.")
-        daily.add(connection, day, counts, given, as_of, shares, replace)
+        add = daily.add_table if any(each is None for each in counts) else daily.add
+        add(connection, day, counts, given, as_of, shares, replace)
 
     def allocation(self, connection: sa.Connection) -> pd.Series:
         stored = events.latest(connection, "allocation")
@@ -102,6 +109,10 @@ class ProductDesk:
 
     def prices(self, connection: sa.Connection, day: int) -> pd.Series:
         _not_a_catalog("prices()")
+
+    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any]]:
+        """Whether the whole test is paused, and the groups with a pause of their own."""
+        return Plan.read(connection).paused is not None, []
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return log.Log.read(connection).counts()

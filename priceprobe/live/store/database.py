@@ -11,12 +11,12 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from priceprobe.core.errors import FormatError, InputError, StorageError
+from priceprobe.core.patience import TIMEOUT
 from priceprobe.live.store import events, migration, postgres, sqlite
 from priceprobe.live.store.schema import FORMAT, head, tables
 
 Transactions = Callable[[], AbstractContextManager[sa.Connection]]
 
-TIMEOUT = 30.0
 #: Seconds between tries for the refit lock.
 _PATIENCE = 0.1
 
@@ -35,6 +35,8 @@ class Store:
         )
         #: ``name`` can be shown, while ``where`` may hold a password.
         self.path, self.name = self.backend.path, self.backend.name
+        #: A symbolic link's own name counts, and not that of the file that it leads to.
+        self.short_name = self.backend.short_name if isinstance(self.backend, postgres.Server) else Path(text).stem
         self.timeout = timeout
         self.where = self.name if self.path else text
         weakref.finalize(self, self.backend.close)

@@ -65,6 +65,8 @@ class Server:
             parameters["options"] = _SEARCH_PATH.sub("", options).strip()
         paths = [re.sub(r"\\(.)", r"\1", each) for each in _SEARCH_PATH.findall(options)]
         self._settings = {"timeout": str(milliseconds), "search_path": paths[-1] if paths else None}
+        schema = paths[-1].partition(",")[0].strip('" ') if paths else None
+        self.short_name = str(schema or url.database or url.query.get("dbname", "postgres"))
         try:
             self.engine = sa.create_engine(
                 url.set(drivername="postgresql+psycopg"),

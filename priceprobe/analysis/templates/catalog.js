@@ -1,55 +1,5 @@
-{% extends "layout.html" %}
-{% block head %}
-<style>
-  body { max-width: 72rem; }
-  .controls { display: flex; flex-wrap: wrap; gap: .5rem; align-items: center; margin: .5rem 0; }
-  .controls input { flex: 1 1 12rem; }
-  input, .controls button { font: inherit; padding: .3rem .6rem; }
-  #groups button { font: inherit; color: #14508c; background: none; border: 0; padding: 0; cursor: pointer; }
-  #groups th button { font-weight: 600; }
-  #groups .label { text-align: left; max-width: 14rem; overflow: hidden; text-overflow: ellipsis; }
-  th[aria-sort="ascending"] button::after { content: " ▲"; }
-  th[aria-sort="descending"] button::after { content: " ▼"; }
-  .detail > td { text-align: left; white-space: normal; background: #f7f9fb; }
-  .detail > td > div { position: sticky; left: .5rem; max-width: calc(100vw - 3rem); }
-  .detail .plots { grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); }
-  @media (max-width: 40rem) { #groups .wide { display: none; } }
-  svg { width: 100%; max-width: 28rem; font-size: 12px; }
-</style>
-{% endblock %}
-{% block findings %}
-{% set mechanism = findings.mechanism %}
-<section>
-  <p class="answer">{{ findings.words[0] }}</p>
-  <ul>{% for line in findings.words[1:] + features %}<li>{{ line }}</li>{% endfor %}</ul>
-  {% for warning in findings.warnings %}<p class="warning">{{ warning }}</p>{% endfor %}
-</section>
-<section>
-  <h2>Price list</h2>
-  <noscript>
-    <p class="warning">Without JavaScript, this shows no curves, and only the groups with most to gain.</p>
-    <div class="scroll"><table>
-      <tr>{% for name in top.columns %}<th>{{ name }}</th>{% endfor %}</tr>
-      {% for row in top.itertuples(index=False) %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
-    </table></div>
-  </noscript>
-  <div class="controls">
-    <input id="search" type="search" aria-label="Search the groups" placeholder="Search the groups">
-    <button id="previous">Previous</button><button id="next">Next</button>
-    <span id="count" class="small" role="status"></span>
-  </div>
-  <div class="scroll"><table id="groups"><thead><tr></tr></thead><tbody></tbody></table></div>
-  <p class="small">Choose a group to see its curve, and a heading to sort by it. “gain” is the {{ findings.earnings }} per
-  {{ mechanism.customer }} over the list price, and “low” and “high” bound its 90% interval. “p_best” is the probability of
-  earning most, and “p_gain” that of beating the list price.</p>
-</section>
-{% endblock %}
-{% block script %}
-<script id="data" type="application/json">{{ data | tojson }}</script>
-<script type="module">
 const data = JSON.parse(document.getElementById("data").textContent), PAGE = 50;
-const earnings = {{ (findings.earnings ~ " per " ~ findings.mechanism.customer) | tojson }};
-const priceName = {{ findings.mechanism.price_name | tojson }}, customers = {{ (findings.mechanism.customer ~ "s") | tojson }};
+const { earnings, priceName, customers } = data.words;
 const format = options => new Intl.NumberFormat("en-US", options).format;
 const amount = format({ maximumSignificantDigits: 10 }), whole = format({ maximumFractionDigits: 0 });
 const percent = format({ style: "percent" }), digits = format({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
@@ -153,5 +103,3 @@ next.onclick = () => { state.page += 1; show(); };
 sort();
 state.open.add(rows[0].group);
 show();
-</script>
-{% endblock %}

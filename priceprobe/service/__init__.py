@@ -1,0 +1,1 @@
+"""`Experiment` over HTTP, and its dashboard. It has no pricing logic, and its own process loads no torch."""

@@ -1,0 +1,52 @@
+"""Calls that arrive while some are being worked on are done together next, so that they share one flush to disk."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from priceprobe.core.errors import StorageError
+
+Call = TypeVar("Call")
+Result = TypeVar("Result")
+
+
+class Batches(Generic[Call, Result]):
+    """``work`` gives each call its result or its error. No call gets an answer that was begun before it came."""
+
+    def __init__(self, work: Callable[[list[Call]], Awaitable[Sequence[Result | Exception]]]) -> None:
+        self._work = work
+        self._waiting: dict[asyncio.Future[Result], Call] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, call: Call) -> "asyncio.Future[Result]":
+        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting[answer] = call
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return answer
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, {}
+            try:
+                results = await self._work(list(batch.values()))
+            except Exception as error:
+                results = [error] * len(batch)
+            for answer, result in zip(batch, results, strict=True):
+                if answer.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    answer.set_exception(result)
+                else:
+                    answer.set_result(result)
+
+
+def each_apart(store: Callable[[list[Call]], list[Result]], calls: list[Call]) -> list[Result | Exception]:
+    """``store`` takes all its calls or none. Halving them finds any that it refuses, so that the rest go through."""
+    try:
+        return [*store(calls)]
+    except Exception as error:
+        if len(calls) == 1 or isinstance(error, StorageError):
+            return [error] * len(calls)
+    half = len(calls) // 2
+    return each_apart(store, calls[:half]) + each_apart(store, calls[half:])
