@@ -1,4 +1,4 @@
-"""The service under load from wrk, which must be installed. Every ask is a new visitor, and is flushed to disk.
+"""The service under load from wrk, which must be installed. Every ask has a new, random id, and is flushed to disk.
 
 Set PRICEPROBE_POSTGRES to measure on that server too, as .ci/with-postgres does.
 """
@@ -47,7 +47,8 @@ LOAD = """
 local count, headers = 0, {Authorization = "Bearer shop", ["Content-Type"] = "application/json"}
 request = function()
   count = count + 1
-  return wrk.format("POST", nil, headers, (string.gsub(string.gsub([[%s]], "@n", count), "@g", count %% %d)))
+  local body = string.gsub([[%s]], "@n", math.random(1e9) .. "-" .. count)
+  return wrk.format("POST", nil, headers, (string.gsub(body, "@g", count %% %d)))
 end
 done = function(summary, latency)
   local errors = summary.errors
@@ -88,7 +89,7 @@ def load(client: httpx.Client, path: str, body: dict, groups: int = 1, connectio
 
 
 def visitor(groups: int = 0) -> dict:
-    return {"id": f"{uuid.uuid4().hex[:8]}-@n"} | ({"group": "S@g"} if groups else {})
+    return {"id": f"@n-{uuid.uuid4().hex[:8]}"} | ({"group": "S@g"} if groups else {})
 
 
 def while_refitting(client: httpx.Client, measure):

@@ -2,12 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from priceprobe.core.errors import StorageError
 
 Call = TypeVar("Call")
 Result = TypeVar("Result")
+
+#: Seconds that a batch waits to grow as large as the last one, with those that queued behind that. Two half batches
+#: would take turns at the interpreter's lock, which costs a fifth of the rate. A lone caller never waits.
+_LINGER = 0.002
 
 
 class Batches(Generic[Call, Result]):
@@ -17,21 +22,30 @@ class Batches(Generic[Call, Result]):
         self._work = work
         self._waiting: dict[asyncio.Future[Result], Call] = {}
         self._task: asyncio.Task[None] | None = None
+        self._expected, self._arrived = 0, asyncio.Event()
 
     def submit(self, call: Call) -> "asyncio.Future[Result]":
         answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting[answer] = call
+        if len(self._waiting) >= self._expected:
+            self._arrived.set()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
         return answer
 
     async def _drain(self) -> None:
         while self._waiting:
+            if len(self._waiting) < self._expected:
+                self._arrived.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER):
+                        await self._arrived.wait()
             batch, self._waiting = self._waiting, {}
             try:
                 results = await self._work(list(batch.values()))
             except Exception as error:
                 results = [error] * len(batch)
+            self._expected = len(batch) + len(self._waiting)
             for answer, result in zip(batch, results, strict=True):
                 if answer.cancelled():
                     continue

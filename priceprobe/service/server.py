@@ -1,5 +1,6 @@
 """Running the application on Uvicorn, from opening its tests to closing them."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -50,6 +51,8 @@ def serve(tests: Sequence[tuple[str | None, str]], host: str, port: int, timeout
         shown = f"[{address}]" if ":" in address else address
         lines += [f"Serving {', '.join(each.name for each in served)} at http://{shown}:{port}"]
         print(*lines, sep="\n", flush=True)
+        # Each full collection would otherwise walk all the imported modules, and stall every request for 50 ms.
+        gc.freeze()
         server.run([listener])
 
 

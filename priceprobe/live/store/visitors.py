@@ -97,7 +97,8 @@ def asked_by_group(connection: sa.Connection, day: int) -> dict[int, int]:
 
 def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
     result = connection.execute(query)
-    return pd.DataFrame.from_records(result.fetchall(), columns=list(result.keys()))
+    # pandas asks each row for attributes, which SQLAlchemy's rows are slow to refuse.
+    return pd.DataFrame.from_records(list(map(tuple, result.fetchall())), columns=list(result.keys()))
 
 
 def reports_around(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
