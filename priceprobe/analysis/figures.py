@@ -26,10 +26,13 @@ def confidence(reached: float, needed: float) -> KeyFigure:
 
 
 def money(earned: Earned | None, sold: bool) -> KeyFigure:
-    name = "Earned over the control" if earned is None or not earned.modelled else "Earned over list prices"
+    name = "Money earned"
     if earned is None or not sold:
         return KeyFigure(name, _NONE, "needs a control price with traffic" if sold else "no sales yet")
-    return KeyFigure(name, figure(earned.gain), f"90% interval: {figure(earned.low)} to {figure(earned.high)}")
+    over = "list prices, by the model" if earned.modelled else "the control"
+    return KeyFigure(
+        name, figure(earned.gain), f"over {over}; 90% interval {figure(earned.low)} to {figure(earned.high)}"
+    )
 
 
 def days_left(days: DaysLeft | str) -> KeyFigure:

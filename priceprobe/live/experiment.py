@@ -348,13 +348,13 @@ class Experiment:
         """Whether the test is paused, and how its refits are going. It fits no model."""
         with self._store.transaction() as connection:
             plan, entries = Plan.read(connection), tallies.arrivals(connection)
-            paused, paused_groups = self._desk.pauses(connection)
+            pauses = self._desk.pauses(connection)
             started = bool(entries or events.last_seq(connection, "record"))
             refitted = datetime.fromtimestamp(events.latest(connection, "refit")["at"], self._zone)
             pending = events.unfitted_record(connection)
         at_control = plan.overspent or (plan.blind and plan.limits.control is not None)
         failure = background.failure(self._store)
-        return Status(paused, paused_groups, at_control, entries, started, refitted, pending, failure)
+        return Status(*pauses, at_control, entries, started, refitted, pending, failure)
 
     def prices(self, day: Any = None) -> pd.Series:
         """With ``one_price``, each group's price for a day, by default today. Once given, it stays that day's."""

@@ -11,6 +11,7 @@ class Status:
 
     Attributes:
         paused: Whether the whole test is. ``paused_groups`` are a catalog's groups that have a pause of their own.
+        pause_prices: Those at which one product can be paused, with the default first.
         at_control: Whether a spent loss budget, or a week of broken counts, has sent new visitors to the control.
         entries: About how many offers and outcomes the log holds.
         started: Whether there is any of those, or a daily record.
@@ -21,6 +22,7 @@ class Status:
 
     paused: bool
     paused_groups: list[Any]
+    pause_prices: list[float]
     at_control: bool
     entries: int
     started: bool

@@ -32,6 +32,7 @@ class Change(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
+    price: float | None = None
     everyone: bool = False
     from_list: bool = False
 
@@ -101,7 +102,7 @@ async def test_page(request: Request, test: Test) -> Response:
 
 @router.post("/tests/{name}/pause")
 async def pause_form(test: Test, body: Change) -> Response:
-    await asyncio.to_thread(test.experiment.pause, everyone=body.everyone, group=body.group())
+    await asyncio.to_thread(test.experiment.pause, body.price, everyone=body.everyone, group=body.group())
     return _to(None if body.from_list else test.name)
 
 

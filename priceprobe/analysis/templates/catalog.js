@@ -53,7 +53,7 @@ function detail(after, group) {
   after.after(row);
   const cell = add(add(row, "td", "", { colspan: columns.length }), "div"), plots = add(cell, "div", "", { class: "plots" });
   plot(plots, prices, mean, low, high, list, best);
-  const own = add(add(plots, "div", "", { class: "scroll" }), "table"), head = add(own, "tr");
+  const own = add(add(plots, "div", "", { class: "scroll" }), "table", "", { class: "curve" }), head = add(own, "tr");
   for (const name of [priceName, customers, "sales", earnings.split(" ")[0], "low", "high", "p_best"]) add(head, "th", name);
   prices.forEach((price, at) => {
     const line = add(own, "tr", "", { class: price === best ? "best" : "" });

@@ -92,7 +92,7 @@ class Shelf:
 
     def groups(self) -> Groups:
         group, price = np.array(self.group), np.array(self.price)
-        features: dict[Any, Any] = {name: list(map(_folded, own)) for name, own in self.features.items()}
+        features: dict[Any, Any] = {name: _as_first_spelled(own) for name, own in self.features.items()}
         labels, margin = as_index(self.labels, [*self.by]), price - np.take(self.cost, group)
         return replace(
             Groups.of(labels, features, group, price, margin, np.array(self.list_price)),
@@ -245,6 +245,11 @@ def key_of(label: Any) -> str:
 
 def _folded(label: Any) -> str:
     return label_key(label).casefold()
+
+
+def _as_first_spelled(labels: list[Any]) -> list[str]:
+    first: dict[str, str] = {}
+    return [first.setdefault(text.casefold(), text) for text in map(label_key, labels)]
 
 
 def _plain(label: Any) -> Any:

@@ -131,10 +131,10 @@ class CatalogDesk:
         drawn = offers.for_the_day(connection, self._seed, allocations, [day] * len(running))
         return pd.Series([each["prices"][0] for each in drawn], shelf.groups().labels[running], name="price")
 
-    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any]]:
+    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any], list[float]]:
         shelf = Shelf.read(connection)
         own = [shelf.name(group) for group, price in enumerate(shelf.paused) if price is not None]
-        return any(each is not None for each in shelf.halted), own
+        return any(each is not None for each in shelf.halted), own, []
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return CatalogLog.read(connection).counts()

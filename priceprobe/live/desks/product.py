@@ -54,6 +54,12 @@ def _require_no(group: Any) -> None:
             _not_a_catalog(f"group={repr(each)[:40]}")
 
 
+def _usual_price(plan: Plan, allocation: events.Event) -> float:
+    """The control, or else the price with the largest share."""
+    control = plan.limits.control_position(np.array(plan.prices))
+    return plan.prices[np.argmax(allocation["shares"]) if control is None else control]
+
+
 class ProductDesk:
     """The methods are those of `Experiment`, within a transaction."""
 
@@ -110,9 +116,11 @@ class ProductDesk:
     def prices(self, connection: sa.Connection, day: int) -> pd.Series:
         _not_a_catalog("prices()")
 
-    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any]]:
-        """Whether the whole test is paused, and the groups with a pause of their own."""
-        return Plan.read(connection).paused is not None, []
+    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any], list[float]]:
+        """The first three fields of the `Status`."""
+        plan = Plan.read(connection)
+        usual, active = _usual_price(plan, events.latest(connection, "allocation")), np.array(plan.prices)[plan.active]
+        return plan.paused is not None, [], sorted(active.tolist(), key=lambda price: (price != usual, price))
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return log.Log.read(connection).counts()
@@ -187,8 +195,7 @@ class ProductDesk:
         _require_no(group)
         with changing(connection) as plan:
             allocation = events.latest(connection, "allocation")
-            price = plan.limits.control if price is None else price
-            price = plan.prices[np.argmax(allocation["shares"])] if price is None else price
+            price = _usual_price(plan, allocation) if price is None else price
             active = np.array(plan.prices)[plan.active]
             plan.paused = float(active[checks.positions(price, active)])
             plan.recalled_through = allocation["seq"] if everyone or plan.recalled_through is not None else None
