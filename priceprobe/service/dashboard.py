@@ -9,7 +9,6 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, ConfigDict
 
 from priceprobe.core.errors import StorageError
-from priceprobe.live.background import logger
 from priceprobe.live.status import Status
 from priceprobe.service.keys import OWNER, SHOP, SIGN_IN_SECONDS
 from priceprobe.service.pages import COOKIE, OpenPage, Page, page
@@ -93,9 +92,6 @@ async def test_page(request: Request, test: Test) -> Response:
         findings = await test.findings.submit(None) if status.started else None
     except EXPECTED as error:
         refusal = as_refusal(error)
-    except Exception as error:
-        logger.exception("The report of %s failed.", test.name)
-        refusal = Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, f"{type(error).__name__}: {error}")
     shares = await asyncio.to_thread(test.experiment.allocation, wait=False)
     return page(request, "test.html", test.name, refusal, test=test, status=status, shares=shares, findings=findings)
 

@@ -1,7 +1,9 @@
 """Work that needs a model. It runs in other processes, so that it holds up no `ask`."""
 
 import json
+import traceback
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -9,20 +11,39 @@ from anyio import to_process
 from markupsafe import Markup
 
 from priceprobe.core import specs
+from priceprobe.core.errors import FormatError, InputError, ModelError, NotRegistered
+from priceprobe.live.background import logger
 from priceprobe.live.experiment import Experiment
+from priceprobe.service.refusals import Refusal
 
 Result = TypeVar("Result")
+#: Bad input that is not the caller's.
+_OF_THE_SERVER = NotRegistered, ModelError, FormatError
+
+
+class _Failed(Exception):
+    """An error and its traceback as text. The error itself may be of a class that the server cannot load."""
 
 
 async def run(job: Callable[..., Result], where: str, *arguments: Any) -> Result:
     """A job of this module, on the test at ``where``."""
-    return await to_process.run_sync(_in_worker, specs.pack(), job, where, arguments, cancellable=True)
+    try:
+        return await to_process.run_sync(_in_worker, specs.pack(), job, where, arguments, cancellable=True)
+    except _Failed as failed:
+        cause, trace = failed.args
+        logger.error("%s", trace)
+        raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause) from None
 
 
 def _in_worker(registered: dict[str, bytes | str], job: Callable[..., Result], where: str, arguments: Any) -> Result:
     specs.inherit(registered)
-    with Experiment.open(where) as test:
-        return job(test, *arguments)
+    try:
+        with Experiment.open(where) as test:
+            return job(test, *arguments)
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(error, _OF_THE_SERVER):
+            raise
+        raise _Failed(f"{type(error).__name__}: {error}", traceback.format_exc()) from None
 
 
 def report_as_json(test: Experiment) -> str:

@@ -6,16 +6,7 @@ from http import HTTPStatus
 from anyio import BrokenWorkerProcess
 from starlette.requests import ClientDisconnect
 
-from priceprobe.core.errors import (
-    FormatError,
-    InputError,
-    ModelError,
-    NotRegistered,
-    NumericalError,
-    StorageError,
-    UnknownName,
-    UnknownVisitor,
-)
+from priceprobe.core.errors import InputError, StorageError, UnknownName, UnknownVisitor
 
 #: Seconds after which a call that met a locked or full database may be repeated.
 RETRY_AFTER = 1
@@ -26,7 +17,6 @@ _HEADERS = {
 #: The first that fits counts. An error with no words of its own has some here.
 _KNOWN: list[tuple[tuple[type[BaseException], ...], HTTPStatus, str | None]] = [
     ((StorageError,), HTTPStatus.SERVICE_UNAVAILABLE, None),
-    ((NotRegistered, ModelError, NumericalError, FormatError), HTTPStatus.INTERNAL_SERVER_ERROR, None),
     ((UnknownVisitor, UnknownName), HTTPStatus.NOT_FOUND, None),
     ((InputError,), HTTPStatus.UNPROCESSABLE_ENTITY, None),
     ((ClientDisconnect,), HTTPStatus.BAD_REQUEST, "The body was cut off; send the call again."),
