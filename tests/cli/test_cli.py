@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import sys
@@ -5,8 +6,10 @@ import sys
 import goods
 import pandas as pd
 import pytest
+import typer
 
-from priceprobe.cli import main
+import priceprobe as pp
+from priceprobe.cli import app, main
 
 
 @pytest.fixture
@@ -144,3 +147,48 @@ def test_a_catalog_is_created_recorded_reported_and_fitted_from_files(run, tmp_p
     for name, sold in (("live.csv", table.query("sku != 'S2'")), ("fit.csv", table)):
         assert set(pd.read_csv(name)["sku"]) == set(sold["sku"])
         assert goods.score(sold, pd.read_csv(name).set_index("sku")["best_price"]) > 0.98
+
+
+def test_asking_telling_and_pausing(run):
+    run("experiment create t.db --prices 19,29,39 --margin 9,17,25 --control 29 --no-auto-refresh --seed 0")
+    price = run("experiment ask t.db v17 --at 1772359200").out
+    assert json.loads(run("experiment ask t.db v17 --json").out)["price"] == float(price)
+    run("experiment tell t.db v17 --units 2 --at 2026-03-02T09:00")
+    run("experiment tell t.db v17 --not-bought --at 2026-03-02T08:00")
+    assert "Unknown id 'v18'" in run("experiment tell t.db v18 --bought", status=1).err
+    row = pp.Experiment.open("t.db").history().iloc[0]
+    assert (row["price"], row["value"]) == (float(price), 2 * {19: 9, 29: 17, 39: 25}[float(price)])
+    assert row["asked_at"] == pd.Timestamp("2026-03-01T10:00Z")
+    run("experiment add-price t.db 49 --margin 30")
+    run("experiment pause t.db --price 49 --everyone")
+    assert (
+        run("experiment ask t.db v17").out == "49\n" and json.loads(run("experiment status t.db --json").out)["paused"]
+    )
+    run("experiment resume t.db")
+    assert run("experiment ask t.db v17").out == price
+    run("experiment retire-price t.db 49")
+    shares = json.loads(run("experiment limits t.db --control-share 0.5 --json").out)["allocation"]
+    assert [each["share"] for each in shares] == [0.25, 0.5, 0.25, 0]
+
+
+def test_a_file_of_days_is_recorded_refitted_and_given_as_weights(run, tmp_path):
+    def weights(more=""):
+        found = json.loads(run(f"experiment allocation t.db --weights 1000 --json {more}").out)
+        return [each["weight"] for each in found["allocation"]]
+
+    (tmp_path / "days.csv").write_text("day,price,visitors,sales\n2026-03-01,19,900,90\n2026-03-01,29,900,9\n")
+    run("experiment create t.db --prices 19,29 --no-auto-refresh")
+    run("experiment record t.db --file days.csv")
+    assert weights() == [500, 500]
+    run("experiment refresh t.db")
+    assert weights("--out flag.csv") == pd.read_csv("flag.csv")["weight"].tolist() == [1000, 0]
+    run("experiment create u.db --prices 1,2 --policy gp-ts-m --option kernel=matern52 --option split=true")
+    assert pp.Experiment.open("u.db")._plan().options == {"kernel": "matern52", "split": True}
+
+
+def test_create_ask_and_tell_have_every_option_of_python():
+    commands = typer.main.get_command(app).commands["experiment"].commands
+    spelled = {"options": "option", "limits": "loss_budget", "stopping": "tolerance"}
+    for name in ("create", "ask", "tell", "pause", "resume"):
+        in_python = {spelled.get(each, each) for each in inspect.signature(getattr(pp.Experiment, name)).parameters}
+        assert in_python - {"self"} <= {each.name for each in commands[name].params}
