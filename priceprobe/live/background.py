@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+from priceprobe.core.errors import StorageError
 from priceprobe.core.schedule import Schedule
 from priceprobe.live.refit import Request, record_failure
 from priceprobe.live.store import Store, events, tallies
@@ -61,9 +62,13 @@ def cancel(store: Store) -> None:
     if child := _under_way.pop(store.where, None):
         child.kill()
         child.wait()
-        if _unanswered(store):
-            with store.transaction(exclusive=True) as connection:
-                events.append(connection, "cancelled", {})
+        try:
+            if _unanswered(store):
+                with store.transaction(exclusive=True) as connection:
+                    events.append(connection, "cancelled", {})
+                    events.claim_refit(connection, events.last_claim(connection), 0)
+        except StorageError as error:
+            logger.error("A refit was cancelled, and will show as failed until the next one: %s", error)
 
 
 def failure(store: Store) -> str | None:

@@ -186,11 +186,9 @@ class Experiment:
 
     def close(self, cancel_refit: bool = False) -> None:
         """A background refit that this process started runs on, unless it is cancelled."""
-        try:
-            if cancel_refit:
-                background.cancel(self._store)
-        finally:
-            self._store.close()
+        if cancel_refit:
+            background.cancel(self._store)
+        self._store.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to another process, it opens the same test there."""
@@ -354,7 +352,15 @@ class Experiment:
             pending = events.unfitted_record(connection)
         at_control = plan.overspent or (plan.blind and plan.limits.control is not None)
         failure = background.failure(self._store)
-        return Status(*pauses, at_control, entries, started, refitted, pending, failure)
+        return Status(
+            **pauses,
+            at_control=at_control,
+            entries=entries,
+            started=started,
+            refitted=refitted,
+            pending=pending,
+            failure=failure,
+        )
 
     def prices(self, day: Any = None) -> pd.Series:
         """With ``one_price``, each group's price for a day, by default today. Once given, it stays that day's."""
@@ -504,7 +510,7 @@ class Experiment:
         self._change(self._desk.pause, price, everyone, group)
 
     def resume(self, *, group: Any = None) -> None:
-        """End a pause. Returning visitors get their own offers again."""
+        """End the pause of the whole test, or of one group. Returning visitors get their own offers again."""
         self._change(self._desk.resume, group)
 
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:

@@ -31,7 +31,10 @@ class Given:
         allowed = ["revenue"] if mechanism.is_auction else ["bought", "value", "units"]
         if not given or given.keys() - set(allowed):
             takes = "= or ".join(allowed)
-            raise InputError(f"In this {mechanism.kind} test, tell takes {takes}= and nothing else about the outcome.")
+            had = f"; the id {ids[0]!r} has {' and '.join(given) or 'none'}" if ids else ""
+            raise InputError(
+                f"In this {mechanism.kind} test, tell takes {takes}= and nothing else about the outcome{had}."
+            )
         require_one_measure(self.value, self.units)
         each = {name: inputs.for_each(values, ids, name, source) for name, values in given.items()}
         columns: dict[str, Any] = {}

@@ -11,11 +11,11 @@ from priceprobe import __version__
 from priceprobe.core.errors import InputError
 from priceprobe.service import dashboard, flags, owner, shop
 from priceprobe.service.bodies import Problem
+from priceprobe.service.hosted import Hosted
 from priceprobe.service.keys import Keys
 from priceprobe.service.metrics import Metrics
 from priceprobe.service.refusals import Refusal
 from priceprobe.service.routing import Route, Service, service_of
-from priceprobe.service.served import Served
 
 _anyone = APIRouter(route_class=Route, tags=["Anyone"])
 
@@ -28,7 +28,7 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def create_app(tests: Sequence[Served], keys: Keys) -> FastAPI:
+def create_app(tests: Sequence[Hosted], keys: Keys) -> FastAPI:
     app = FastAPI(
         title="priceprobe",
         version=__version__,
@@ -40,15 +40,15 @@ def create_app(tests: Sequence[Served], keys: Keys) -> FastAPI:
         # A redirect would be built from the Host header.
         redirect_slashes=False,
     )
-    app.state.service = Service(_by_name(tests), keys, Metrics(tests))
+    app.state.service = Service(_by_name(tests), keys, Metrics())
     # Routers that are included, and not listed like this, are slower to match.
     for router in (shop.router, flags.router, owner.router, _anyone, dashboard.entrance, dashboard.router):
         app.router.routes += router.routes
     return app
 
 
-def _by_name(tests: Sequence[Served]) -> dict[str, Served]:
-    found: dict[str, Served] = {}
+def _by_name(tests: Sequence[Hosted]) -> dict[str, Hosted]:
+    found: dict[str, Hosted] = {}
     for test in tests:
         if test.name in found or "/" in test.name or not test.name.strip("."):
             problem = "is taken by another test" if test.name in found else "cannot stand in an address"

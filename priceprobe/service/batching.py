@@ -45,6 +45,10 @@ class Batches(Generic[Call, Result]):
                 results = await self._work(list(batch.values()))
             except Exception as error:
                 results = [error] * len(batch)
+            if isinstance(results[-1], StorageError):
+                # Those behind it have waited too, and would only wait as long again.
+                results = [*results, *[results[-1]] * len(self._waiting)]
+                batch, self._waiting = batch | self._waiting, {}
             self._expected = len(batch) + len(self._waiting)
             for answer, result in zip(batch, results, strict=True):
                 if answer.cancelled():

@@ -1,7 +1,7 @@
 """What calls send and get back. A field's description is also the mend in an error about it."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any, cast
+from datetime import datetime
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -13,11 +13,17 @@ from priceprobe.live.weights import MAX_TOTAL, PERCENT
 MAX_CALLS = 10_000
 #: More visitors than this, at one price on one day, are a mistake.
 _MAX_COUNT = 10**12
+_ANY_ZONE = ZoneInfo("UTC")
 
 
 def _possible(time: str | float) -> str | float:
-    times.as_moment(time, cast(ZoneInfo, UTC))
+    times.as_moment(time, _ANY_ZONE)
     return time
+
+
+def _readable(day: str) -> str:
+    times.as_days([day], _ANY_ZONE)
+    return day
 
 
 def _field(description: str, **rules: Any) -> Any:
@@ -35,6 +41,7 @@ Time = Annotated[
     Annotated[str | float, AfterValidator(_possible)] | None,
     _field("A time as 2026-03-01T14:30:00Z or as Unix seconds. By default it is now."),
 ]
+Date = Annotated[str, AfterValidator(_readable)]
 Amount = Annotated[float, Field(ge=0, le=MAX_VALUE)]
 Value = Annotated[
     Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)] | None,
@@ -85,7 +92,7 @@ class Counts(Body):
 
 
 class Record(Body):
-    day: Annotated[str, _field("The day of the visits, as 2026-03-01.", examples=["2026-03-01"])]
+    day: Annotated[Date, _field("The day of the visits, as 2026-03-01.", examples=["2026-03-01"])]
     rows: Annotated[list[Counts], _field("A list with the counts of each price.", min_length=1, fail_fast=True)]
     as_of: Time = None
     replace: Annotated[bool, _field("True, for counts that stand in place of far more visitors from ask.")] = False
@@ -101,7 +108,7 @@ class Pause(Resume):
 
 
 class Day(Body):
-    day: Annotated[str | None, _field("A date, as 2026-03-01. By default it is today.")] = None
+    day: Annotated[Date | None, _field("A date, as 2026-03-01. By default it is today.")] = None
 
 
 class Weights(BaseModel):

@@ -1,23 +1,24 @@
 """The dashboard: signing in, the list of tests, and each test's report with pause and resume."""
 
-import asyncio
 from http import HTTPStatus
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
+from markupsafe import Markup
 from pydantic import BaseModel, ConfigDict
 
-from priceprobe.core.errors import StorageError
-from priceprobe.live.status import Status
+from priceprobe.core.errors import InputError
+from priceprobe.service import jobs
+from priceprobe.service.hosted import Hosted
 from priceprobe.service.keys import OWNER, SHOP, SIGN_IN_SECONDS
 from priceprobe.service.pages import COOKIE, OpenPage, Page, page
-from priceprobe.service.refusals import EXPECTED, Refusal, as_refusal
+from priceprobe.service.refusals import Refusal, as_refusal
 from priceprobe.service.routing import Test, service_of
-from priceprobe.service.served import Served
 
 entrance = APIRouter(route_class=OpenPage, include_in_schema=False)
 router = APIRouter(route_class=Page, include_in_schema=False)
+_NO_REPORT = Markup('<p class="warning" role="alert">The report could not be made. {}</p>')
 
 
 class SignIn(BaseModel):
@@ -72,37 +73,32 @@ async def sign_out(body: Change) -> Response:
 
 @router.get("/")
 async def list_page(request: Request) -> Response:
-    tests = list(service_of(request).tests.values())
-    statuses = await asyncio.gather(*map(_status_if_reachable, tests))
-    return page(request, "list.html", "Price tests", tests=list(zip(tests, statuses, strict=True)))
-
-
-async def _status_if_reachable(test: Served) -> Status | None:
-    try:
-        return await asyncio.to_thread(test.experiment.status)
-    except StorageError:
-        return None
+    service = service_of(request)
+    return page(request, "list.html", "Price tests", tests=service.tests, statuses=await service.statuses())
 
 
 @router.get("/tests/{name}")
 async def test_page(request: Request, test: Test) -> Response:
-    """A test can be paused even if its report cannot be made."""
-    status, findings, refusal = await asyncio.to_thread(test.experiment.status), None, None
+    """The controls come first, so that a test can be paused while its report is slow or cannot be made."""
+    status, shares = await test.call(test.experiment.status), await test.call(test.experiment.allocation, wait=False)
+    later = (lambda: _findings(test)) if status.started else None
+    return page(request, "test.html", test.name, later=later, test=test, status=status, shares=shares)
+
+
+async def _findings(test: Hosted) -> Markup:
     try:
-        findings = await test.findings.submit(None) if status.started else None
-    except EXPECTED as error:
-        refusal = as_refusal(error)
-    shares = await asyncio.to_thread(test.experiment.allocation, wait=False)
-    return page(request, "test.html", test.name, refusal, test=test, status=status, shares=shares, findings=findings)
+        return await test.job(jobs.report_as_html)
+    except (Refusal, InputError) as error:
+        return _NO_REPORT.format(as_refusal(error).detail)
 
 
 @router.post("/tests/{name}/pause")
 async def pause_form(test: Test, body: Change) -> Response:
-    await asyncio.to_thread(test.experiment.pause, body.price, everyone=body.everyone, group=body.group())
+    await test.call(test.experiment.pause, body.price, everyone=body.everyone, group=body.group())
     return _to(None if body.from_list else test.name)
 
 
 @router.post("/tests/{name}/resume")
 async def resume_form(test: Test, body: Change) -> Response:
-    await asyncio.to_thread(test.experiment.resume, group=body.group())
+    await test.call(test.experiment.resume, group=body.group())
     return _to(None if body.from_list else test.name)

@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar
 
 import pydantic_core
 from fastapi import Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from priceprobe.core.errors import InputError, StorageError
 from priceprobe.service.bodies import Ask, Id
+from priceprobe.service.hosted import Hosted
 from priceprobe.service.reading import checked
-from priceprobe.service.refusals import Refusal
+from priceprobe.service.refusals import Refusal, as_refusal
 from priceprobe.service.routing import ShopRoute, Test, as_json, service_of
-from priceprobe.service.served import Served
 
 
 class Context(BaseModel):
@@ -22,6 +22,11 @@ class Context(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow")
 
     targeting_key: Annotated[Id, Field(alias="targetingKey")]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_missing(cls, given: Any) -> Any:
+        return {} if isinstance(given, dict) and given.get("targetingKey") in (None, "") else given
 
 
 class Evaluation(BaseModel):
@@ -36,14 +41,14 @@ class Flag(BaseModel):
     metadata: dict[str, float]
 
 
-class Flags(BaseModel):
-    flags: list[Flag]
-
-
 class FlagProblem(BaseModel):
     key: str | None = None
     errorCode: str
     errorDetails: str
+
+
+class Flags(BaseModel):
+    flags: list[Flag | FlagProblem]
 
 
 class FlagRoute(ShopRoute):
@@ -78,21 +83,23 @@ async def flag(test: Test, body: Evaluation) -> Flag:
 @router.post("")
 async def flags(request: Request, body: Evaluation) -> Flags:
     """Only the tests that the visitor is already in. Reading these enrols nobody."""
-    found = []
-    for test in service_of(request).tests.values():
-        try:
-            call = _call(test, body.context)
-            if await asyncio.to_thread(test.experiment.has_seen, call.id, group=call.group):
-                found.append(await _evaluated(test, call))
-        except StorageError:
-            raise
-        except (InputError, Refusal):
-            # The context names no group that this catalog serves.
-            continue
-    return Flags(flags=found)
+    found = await asyncio.gather(*(_if_seen(test, body.context) for test in service_of(request).tests.values()))
+    return Flags(flags=list(filter(None, found)))
 
 
-def _call(test: Served, context: Context) -> Any:
+async def _if_seen(test: Hosted, context: Context) -> Flag | FlagProblem | None:
+    try:
+        call = _call(test, context)
+        seen = await test.call(test.experiment.has_seen, call.id, group=call.group)
+        return await _evaluated(test, call) if seen else None
+    except StorageError as error:
+        return FlagProblem(key=test.name, errorCode="GENERAL", errorDetails=as_refusal(error).detail)
+    except (InputError, Refusal):
+        # The context names no group that this catalog serves.
+        return None
+
+
+def _call(test: Hosted, context: Context) -> Any:
     by, attributes, group = test.experiment.by, context.model_extra or {}, None
     if by:
         group = [attributes[name] for name in by] if attributes.keys() >= {*by} else attributes.get("group")
@@ -101,7 +108,7 @@ def _call(test: Served, context: Context) -> Any:
     return checked(Ask, pydantic_core.to_json({"id": context.targeting_key, "group": group}))
 
 
-async def _evaluated(test: Served, call: Ask) -> Flag:
+async def _evaluated(test: Hosted, call: Ask) -> Flag:
     (offer,) = await test.asks.submit([call])
     metadata = {"probability": offer.probability}
     return Flag(key=test.name, value=offer.price, variant=f"{offer.price:.15g}", reason="SPLIT", metadata=metadata)

@@ -7,38 +7,42 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 import pandas as pd
-from anyio import to_process
+from anyio import BrokenWorkerProcess, to_process
 from markupsafe import Markup
 
 from priceprobe.core import specs
 from priceprobe.core.errors import FormatError, InputError, ModelError, NotRegistered
-from priceprobe.live.background import logger
 from priceprobe.live.experiment import Experiment
+from priceprobe.service import logger
 from priceprobe.service.refusals import Refusal
 
 Result = TypeVar("Result")
 #: Bad input that is not the caller's.
 _OF_THE_SERVER = NotRegistered, ModelError, FormatError
+_ENDED = "The process that fits the model was stopped, or ran out of memory; try again."
 
 
 class _Failed(Exception):
     """An error and its traceback as text. The error itself may be of a class that the server cannot load."""
 
 
-async def run(job: Callable[..., Result], where: str, *arguments: Any) -> Result:
+async def run(job: Callable[..., Result], where: str, timeout: float, *arguments: Any) -> Result:
     """A job of this module, on the test at ``where``."""
     try:
-        return await to_process.run_sync(_in_worker, specs.pack(), job, where, arguments, cancellable=True)
+        return await to_process.run_sync(_in_worker, specs.pack(), job, (where, timeout), arguments, cancellable=True)
     except _Failed as failed:
         cause, trace = failed.args
         logger.error("%s", trace)
         raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause) from None
+    except (BrokenWorkerProcess, KeyboardInterrupt, SystemExit):
+        # Ctrl-C reaches the other process too, and must not end this one's event loop.
+        raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, _ENDED) from None
 
 
-def _in_worker(registered: dict[str, bytes | str], job: Callable[..., Result], where: str, arguments: Any) -> Result:
+def _in_worker(registered: dict[str, bytes | str], job: Callable[..., Result], place: Any, arguments: Any) -> Result:
     specs.inherit(registered)
     try:
-        with Experiment.open(where) as test:
+        with Experiment.open(*place) as test:
             return job(test, *arguments)
     except Exception as error:
         if isinstance(error, InputError) and not isinstance(error, _OF_THE_SERVER):

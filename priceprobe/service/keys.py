@@ -18,7 +18,10 @@ _FITS_A_HEADER = re.compile(r"[!-~]+")
 
 
 class Keys:
-    """From environment variables. Those that are not set are drawn, and are then in ``made``."""
+    """From environment variables. Those that are not set are drawn, and are then in ``made``.
+
+    A ``short`` one is refused if the server is ``exposed`` to other machines.
+    """
 
     def __init__(self, environment: Mapping[str, str], exposed: bool = False) -> None:
         given = {name: environment.get(name, "").strip() for name in (SHOP, OWNER)}
@@ -27,8 +30,9 @@ class Keys:
         for name, key in keys.items():
             if not _FITS_A_HEADER.fullmatch(key):
                 raise InputError(f"{name} holds a space or a character that is not ASCII; choose a key with neither.")
-            if exposed and len(key) < SHORTEST:
-                raise InputError(f"{name} could be guessed over the network; give it at least {SHORTEST} characters.")
+        self.short = [name for name, key in keys.items() if len(key) < SHORTEST]
+        for name in self.short if exposed else ():
+            raise InputError(f"{name} could be guessed over the network; give it at least {SHORTEST} characters.")
         if keys[SHOP] == keys[OWNER]:
             raise InputError(f"{SHOP} and {OWNER} are the same, so the shop could change a test; make them differ.")
         self._keys = {name: key.encode() for name, key in keys.items()}

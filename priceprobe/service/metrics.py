@@ -1,13 +1,10 @@
 """What Prometheus reads."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Mapping
 
 import prometheus_client
-from prometheus_client.core import GaugeMetricFamily
 
-from priceprobe.core.errors import StorageError
-from priceprobe.service.served import Served
+from priceprobe.live.status import Status
 
 _SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60
 _GAUGES = {
@@ -20,8 +17,8 @@ _GAUGES = {
 
 
 class Metrics:
-    def __init__(self, tests: Iterable[Served]) -> None:
-        self._tests, self._registry = list(tests), prometheus_client.CollectorRegistry()
+    def __init__(self) -> None:
+        self._registry = prometheus_client.CollectorRegistry()
         self.requests = prometheus_client.Histogram(
             "priceprobe_request_seconds",
             "The time to answer a request.",
@@ -30,23 +27,16 @@ class Metrics:
             buckets=_SECONDS,
         )
         prometheus_client.ProcessCollector(registry=self._registry)
-        self._registry.register(self)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        known = {}
-        for test in self._tests:
-            with suppress(StorageError):
-                known[test.name] = test.experiment.status()
-        up = GaugeMetricFamily("priceprobe_database_up", "1 while the test's database can be read.", labels=["test"])
-        for test in self._tests:
-            up.add_metric([test.name], test.name in known)
-        yield up
+    def text(self, statuses: Mapping[str, Status | None]) -> bytes:
+        """A test that is out of reach has no status, and so no gauge but the first."""
+        now = prometheus_client.CollectorRegistry()
+        up = prometheus_client.Gauge("priceprobe_database_up", "1 while it can be read.", ["test"], registry=now)
+        for test, status in statuses.items():
+            up.labels(test).set(status is not None)
         for name, (meaning, read) in _GAUGES.items():
-            gauge = GaugeMetricFamily(f"priceprobe_{name}", meaning, labels=["test"])
-            for label, status in known.items():
-                gauge.add_metric([label], read(status))
-            yield gauge
-
-    def text(self) -> bytes:
-        """It reads each database."""
-        return prometheus_client.generate_latest(self._registry)
+            gauge = prometheus_client.Gauge(f"priceprobe_{name}", meaning, ["test"], registry=now)
+            for test, status in statuses.items():
+                if status:
+                    gauge.labels(test).set(read(status))
+        return b"".join(map(prometheus_client.generate_latest, (self._registry, now)))

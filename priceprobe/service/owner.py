@@ -1,8 +1,7 @@
 """The calls that read a test or change it."""
 
-import asyncio
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import pandas as pd
 import prometheus_client
@@ -22,68 +21,69 @@ _TEST = "/v1/tests/{name}"
 
 
 @router.get("/v1/tests")
-async def tests(request: Request) -> dict[str, Status]:
-    """The status of each test, by name."""
-    return {name: await status(test) for name, test in service_of(request).tests.items()}
+async def tests(request: Request) -> dict[str, Status | None]:
+    """The status of each test by name, or null if its database does not answer."""
+    return await service_of(request).statuses()
 
 
 @router.get(_TEST)
 async def status(test: Test) -> Status:
     """Whether the test is paused, and how its refits are going."""
-    return await asyncio.to_thread(test.experiment.status)
+    return await test.call(test.experiment.status)
 
 
 @router.post(f"{_TEST}/record", response_model=Stored)
 async def record(test: Test, body: Record) -> dict[str, Any]:
     """Store a day's counts, or revise them. A price that is left out of its group had no visitors."""
-    await asyncio.to_thread(_record, test.experiment, body)
+    await test.call(_record, test.experiment, body)
     return {"stored": len(body.rows)}
 
 
 @router.get(f"{_TEST}/allocation", response_model=Allocation)
 async def allocation(test: Test, query: Annotated[Weights, Query()]) -> dict[str, Any]:
     """The shares in force, and the same as whole numbers. It waits for no refit."""
-    return await asyncio.to_thread(_allocation, test.experiment, query.total)
+    return await test.call(_allocation, test.experiment, query.total)
 
 
 @router.post(f"{_TEST}/refresh", response_model=Allocation)
 async def refresh(test: Test, query: Annotated[Weights, Query()]) -> dict[str, Any]:
     """Have another process refit now, and give the allocation once that has stored it."""
-    await test.refits.submit(None)
+    await test.job(jobs.refresh)
     return await allocation(test, query)
 
 
 @router.post(f"{_TEST}/prices", response_model=Prices)
 async def prices(test: Test, body: Day) -> dict[str, Any]:
-    """With one price a day, each group's. Once given, it stays that day's."""
-    found = await test.run(jobs.prices, body.day)
+    """With one price a day, each group's. Once given, it stays that day's, so it waits for a pending refit."""
+    found = await test.own_job(jobs.prices, body.day)
     return {"prices": [{"group": label, "price": price} for label, price in found.items()]}
 
 
 @router.get(f"{_TEST}/report", response_model=dict[str, Any])
 async def report(test: Test) -> Response:
     """Profit at each price, and whether to stop, from a fresh fit in another process."""
-    return Response(await test.reports.submit(None), media_type=JSON)
+    return Response(await test.job(jobs.report_as_json), media_type=JSON)
 
 
 @router.post(f"{_TEST}/pause")
 async def pause(test: Test, body: Pause) -> Status:
     """Give every new visitor one price."""
-    await asyncio.to_thread(test.experiment.pause, body.price, everyone=body.everyone, group=body.group)
+    await test.call(test.experiment.pause, body.price, everyone=body.everyone, group=body.group)
     return await status(test)
 
 
 @router.post(f"{_TEST}/resume")
 async def resume(test: Test, body: Resume) -> Status:
     """End a pause."""
-    await asyncio.to_thread(test.experiment.resume, group=body.group)
+    await test.call(test.experiment.resume, group=body.group)
     return await status(test)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request) -> Response:
     """In Prometheus's text format."""
-    text = await asyncio.to_thread(service_of(request).metrics.text)
+    service = service_of(request)
+    text = service.metrics.text(await service.statuses())
     return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
 
@@ -100,12 +100,18 @@ def _allocation(test: Experiment, total: int) -> dict[str, Any]:
 def _record(test: Experiment, body: Record) -> None:
     """Each column goes in as a Series that is indexed like the allocation."""
     places = [(*(() if row.group is None else group_key(row.group)), row.price) for row in body.rows]
+    first: dict[tuple[Any, ...], int] = {}
     for index, place in enumerate(places):
         if len(place) != len(test.by) + 1:
             mend = f"give a label for each of {list(test.by)}" if test.by else "this test has one product, so drop it"
-            field = f"rows[{index}].group"
-            raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"{field} is {body.rows[index].group!r}; {mend}.", field)
+            _refuse(f"rows[{index}].group", f"is {body.rows[index].group!r}; {mend}.")
+        if first.setdefault(place, index) != index:
+            _refuse(f"rows[{index}].price", f"is a duplicate of rows[{first[place]}]; add up their counts.")
     table = pd.DataFrame(map(vars, body.rows)).drop(columns=["group", "price"]).rename(columns={"share": "shares"})
     table.index = pd.MultiIndex.from_tuples(places) if test.by else pd.Index([price for (price,) in places])
     columns: dict[Any, Any] = {name: each.dropna() for name, each in table.items() if each.notna().any()}
     test.record(body.day, as_of=body.as_of, replace=body.replace, **columns)
+
+
+def _refuse(field: str, problem: str) -> NoReturn:
+    raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"{field} {problem}", field)

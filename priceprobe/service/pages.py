@@ -4,12 +4,14 @@ import base64
 import functools
 import hashlib
 import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
+from markupsafe import Markup
 
 from priceprobe.analysis.templating import environment
 from priceprobe.service.reading import checked
@@ -18,6 +20,7 @@ from priceprobe.service.routing import Route, service_of
 
 COOKIE = "priceprobe"
 _TEMPLATES = environment("priceprobe.service")
+_GAP = Markup("<!-- later -->")
 _FOREIGN = "This form did not come from the dashboard as it is now, so nothing was changed. Open it again."
 
 
@@ -38,10 +41,28 @@ def form_token(request: Request) -> str | None:
     return service_of(request).keys.form_token(request.cookies.get(COOKIE, ""))
 
 
-def page(request: Request, template: str, title: str, refusal: Refusal | None = None, **values: Any) -> Response:
-    text = _TEMPLATES.get_template(template).render(title=title, token=form_token(request), refusal=refusal, **values)
-    status, headers = (refusal.status.value, refusal.headers) if refusal else (200, {})
-    return HTMLResponse(text, status, _headers() | headers)
+def page(
+    request: Request,
+    template: str,
+    title: str,
+    refusal: Refusal | None = None,
+    later: Callable[[], Awaitable[Markup]] | None = None,
+    **values: Any,
+) -> Response:
+    """All that comes before the template's ``later`` part is sent at once, and the rest when that is ready."""
+    values |= {"title": title, "token": form_token(request), "refusal": refusal, "later": later and _GAP}
+    text = _TEMPLATES.get_template(template).render(values)
+    if later is None:
+        status, headers = (refusal.status.value, refusal.headers) if refusal else (200, {})
+        return HTMLResponse(text, status, _headers() | headers)
+
+    async def parts() -> AsyncIterator[str]:
+        before, after = text.split(_GAP)
+        yield before
+        yield str(await later()) + after
+
+    # nginx would otherwise hold the first part back.
+    return StreamingResponse(parts(), headers=_headers() | {"X-Accel-Buffering": "no"}, media_type="text/html")
 
 
 class OpenPage(Route):

@@ -1,12 +1,14 @@
 """Why a request was not carried out, and the HTTP status that says so."""
 
 import asyncio
+import functools
+import time
 from http import HTTPStatus
 
-from anyio import BrokenWorkerProcess
 from starlette.requests import ClientDisconnect
 
 from priceprobe.core.errors import InputError, StorageError, UnknownName, UnknownVisitor
+from priceprobe.service import logger
 
 #: Seconds after which a call that met a locked or full database may be repeated.
 RETRY_AFTER = 1
@@ -14,20 +16,18 @@ _HEADERS = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": str(RETRY_AFTER)},
 }
-#: The first that fits counts. An error with no words of its own has some here.
-_KNOWN: list[tuple[tuple[type[BaseException], ...], HTTPStatus, str | None]] = [
-    ((StorageError,), HTTPStatus.SERVICE_UNAVAILABLE, None),
-    ((UnknownVisitor, UnknownName), HTTPStatus.NOT_FOUND, None),
-    ((InputError,), HTTPStatus.UNPROCESSABLE_ENTITY, None),
-    ((ClientDisconnect,), HTTPStatus.BAD_REQUEST, "The body was cut off; send the call again."),
-    ((asyncio.CancelledError,), HTTPStatus.SERVICE_UNAVAILABLE, "The server is stopping; repeating the call is safe."),
-    (
-        (BrokenWorkerProcess,),
-        HTTPStatus.SERVICE_UNAVAILABLE,
-        "The process that fits the model ended without a result, as one does when memory runs out; try again.",
-    ),
+_REPEAT = "Repeat the call, which is safe even if it was stored at the last moment."
+#: The first that fits counts. Words here stand in place of the error's own, which may name a path or a host.
+_KNOWN: list[tuple[type[BaseException], HTTPStatus, str | None]] = [
+    (StorageError, HTTPStatus.SERVICE_UNAVAILABLE, f"The database is locked, full or out of reach. {_REPEAT}"),
+    (asyncio.CancelledError, HTTPStatus.SERVICE_UNAVAILABLE, f"The server is stopping. {_REPEAT}"),
+    (UnknownVisitor, HTTPStatus.NOT_FOUND, None),
+    (UnknownName, HTTPStatus.NOT_FOUND, None),
+    (InputError, HTTPStatus.UNPROCESSABLE_ENTITY, None),
+    (ClientDisconnect, HTTPStatus.BAD_REQUEST, "The body was cut off; send the call again."),
 ]
-
+#: Seconds for which the same trouble is logged only once, however many calls meet it.
+_LOGGED_EVERY = 10
 #: For the OpenAPI description.
 MEANINGS = {
     401: "The key is missing or wrong.",
@@ -48,11 +48,18 @@ class Refusal(Exception):
         self.headers = _HEADERS.get(status, {})
 
 
-EXPECTED: tuple[type[BaseException], ...] = (Refusal, *(kind for kinds, *_ in _KNOWN for kind in kinds))
+EXPECTED: tuple[type[BaseException], ...] = (Refusal, *(kind for kind, *_ in _KNOWN))
 
 
 def as_refusal(error: BaseException) -> Refusal:
     """For an error that is `EXPECTED`."""
+    if isinstance(error, StorageError):
+        _log_once(str(error), time.monotonic() // _LOGGED_EVERY)
     if isinstance(error, Refusal):
         return error
-    return next(Refusal(status, words or str(error)) for kinds, status, words in _KNOWN if isinstance(error, kinds))
+    return next(Refusal(status, words or str(error)) for kind, status, words in _KNOWN if isinstance(error, kind))
+
+
+@functools.lru_cache
+def _log_once(message: str, period: float) -> None:
+    logger.error("%s", message)

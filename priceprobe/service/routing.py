@@ -4,10 +4,10 @@ FastAPI describes an endpoint from its signature, but `Route` calls it. FastAPI'
 it checks the key, and takes longer than storing an offer does.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import Annotated, Any, ClassVar, get_type_hints
 
 import pydantic_core
@@ -16,13 +16,13 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from priceprobe.core.checks import unknown
-from priceprobe.live.background import logger
+from priceprobe.live.status import Status
 from priceprobe.service.bodies import Problem
+from priceprobe.service.hosted import Hosted
 from priceprobe.service.keys import OWNER, SHOP, Keys
 from priceprobe.service.metrics import Metrics
 from priceprobe.service.reading import MIB, checked, read_body
 from priceprobe.service.refusals import EXPECTED, MEANINGS, Refusal, as_refusal
-from priceprobe.service.served import Served
 
 JSON = "application/json"
 _NAMES_SHOWN = 20
@@ -30,23 +30,27 @@ _NAMES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Service:
-    tests: dict[str, Served]
+    tests: dict[str, Hosted]
     keys: Keys
     metrics: Metrics
+
+    async def statuses(self) -> dict[str, Status | None]:
+        found = await asyncio.gather(*(each.status_if_reachable() for each in self.tests.values()))
+        return dict(zip(self.tests, found, strict=True))
 
 
 def service_of(request: Request) -> Service:
     return request.app.state.service
 
 
-def named(request: Request, name: Annotated[str, Path(description="The test's name.")]) -> Served:
+def named(request: Request, name: Annotated[str, Path(description="The test's name.")]) -> Hosted:
     tests = service_of(request).tests
     if name not in tests:
         raise unknown("test", name, tests, _NAMES_SHOWN)
     return tests[name]
 
 
-Test = Annotated[Served, Depends(named)]
+Test = Annotated[Hosted, Depends(named)]
 
 
 class Route(APIRoute):
@@ -78,6 +82,7 @@ class Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         takes = get_type_hints(self.endpoint)
+        assert takes.keys() <= {"request", "test", "body", "query", "return"}, self.endpoint
 
         async def answer(request: Request) -> Response:
             self.admit(request)
@@ -99,10 +104,7 @@ class Route(APIRoute):
                 try:
                     response = await answer(request)
                 except EXPECTED as error:
-                    refusal = as_refusal(error)
-                    if refusal.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                        logger.error("%s %s: %s", self.name, name, refusal.detail)
-                    response = self.refuse(request, refusal)
+                    response = self.refuse(request, as_refusal(error))
                 status = response.status_code
                 return response
             finally:

@@ -6,18 +6,22 @@ import logging
 import os
 import signal
 import socket
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 import uvicorn
 
 from priceprobe.core.errors import InputError
+from priceprobe.service import logger
 from priceprobe.service.app import create_app
-from priceprobe.service.keys import Keys
-from priceprobe.service.served import Served
+from priceprobe.service.hosted import Hosted
+from priceprobe.service.keys import SHORTEST, Keys
 
 #: Seconds that requests under way get at shutdown: less than the 10 after which Docker kills a process.
 _GRACE = 8
+#: Seconds that the databases then get to close.
+_CLOSING = 5
 #: Seconds that an idle connection is kept: more than the 60 of most proxies, so that they close it first.
 _KEEP_ALIVE = 75
 
@@ -29,7 +33,7 @@ def serve(tests: Sequence[tuple[str | None, str]], host: str, port: int, timeout
         address, port = listener.getsockname()[:2]
         exposed = not ipaddress.ip_address(address).is_loopback
         keys = Keys(os.environ, exposed)
-        served = [opened.enter_context(closing(Served(where, name, timeout))) for name, where in tests]
+        served = [opened.enter_context(closing(Hosted(where, name, timeout))) for name, where in tests]
         config = uvicorn.Config(
             create_app(served, keys),
             log_config=None,
@@ -48,12 +52,23 @@ def serve(tests: Sequence[tuple[str | None, str]], host: str, port: int, timeout
             signal.signal(each, server.handle_exit)
         lines = [f"{name} is not set, so until this server stops it is: {key}" for name, key in keys.made.items()]
         lines += ["Other machines can reach this server, and it has no TLS; put a proxy in front of it."] * exposed
+        lines += [
+            f"{name} is short; give it {SHORTEST} characters before a proxy lets others in." for name in keys.short
+        ]
         shown = f"[{address}]" if ":" in address else address
         lines += [f"Serving {', '.join(each.name for each in served)} at http://{shown}:{port}"]
         print(*lines, sep="\n", flush=True)
         # Each full collection would otherwise walk all the imported modules, and stall every request for 50 ms.
         gc.freeze()
         server.run([listener])
+        last_resort = threading.Timer(_CLOSING, _give_up)
+        last_resort.daemon = True
+        last_resort.start()
+
+
+def _give_up() -> None:
+    logger.error("A database does not answer, so it is left unclosed. No call that was acknowledged is lost.")
+    os._exit(1)
 
 
 def _listen(host: str, port: int) -> socket.socket:

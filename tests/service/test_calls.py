@@ -84,6 +84,9 @@ def test_a_catalogs_record_and_pause(server, tests):
     assert paused["paused_groups"] == [["DE", 1]] and not paused["paused"]
     shares = ok(server.owner.get("/v1/tests/segments/allocation"))["allocation"]
     assert shares[0] == {"group": ["DE", 1], "price": 9, "share": 1, "weight": 100} and shares[2]["weight"] == 50
+    ok(server.owner.post("/v1/tests/segments/pause"))
+    for _ in range(2):
+        assert ok(server.owner.post("/v1/tests/segments/resume")) == paused
     assert not ok(server.owner.post("/v1/tests/segments/resume", json={"group": ["DE", 1]}))["paused_groups"]
 
 
@@ -110,16 +113,17 @@ ROW = {"price": 19, "visitors": 5, "sales": 1}
         ("spring/tell", {"id": "stranger", "bought": True}, 404, None, "'stranger'"),
         ("spring/tell", {"id": "known", "bought": "yes"}, 422, "bought", "true or false"),
         ("spring/tell", {"id": "known", "bougth": True}, 422, "bougth", "Did you mean 'bought'"),
-        ("spring/tell", {"id": "known"}, 422, None, "bought"),
+        ("spring/tell", {"id": "known"}, 422, None, "'known' has none"),
         ("spring/tell", {"id": "known", "value": 1e300}, 422, "value", "within"),
         ("spring/tell", {"id": "known", "bought": False, "value": 3}, 422, None, "no sale"),
         ("spring/ask_many", {"calls": [{"id": "x"}, {"id": 1.5}]}, 422, "calls[1].id", "1.5"),
         ("spring/ask_many", {"calls": [{"id": "x"}] * 10_001}, 422, "calls", "10,000"),
         ("spring/tell_many", {"calls": [{"id": "known", "units": 1}, {"id": "y", "units": 1}]}, 404, None, "'y'"),
         ("spring/record", {"day": "2026-03-01", "rows": [ROW | {"sales": 6}]}, 422, None, "exceed"),
-        ("spring/record", {"day": "2026-03-01", "rows": [ROW, ROW]}, 422, None, "duplicate"),
+        ("spring/record", {"day": "2026-03-01", "rows": [ROW, ROW]}, 422, "rows[1].price", "duplicate"),
         ("spring/record", {"day": "2026-03-01", "rows": [ROW | {"sales": -1}]}, 422, "rows[0].sales", "whole"),
         ("segments/record", {"day": "2026-03-01", "rows": [ROW]}, 422, "rows[0].group", "country"),
+        ("spring/record", {"day": "x", "rows": [ROW]}, 422, "day", "2026-03-01"),
         ("spring/pause", {"price": 20}, 422, None, "not on the list"),
     ],
 )

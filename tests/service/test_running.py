@@ -1,5 +1,6 @@
 """Starting, stopping, killing and starving a server."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -20,6 +21,8 @@ from running import KEYS, OWNER, Server, command, eventually, ok
 import priceprobe as pp
 from priceprobe.live import background
 from priceprobe.live.store import Store
+from priceprobe.service import hosted
+from priceprobe.service.bodies import Ask
 from priceprobe.service.keys import Keys
 
 
@@ -146,11 +149,32 @@ def test_two_servers_on_one_postgresql_give_one_offer_per_id(new_schema, admin):
         eventually(lambda: one.anyone.get("/health").status_code == 200)
 
 
+def test_a_database_that_stalls_is_unhealthy_and_holds_up_no_other_test(path, monkeypatch):
+    monkeypatch.setattr(hosted, "_STALLED", 0.1)
+    stalled, sound, going = hosted.Hosted(str(path), "a", 0.01), hosted.Hosted(str(path), "b", 30), threading.Event()
+    stalled.experiment.refresh_if_due = stalled.experiment.ask_many = lambda *_, **__: going.wait()
+
+    async def run():
+        looking = asyncio.create_task(stalled.keep_up())
+        calls = [stalled.asks.submit([Ask(id="v")]), *(stalled.call(going.wait) for _ in range(40))]
+        assert all(isinstance(each, pp.StorageError) for each in await asyncio.gather(*calls, return_exceptions=True))
+        assert await sound.asks.submit([Ask(id="v")]) and (await sound.status_if_reachable()).entries == 1
+        assert not stalled.reachable and not looking.done()
+
+    try:
+        asyncio.run(run())
+    finally:
+        going.set()
+
+
 MINE = """
-import os
+import os, time
 import priceprobe as pp
 
 def model(prices):
+    while os.path.exists("stuck"):
+        open("waiting", "w").close()
+        time.sleep(0.05)
     if os.path.exists("broken"):
         raise ZeroDivisionError("a bug of my own")
     return pp.models.LogitGP(prices)
@@ -171,7 +195,7 @@ def test_refits_of_a_model_of_your_own_run_beside_it_and_end_with_it(tmp_path, m
     (tmp_path / "mine.py").write_text(MINE)
     exec(MINE, {})
     test, store = pp.Experiment.create("t.db", [19, 29], model="served"), Store("t.db")
-    with Server("t.db", before=["--register", "mine.py"]) as server:
+    with Server("t.db", before=["--register", "mine.py"], start_new_session=True) as server:
         test.record("2026-03-01", [1000, 1000], [200, 10])
         aged("t.db")
         eventually(lambda: not ok(server.owner.get("/v1/tests/t/allocation"))["pending"])
@@ -183,10 +207,16 @@ def test_refits_of_a_model_of_your_own_run_beside_it_and_end_with_it(tmp_path, m
         assert "a bug of my own" in page.text and "/tests/t/pause" in page.text
         assert report.status_code == 500 and "a bug of my own" in report.json()["detail"]
 
-        (tmp_path / "broken").unlink()
-        test.record("2026-03-02", [1000, 1000], [200, 10])
-        aged("t.db")
-        eventually(store.is_refitting)
-        assert server.stop() == 0 and not store.is_refitting()
+        (tmp_path / "stuck").touch()
+        with server.anyone.stream("GET", "/tests/t") as slow:
+            parts = slow.iter_text()
+            assert any("/tests/t/pause" in each for each in parts)
+            eventually((tmp_path / "waiting").exists)
+            test.record("2026-03-02", [1000, 1000], [200, 10])
+            aged("t.db")
+            eventually(store.is_refitting)
+            os.killpg(server.process.pid, signal.SIGINT)
+            assert "was stopped" in "".join(parts)
+        assert server.process.wait(60) == 0 and not store.is_refitting() and "KeyboardInterrupt" not in server.log()
     monkeypatch.setattr(background, "START_UP", 0.0)
     assert test.status().pending and test.status().failure is None

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe.core.errors import InputError, UnknownVisitor
+from priceprobe.core.errors import InputError, UnknownName, UnknownVisitor
 from priceprobe.live import serving
-from priceprobe.live.catalog.shelf import Shelf, key_of
+from priceprobe.live.catalog.shelf import NEW_GROUPS, key_of
 from priceprobe.live.serving import Offer
 from priceprobe.live.store import groups, visitors
 from priceprobe.live.store.events import Event
@@ -22,8 +22,9 @@ def allocations_of(connection: sa.Connection, labels: list[Any]) -> list[Event]:
     keys = list(map(key_of, labels))
     found = groups.find(connection, list(set(keys)))
     for label, key in zip(labels, keys, strict=True):
-        if label is None or key not in found:
-            raise Shelf.read(connection).unknown(label)
+        # A shop may well ask for products outside the test, so this must not cost a search for the nearest.
+        if key not in found:
+            raise UnknownName(f"Unknown group {repr(label)[:80]}; allocation() lists them. {NEW_GROUPS}")
     return [found[key] for key in keys]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ _RESERVED = {
 }
 _NAMES_SHOWN = 20
 MAX_LABEL_BYTES = 1000
+NEW_GROUPS = "A new one comes in by add_groups."
 
 
 @dataclass
@@ -105,20 +107,13 @@ class Shelf:
     def positions(self, labels: list[Any]) -> list[int]:
         known = {key: group for group, key in enumerate(self.keys())}
         for label in labels:
-            if label is None or key_of(label) not in known:
-                raise self.unknown(label)
+            if key_of(as_label(label, self.by)) not in known:
+                error = unknown("group", label, map(self.name, range(len(known))), _NAMES_SHOWN)
+                raise type(error)(f"{error} {NEW_GROUPS}")
         return [known[key_of(label)] for label in labels]
 
     def position(self, label: Any) -> int:
         return self.positions([label])[0]
-
-    def unknown(self, label: Any) -> InputError:
-        if label is None or len(group_key(label)) != len(self.by):
-            form = f"a value of {self.by[0]!r}" if len(self.by) == 1 else f"a tuple with one value each for {self.by}"
-            return InputError(f"This test has many groups, so group= must be {form}, not {label!r}.")
-        names = [each if len(self.by) == 1 else tuple(each) for each in self.labels]
-        error = unknown("group", label, names, _NAMES_SHOWN)
-        return type(error)(f"{error} A new one comes in by add_groups.")
 
     def row(self, group: int, price: Any) -> int:
         price, own = as_number(price, "price"), np.flatnonzero(np.equal(self.group, group)).tolist()
@@ -237,6 +232,14 @@ class Shelf:
         """The group and the price of each row."""
         labels = as_index(self.labels, [*self.by])[self.group].to_frame(index=False)
         return pd.MultiIndex.from_frame(labels.assign(price=self.price))
+
+
+def as_label(label: Any, by: Sequence[str]) -> Any:
+    """The same, if it has a value for each of the ``by`` columns."""
+    if label is None or (len(label) if isinstance(label, tuple | list) else 1) != len(by):
+        form = f"a value of {by[0]!r}" if len(by) == 1 else f"one value each for {list(by)}"
+        raise InputError(f"This test has many groups, so group= must be {form}, not {label!r}.")
+    return label
 
 
 def key_of(label: Any) -> str:

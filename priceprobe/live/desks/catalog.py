@@ -20,7 +20,7 @@ from priceprobe.live.catalog.banded import banded
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.catalog.log import CatalogLog
 from priceprobe.live.catalog.recorded import WORTH
-from priceprobe.live.catalog.shelf import Shelf
+from priceprobe.live.catalog.shelf import Shelf, as_label
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
 from priceprobe.live.serving import Offer
@@ -67,7 +67,7 @@ class CatalogDesk:
             and not any(isinstance(each, tuple) for each in group)
         ):
             return [group] * len(ids)
-        return inputs.for_each(group, ids, "group", source)
+        return [as_label(each, self.by) for each in inputs.for_each(group, ids, "group", source)]
 
     def ask(
         self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
@@ -75,7 +75,7 @@ class CatalogDesk:
         return offers.ask(connection, self._seed, self._one_price, ids, self._labels(group, ids, source), moments)
 
     def stored_id(self, connection: sa.Connection, id: str, moment: Moment, group: Any) -> str:
-        return offers.stored_id(connection, self._one_price, id, group, moment)
+        return offers.stored_id(connection, self._one_price, id, as_label(group, self.by), moment)
 
     def visits(
         self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
@@ -131,10 +131,10 @@ class CatalogDesk:
         drawn = offers.for_the_day(connection, self._seed, allocations, [day] * len(running))
         return pd.Series([each["prices"][0] for each in drawn], shelf.groups().labels[running], name="price")
 
-    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any], list[float]]:
+    def pauses(self, connection: sa.Connection) -> dict[str, Any]:
         shelf = Shelf.read(connection)
         own = [shelf.name(group) for group, price in enumerate(shelf.paused) if price is not None]
-        return any(each is not None for each in shelf.halted), own, []
+        return {"paused": any(each is not None for each in shelf.halted), "paused_groups": own, "pause_prices": []}
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return CatalogLog.read(connection).counts()
@@ -263,10 +263,9 @@ class CatalogDesk:
     def resume(self, connection: sa.Connection, group: Any) -> None:
         """The end of a pause of the whole test leaves the groups' own pauses as they were."""
         with changing(connection) as (_, shelf):
-            whole = group is None and any(each is not None for each in shelf.halted)
             for each in self._chosen(shelf, group):
                 shelf.halted[each] = None
-                if not whole or shelf.paused[each] is None:
+                if group is not None or shelf.paused[each] is None:
                     shelf.paused[each] = shelf.recalled_through[each] = None
 
 

@@ -116,11 +116,12 @@ class ProductDesk:
     def prices(self, connection: sa.Connection, day: int) -> pd.Series:
         _not_a_catalog("prices()")
 
-    def pauses(self, connection: sa.Connection) -> tuple[bool, list[Any], list[float]]:
-        """The first three fields of the `Status`."""
+    def pauses(self, connection: sa.Connection) -> dict[str, Any]:
+        """The fields of the `Status` that are about pauses."""
         plan = Plan.read(connection)
         usual, active = _usual_price(plan, events.latest(connection, "allocation")), np.array(plan.prices)[plan.active]
-        return plan.paused is not None, [], sorted(active.tolist(), key=lambda price: (price != usual, price))
+        prices = sorted(active.tolist(), key=lambda price: (price != usual, price))
+        return {"paused": plan.paused is not None, "paused_groups": [], "pause_prices": prices}
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return log.Log.read(connection).counts()
