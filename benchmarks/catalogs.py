@@ -20,7 +20,7 @@ import priceprobe as pp
 from priceprobe import models, policies
 
 #: The pooled model and its policy were tuned on other seeds.
-SEED, DAYS = 2031, 60
+SEED, DAYS, LONGEST = 2031, 60, 120
 FAMILIES = "elastic", "valuations", "cliffs"
 #: Each market's ``by`` and ``features``, and its runs.
 SHARED = {
@@ -175,6 +175,38 @@ def stops(options) -> None:
     show(pd.DataFrame(rows).T)
 
 
+def _forecasts(family: str, seed: int) -> list[dict[str, float]]:
+    rng = np.random.default_rng([SEED, seed, FAMILIES.index(family)])
+    table = generated(SEED + seed, family, rng.choice([6, 20, 60]))
+    traffic, found = rng.uniform(8, 30) * table["traffic"], {}
+    options = {"features": ["category", "region"], "matures": 7 * (seed % 2), "auto_refresh": False, "seed": seed}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pp.Experiment.create(Path(folder, "t.db"), catalog=table, by="sku", **options) as test,
+    ):
+        for day in range(1, LONGEST + 1):
+            today, visitors = date(2026, 1, 1) + timedelta(day), rng.poisson(traffic * test.allocation().to_numpy())
+            test.record(today, visitors, rng.binomial(visitors, table["demand"]), as_of=today)
+            if (report := test.report()).stop:
+                break
+            found[day] = report.days_left
+            test.refresh()
+    # Of a test that is cut off, only a forecast that has run out by then is known to be right or wrong.
+    return [
+        {"day": then, "of": name, "met": report.stop and day <= then + left}
+        for then in found.keys() & {3, 10, 30}
+        for name, left in found[then]._asdict().items()
+        if then + left <= LONGEST
+    ]
+
+
+def days_left(options) -> None:
+    """How often generated catalogs stop within the forecast that was made on some day."""
+    jobs = (joblib.delayed(_forecasts)(family, seed) for family in FAMILIES for seed in range(options.runs or 14))
+    found = pd.DataFrame([row for own in joblib.Parallel(options.workers)(jobs) for row in own])
+    show(found.groupby(["day", "of"])["met"].agg(lambda met: f"{met.sum()} of {len(met)}").unstack())
+
+
 def _even_split(table: pd.DataFrame, by: list[str], features: list[str], seed: int) -> dict[str, float]:
     rng = np.random.default_rng([SEED, seed])
     visitors = (28 * table["traffic"] / table.groupby(by)["price"].transform("size")).round().astype(int)
@@ -296,4 +328,7 @@ def scale(options) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: each for each in (shared, unseen, live, stops, coverage, field, nuts, scale)})
+    main(
+        __doc__,
+        {each.__name__: each for each in (shared, unseen, live, stops, days_left, coverage, field, nuts, scale)},
+    )

@@ -1,4 +1,8 @@
-"""How long a test has yet to run, from many simulated futures of a Gaussian that stands in for its posterior."""
+"""How long a test has yet to run.
+
+For one product that comes from many simulated futures of a Gaussian that stands in for its posterior. A catalog's doubt
+is a sum over groups, which is steady enough to be carried forward by the square-root law.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from priceprobe.analysis.deciding import NEAR_TIE, NEAR_TIE_ODDS, when_read_daily
-from priceprobe.core.checks import Array, Mask, Positions
+from priceprobe.core.checks import TIE, Array, Mask, Positions
 from priceprobe.core.stopping import Stopping
 
 _FUTURES, _CONTENDERS = 400, 10
@@ -20,6 +24,8 @@ _LOOKS = np.unique(np.geomspace(1, 1000, 40).round())
 _CHALLENGED = 0.15
 #: The 90th percentile is stretched by this, for what the Gaussian and these shares miss of the real test.
 _SLACK = 1.1
+#: Nine in ten synthetic catalogs stopped within this multiple of the visitors that the square-root law gave.
+_CATALOG_P90 = 2.0
 
 
 class DaysLeft(NamedTuple):
@@ -74,6 +80,19 @@ def days_left(profit: Array, pace: Pace, stopping: Stopping) -> DaysLeft:
     needed = np.where(stops.any(0), (day + window)[stops.argmax(0)], np.inf)
     median, p90 = np.quantile(needed, [0.5, 0.9], method="higher").tolist()
     return DaysLeft(median, float(np.ceil(_SLACK * p90)))
+
+
+def catalog_days_left(forgone: Array, so_far: Array, daily: float, stopping: Stopping) -> DaysLeft:
+    """From draws of the share of the best profit that the price list forgoes. The others are as in `Pace`."""
+    sure_enough = when_read_daily(np.arange(len(forgone)) / len(forgone)) <= 1 - stopping.confidence
+    bound, (visitors, sales) = np.sort(forgone)[-sure_enough.sum()], so_far[-1]
+    if not sales:
+        return DaysLeft(np.inf, np.inf)
+    for_confidence = visitors * (bound / max(stopping.tolerance, TIE)) ** 2 * np.array([1, _CATALOG_P90])
+    needed = np.maximum(for_confidence, visitors * stopping.sales_needed / sales)
+    # The last of those visitors may have come already, and must in any case mature.
+    days = so_far[:-1, 0].searchsorted(needed) + np.ceil((needed - visitors).clip(min=0) / daily)
+    return DaysLeft(*np.where(days > _LOOKS[-1], np.inf, days.clip(min=1)).tolist())
 
 
 def _contenders(profit: Array) -> Positions:

@@ -79,9 +79,11 @@ def earned_by_block(takings: Takings, reported: Reported, control: int, margin: 
     stood_for = others * compared
     # Each price's mean profit counts for its own visitors, and the control's against all of those.
     count = np.where(is_control, -stood_for[..., None], visitors)
-    mean = np.where(is_control, takings.mean, takings.money / visitors.clip(min=1))
+    # Control visitors who were sure to get it have no weight, and tell only of its average rate.
+    weighted = is_control & compared[..., None]
+    mean = np.where(weighted, takings.mean, takings.money / visitors.clip(min=1))
     scatter = (takings.squares - (visitors > 1) * takings.money**2 / visitors.clip(min=1)) / (visitors - 1).clip(min=1)
-    noise = scatter.clip(min=0) / np.where(is_control, takings.effective, visitors).clip(min=1)
+    noise = scatter.clip(min=0) / np.where(weighted, takings.effective, visitors).clip(min=1)
 
     exposure = (visitors * reported.share).sum(0).clip(min=1)
     rate, due = (visitors * mean).sum(0) / exposure, (count * (1 - reported.share)).cumsum(0)
@@ -112,7 +114,7 @@ def half_width(variance: Array, mixing: Array | float) -> Array:
 
 
 def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int) -> tuple[Array, Array]:
-    """What the control would have brought, up to each block, in those with no visitor to be ``compared`` with.
+    """What the control would have brought from other prices' visitors, up to each block, in those not ``compared``.
 
     It is a multiple of all that the control did bring, by how busy those blocks were at their own prices. Also gives
     the number of sales by which those prices are known.
@@ -121,7 +123,7 @@ def _borrowed(takings: Takings, reported: Reported, compared: Mask, control: int
     money, squares, shown = ((each * compared[..., None]).sum(0) for each in (takings.money, takings.squares, exposure))
     usual, took = (exposure * money / shown.clip(min=1e-300)).sum(-1), (takings.money * (shown > 0)).sum(-1)
     level = np.divide(took, usual, out=np.ones_like(usual), where=usual > 0).clip(min=0)
-    alone = takings.visitors * ~compared[..., None]
+    alone = takings.visitors * ~compared[..., None] * (np.arange(exposure.shape[-1]) != control)
     multiple = (alone.sum(-1) * level).cumsum(0) / (exposure[..., control] * level).sum(0).clip(min=1)
     mix = alone.sum(0) / alone.sum((0, 2))[:, None].clip(min=1)
     return multiple, 1 / (mix**2 / (money**2 / squares.clip(min=1e-300) + 1)).sum(-1).clip(min=1e-300)

@@ -34,7 +34,11 @@ class NotRegistered(UnknownName):
 
 
 class UnknownVisitor(InputError):
-    """An outcome was reported for a visitor who has had no offer."""
+    """An outcome was reported for a visitor who has had no offer. ``position`` is their place among the ids."""
+
+    def __init__(self, message: str, position: int = 0) -> None:
+        super().__init__(message)
+        self.position = position
 
 
 class ModelError(InputError):

@@ -21,6 +21,8 @@ EXCLUDED, SOLD_OUT = "you excluded them", "the stock was sold out"
 _GRACE = 0.5
 #: A running day that shows under this share of its due has not been reported yet.
 _UNREPORTED = 0.5
+#: Today's traffic is the average over this many days.
+_RECENT = 7
 
 
 class Days:
@@ -100,6 +102,19 @@ class Days:
     def seen(self) -> int:
         """The visitors so far, on any day but those with bots."""
         return int(sum(each.counts[-1, 0].sum() for each in self.every if self.set_aside.get(each.day) != broken.BOTS))
+
+    def daily_visitors(self) -> float:
+        """Visitors a day over the last week of sound days, leaving out one that is still running."""
+        whole = self.dates <= max(self.log.clock - self.running, self.dates[0])
+        dates, visitors = self.dates[whole][-_RECENT:], self.counts[whole, 0][-_RECENT:]
+        return float(visitors.sum() / sum(day not in self.set_aside for day in range(dates[0], dates[-1] + 1)))
+
+    def so_far(self, totals: Array) -> Array:
+        """``(window + 1, ...)`` the sound days' ``totals`` up to each of the last days. The first have matured."""
+        through = int(self.log.clock) - self.running + np.arange(-self.window, 1)
+        found = (self.dates <= through[:, None]) @ totals
+        found[-1] = totals.sum(0)
+        return found
 
     @cached_property
     def stock(self) -> Stock | None:

@@ -126,12 +126,11 @@ class Report:
 
     @property
     def _no_forecast(self) -> str | None:
-        """Why the days left would mean nothing."""
-        if self.stop:
-            return None
-        if self._days.plan.paused is not None:
-            return "the test is paused"
-        return "see the warnings" if self._blocked else None if self.fit.sales else "no sales yet"
+        return (
+            None
+            if self.stop
+            else figures.no_forecast(self._days.plan.paused is not None, self._blocked, self.fit.sales)
+        )
 
     def key_figures(self) -> list[figures.KeyFigure]:
         """Those at the top of its page, each with a name, a value and a remark, as text."""
@@ -171,7 +170,7 @@ class Report:
             return []
         words = str(self.stock)
         if self.stock.sell_out and len(self._days.dates):
-            days = math.ceil(self.stock.sell_out / self._verdict.daily_visitors())
+            days = math.ceil(self.stock.sell_out / self._days.daily_visitors())
             words += f" At today's traffic it sells out in about {days:,} day{'s' * (days > 1)}."
         pacing = (
             "The best price changes as the stock goes, so a test that is left running earns more than any one price."

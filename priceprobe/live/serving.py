@@ -91,9 +91,11 @@ def tell(
 ) -> None:
     """Store each outcome under the offer that the visitor held at its time."""
     known, now = visitors.offers_of(connection, ids), times.now(zone)
-    for id in ids:
+    for position, id in enumerate(ids):
         if id not in known:
-            raise UnknownVisitor(f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.")
+            raise UnknownVisitor(
+                f"Unknown id {id!r}; only a visitor who was given an offer by ask can be told.", position
+            )
     offers = [_held(known[id], moment, zone) for id, moment in zip(ids, moments, strict=True)]
     if mechanism.is_auction:
         paid = [each["value" if mechanism.sees_revenue else "worth"] for each in outcomes]

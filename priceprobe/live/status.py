@@ -10,7 +10,8 @@ class Status:
     """What `Experiment.status` gives.
 
     Attributes:
-        paused: Whether the whole test is. ``paused_groups`` are a catalog's groups that have a pause of their own.
+        paused: Whether the whole test is, and ``everyone`` whether that holds for returning visitors too.
+        paused_groups: A catalog's groups that have a pause of their own.
         pause_prices: Those at which one product can be paused, with the default first.
         at_control: Whether a spent loss budget, or a week of broken counts, has sent new visitors to the control.
         entries: About how many offers and outcomes the log holds.
@@ -21,6 +22,7 @@ class Status:
     """
 
     paused: bool
+    everyone: bool
     paused_groups: list[Any]
     pause_prices: list[float]
     at_control: bool

@@ -68,7 +68,9 @@ def parse(value: Any, zone: ZoneInfo) -> Moment:
             moment = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
         return Moment(moment.timestamp(), moment.toordinal())
     except (ValueError, OverflowError, OSError):
-        raise InputError(f"{value!r} is not a date or time; write it as 2026-03-01 or 2026-03-01T14:30.") from None
+        form = "a number must be seconds since 1970, not milliseconds" if isinstance(value, numbers.Real) else None
+        form = form or "write it as 2026-03-01 or 2026-03-01T14:30"
+        raise InputError(f"{value!r} is not a date or time; {form}.") from None
 
 
 def is_date(value: Any) -> bool:

@@ -31,5 +31,8 @@ def _overtaken(told: pd.DataFrame) -> pd.Series:
     lead = told["at"] - told["counts_from"]
     fast = told[(lead > _FAST_CLOCK) & (lead <= times.AHEAD)].astype({"at": float})
     newest_before = fast.groupby("visit")["at"].cummax().groupby(fast["visit"]).shift()
-    stale = (fast["at"] < newest_before) | fast.duplicated(["visit", "at", "value", "worth", "units"])
-    return stale.reindex(told.index, fill_value=False)
+    same = ["visit", "at", "value", "worth", "units"]
+    # However slightly a report was ahead, its repeat would count from later than it did.
+    was_ahead = told[same].assign(lead=lead).groupby(same, dropna=False)["lead"].transform("first")
+    repeat = told.duplicated(same) & (was_ahead > 0) & (was_ahead <= times.AHEAD)
+    return repeat | (fast["at"] < newest_before).reindex(told.index, fill_value=False)

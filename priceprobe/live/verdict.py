@@ -15,8 +15,6 @@ from priceprobe.live.replay import Replay
 from priceprobe.models.checking import counts_at, counts_confirm
 from priceprobe.seeding import one_thread, seeded
 
-#: Today's traffic is the average over this many days.
-_RECENT = 7
 #: Under this confidence, the matured days speak against the leader.
 _CLEARLY_AGAINST = 0.5
 
@@ -65,22 +63,13 @@ class Verdict:
             noise = (squares - money**2 / visitors.clip(min=1) + noise + fit.profit.mean(0) ** 2) / (visitors + 1)
         adapts = plan.policy == "auto" and plan.paused is None and not (plan.overspent or plan.blind)
         shares = plan.limits.bounds(np.array(plan.prices), plan.active)[0] if adapts else self._shares
-        through = int(days.log.clock) - days.running + np.arange(-days.window, 1)
-        so_far = (days.dates <= through[:, None]) @ totals
-        so_far[-1] = totals.sum(0)
-        daily = self.daily_visitors()
+        so_far = days.so_far(totals)
+        daily = days.daily_visitors()
         pace = Pace(daily, daily * so_far[-1, 1] / max(so_far[-1, 0], 1), noise, shares[days.order], so_far)
         found = days_left(np.where(fit.summary.offered, self._standing.profit, -np.inf), pace, self.stopping)
         # If the matured days speak against the leader, demand has changed, and the young ones must mature first.
         changed = self.sales > 0 and self.confidence < _CLEARLY_AGAINST
         return found._replace(p90=max(found.p90, days.window * changed))
-
-    def daily_visitors(self) -> float:
-        """Visitors a day over the last week of sound days, leaving out one that is still running."""
-        days = self._days
-        whole = days.dates <= max(days.log.clock - days.running, days.dates[0])
-        dates, visitors = days.dates[whole][-_RECENT:], days.counts[whole, 0][-_RECENT:]
-        return float(visitors.sum() / sum(day not in days.set_aside for day in range(dates[0], dates[-1] + 1)))
 
     def _standing_in(self, fit: Fit) -> Standing:
         return standing(fit.summary, counts_at(fit.model, fit.prices, 0), self.fit.summary.best, self.stopping)

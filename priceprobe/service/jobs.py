@@ -47,7 +47,10 @@ def _in_worker(registered: dict[str, bytes | str], job: Callable[..., Result], p
     except Exception as error:
         if isinstance(error, InputError) and not isinstance(error, _OF_THE_SERVER):
             raise
-        raise _Failed(f"{type(error).__name__}: {error}", traceback.format_exc()) from None
+        mend = " A server does that if it is started as: priceprobe --register FILE serve" * isinstance(
+            error, NotRegistered
+        )
+        raise _Failed(f"{type(error).__name__}: {error}{mend}", traceback.format_exc()) from None
 
 
 def report_as_json(test: Experiment) -> str:

@@ -105,6 +105,8 @@ def _record(test: Experiment, body: Record) -> None:
         if len(place) != len(test.by) + 1:
             mend = f"give a label for each of {list(test.by)}" if test.by else "this test has one product, so drop it"
             _refuse(f"rows[{index}].group", f"is {body.rows[index].group!r}; {mend}.")
+        if (body.rows[index].share is None) != (body.rows[0].share is None):
+            _refuse(f"rows[{index}].share", "is given in only one of this row and the first; give it in all or none.")
         if first.setdefault(place, index) != index:
             _refuse(f"rows[{index}].price", f"is a duplicate of rows[{first[place]}]; add up their counts.")
     table = pd.DataFrame(map(vars, body.rows)).drop(columns=["group", "price"]).rename(columns={"share": "shares"})

@@ -1,8 +1,11 @@
 """The calls that a shop makes."""
 
+from http import HTTPStatus
 from typing import Any
 
+from priceprobe.core.errors import UnknownVisitor
 from priceprobe.service.bodies import Ask, AskMany, Offered, Offers, Stored, Tell, TellMany
+from priceprobe.service.refusals import Refusal
 from priceprobe.service.routing import ShopRoute, Test
 
 router = ShopRoute.router("Shop", "/v1/tests/{name}")
@@ -30,5 +33,9 @@ async def ask_many(test: Test, body: AskMany) -> dict[str, Any]:
 @router.post("/tell_many", response_model=Stored)
 async def tell_many(test: Test, body: TellMany) -> dict[str, Any]:
     """Report many outcomes."""
-    await test.tells.submit(body.calls)
+    try:
+        await test.tells.submit(body.calls)
+    except UnknownVisitor as error:
+        detail = f"{error} None of these calls was stored; send them again without that one."
+        raise Refusal(HTTPStatus.NOT_FOUND, detail, f"calls[{error.position}].id") from None
     return {"stored": len(body.calls)}

@@ -4,7 +4,7 @@ from scipy import stats
 
 import priceprobe as pp
 from priceprobe.analysis import deciding
-from priceprobe.analysis.days_left import Pace, days_left
+from priceprobe.analysis.days_left import Pace, catalog_days_left, days_left
 from priceprobe.analysis.earning import Earning
 from priceprobe.analysis.summary import Summary
 
@@ -79,3 +79,19 @@ def test_days_left_is_the_sample_size_of_a_two_arm_test_plus_the_window():
     assert found[0].median == pytest.approx(np.median(first), rel=0.3)
     assert found[0].p90 / 1.1 == pytest.approx(np.quantile(first, 0.9, method="higher"), rel=0.35)
     assert found[1].median == pytest.approx(found[0].median / 4, rel=0.3) and found[2].median >= found[1].median + 14
+
+
+@pytest.mark.parametrize(
+    ("bound", "least_sales", "expected"),
+    [
+        (0.04, 0, (3 + 30, 3 + 70)),
+        (0.02 * 0.75**0.5, 0, (1, 3 + 5)),
+        (0.001, 150, (3 + 5, 3 + 5)),
+        (0.5, 0, (np.inf,) * 2),
+    ],
+)
+def test_a_catalogs_days_left_worked_by_hand(bound, least_sales, expected):
+    """Ten days of 100 visitors and 10 sales, which mature in three. Halving the bound takes four times as many."""
+    forgone = np.where(np.arange(1000) < 990, bound * (1 - 1e-12), 1.0)
+    so_far = np.outer([7, 8, 9, 10], [100, 10])
+    assert catalog_days_left(forgone, so_far, 100, pp.Stopping(least_sales=least_sales)) == expected

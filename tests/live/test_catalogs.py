@@ -155,9 +155,12 @@ def test_limits_prices_and_pauses_by_group(create, where):
     test.ask_many(range(20), group="S1")
     test.pause(everyone=True)
     assert {each.price for each in test.ask_many(range(40), group=["S1"] * 20 + ["S0"] * 20)} == {10, 8}
+    with pytest.raises(pp.InputError, match="'S1' is paused with the whole test"):
+        test.resume(group="S1")
+    test.pause(group="S1")
     test.resume(group="S1")
     test.add_groups(table[10:12])
-    assert test.allocation()[lambda each: each > 0].groupby("sku").size().tolist() == [1, 5, 1]
+    assert test.allocation()[lambda each: each > 0].groupby("sku").size().tolist() == [1, 1, 1]
 
 
 def test_a_record_revises_only_its_own_groups_and_a_table_holds_many_days(create, tmp_path):

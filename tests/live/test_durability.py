@@ -108,3 +108,12 @@ def test_a_locked_database_or_a_full_disk_gives_a_clear_error_and_loses_nothing(
     with pytest.raises(ValueError, match="disk is full"):
         test.ask_many(map(str, range(5000)))
     assert pp.Experiment.open(tmp_path / "test.db").history()["id"].tolist() == ["first"]
+
+
+def test_a_restored_backup_lets_a_reader_and_a_writer_work_at_once(tmp_path):
+    with pp.Experiment.create(tmp_path / "test.db", [19, 29], auto_refresh=False) as test:
+        offer = test.ask("before")
+        sqlite3.connect(tmp_path / "test.db").execute("VACUUM INTO ?", [str(tmp_path / "copy.db")])
+    restored, reader = pp.Experiment.open(tmp_path / "copy.db", timeout=0.1), sqlite3.connect(tmp_path / "copy.db")
+    reader.execute("BEGIN").execute("SELECT * FROM priceprobe_visits")
+    assert restored.ask_many(["before", "after"])[0] == offer and len(restored.history()) == 2

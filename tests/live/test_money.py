@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from shop import create, day, evenings
 
@@ -95,3 +96,19 @@ def test_a_pause_is_not_judged_by_the_promotion_that_follows_it(tmp_path):
     for number, (visitors, lift) in enumerate([([1000, 1000], 1), ([0, 5000], 1), ([0, 5000], 2), ([1000, 1000], 3)]):
         test.record(day(number), visitors, np.multiply(visitors, [0.1, 0.08]) * lift, day(number), shares=visitors)
     np.testing.assert_allclose(test.report().daily["earned"], 0.6 * np.cumsum([1000, 5000, 10_000, 3000]))
+
+
+@pytest.mark.parametrize("paused", [29, 39])
+def test_asked_days_at_one_price_earn_what_they_truly_do(tmp_path, paused):
+    """Buyers come in a fixed rhythm. Days at the control earn nothing, and must not blur what it is known to bring."""
+    test = create(tmp_path, [19, 29, 39], cost=8, limits=pp.Limits(control=29), matures=0)
+    every, truth = {19: 10, 29: 12, 39: 30}, []
+    for number, price in enumerate([None, None, 29, 29, paused]):
+        test.pause(price) if price else test.resume()
+        ids = [f"{number}-{each}" for each in range(7200)]
+        offers = pd.Series([each.price for each in test.ask_many(ids, at=day(number))], ids)
+        test.tell_many(offers.index[offers.groupby(offers).cumcount() % offers.map(every) == 0], True, at=day(number))
+        truth.append(((offers - 8) / offers.map(every) - 21 / 12).sum())
+    daily = test.report().daily
+    assert daily["earned"].tolist() == pytest.approx(np.cumsum(truth), rel=0.02)
+    assert (daily["high"] - daily["low"])[3] == pytest.approx((daily["high"] - daily["low"])[1])

@@ -138,6 +138,14 @@ def test_a_fast_clock_s_repeats_and_stragglers_undo_no_refund(test):
     assert buyers(test) == ["again"]
 
 
+def test_a_repeat_from_a_slightly_fast_clock_undoes_no_refund(test):
+    test.ask("v")
+    sold = time.time() + 120
+    for bought, at in ((True, sold), (False, sold + 1), (True, sold)):
+        test.tell("v", bought, at=at)
+    assert buyers(test) == []
+
+
 def test_a_day_given_as_midnight_in_another_zone_is_the_date_as_written(tmp_path):
     test = pp.Experiment.create(tmp_path / "test.db", [1], auto_refresh=False, timezone="America/Los_Angeles")
     for day in (pd.Timestamp("2026-03-02", tz="UTC"), "2026-03-02T00:00:00Z", "2026-03-03T01:00:00Z"):

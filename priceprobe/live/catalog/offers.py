@@ -103,10 +103,11 @@ def visits_of(
     """The stored id of the visit that each report is about: with one price a day, the latest up to its day."""
     names = list(map(_name, allocations_of(connection, labels), ids))
     known: Any = visitors.days_of(connection, names) if one_price else visitors.offers_of(connection, names)
-    for name, id, label in zip(names, ids, labels, strict=True):
+    for position, (name, id, label) in enumerate(zip(names, ids, labels, strict=True)):
         if name not in known:
             raise UnknownVisitor(
-                f"Unknown id {id!r} in group {label!r}; only a visitor who was given an offer there by ask can be told."
+                f"Unknown id {id!r} in group {label!r}; only a visitor who got an offer there from ask can be told.",
+                position,
             )
     if not one_price:
         return names

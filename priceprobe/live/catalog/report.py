@@ -13,6 +13,7 @@ from markupsafe import Markup
 from priceprobe.analysis import figures, misfit
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.catalog_page import Findings
+from priceprobe.analysis.days_left import DaysLeft, catalog_days_left
 from priceprobe.analysis.deciding import when_read_daily
 from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.price_list import PriceList, named, profit_at
@@ -44,6 +45,7 @@ class CatalogReport:
         explained: How much of the difference between groups each feature accounts for.
         confidence: That the whole price list earns within the tolerance of the best one, by the matured visitors too.
         stop: Whether that and the matured sales meet the test's `Stopping`, and the counts are sound.
+        days_left: The median and the 90th percentile of the days until it can stop, at today's traffic.
         earned: The money made so far over each group's control. With no controls, it is the model's estimate against
             the list prices.
         set_aside: The reason for each day that it leaves out.
@@ -87,6 +89,12 @@ class CatalogReport:
         self._trusted = self._visitors[contradicted].sum() <= _CONTRADICTED * self._visitors.sum()
         sound = self._trusted and not self._mismatch and not whole.trouble
         self.stop = bool(sound and days.plan.stopping.is_met(self.confidence, self._sales))
+        paused = any(each is not None for each in shelf.halted)
+        self._no_forecast = None if self.stop else figures.no_forecast(paused, not sound, days.cells["sales"].sum())
+        self.days_left = DaysLeft(*[0.0 if self.stop else np.inf] * 2)
+        if sound and not self.stop and len(whole.dates):
+            so_far = whole.so_far(whole.weighed.sum(2))
+            self.days_left = catalog_days_left(_forgone(prices), so_far, whole.daily_visitors(), days.plan.stopping)
         self.warnings = self._about_groups(contradicted, posterior) + notices.notices(
             whole, failure, self._mismatch, None
         )
@@ -114,8 +122,7 @@ class CatalogReport:
         )
 
     def _confidence(self, prices: PriceList) -> float:
-        chosen, top = prices.totals
-        return float(1 - when_read_daily(np.mean(chosen < top - self._days.plan.stopping.tolerance * np.abs(top))))
+        return float(1 - when_read_daily((_forgone(prices) > self._days.plan.stopping.tolerance).mean(0)))
 
     def _earned_by_model(self, control: Array) -> Earned | None:
         days = self._days
@@ -165,7 +172,8 @@ class CatalogReport:
         days, sold = self._days, self._days.cells["sales"].any()
         total = self._prices.sentences(self._earnings, days.plan.mechanism.customer, self._base_name) if sold else []
         earned = [str(self.earned)] if self.earned and sold else []
-        return [" ".join([*total[:1], self._decision()]), *total[1:], *earned, notices.window(days.whole)]
+        left = [] if self.stop or self._no_forecast else [str(self.days_left)]
+        return [" ".join([*total[:1], self._decision()]), *total[1:], *earned, notices.window(days.whole), *left]
 
     def _decision(self) -> str:
         rule = self._days.plan.stopping
@@ -227,6 +235,7 @@ class CatalogReport:
         plan, visitors, sales = self._days.plan, int(self._visitors.sum()), int(self._findings.sales.sum())
         return [
             figures.money(self.earned, sales > 0),
+            figures.days_left(self._no_forecast or self.days_left),
             figures.confidence(self.confidence, plan.stopping.confidence),
             figures.traffic(plan.mechanism, visitors, sales),
         ]
@@ -238,6 +247,7 @@ class CatalogReport:
             "confidence": self.confidence,
             "matures": self.matures,
             "earned": self.earned and vars(self.earned),
+            "days_left": self.days_left.to_dict(),
         }
         aside = {str(day): reason for day, reason in self.set_aside.items()}
         return (
@@ -251,3 +261,9 @@ class CatalogReport:
 
     def __repr__(self) -> str:
         return self._findings.as_text()
+
+
+def _forgone(prices: PriceList) -> Array:
+    """Draws of the share of the best profit that the price list forgoes."""
+    chosen, top = prices.totals
+    return (top - chosen) / np.abs(top).clip(min=1e-300)

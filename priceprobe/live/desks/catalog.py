@@ -134,7 +134,9 @@ class CatalogDesk:
     def pauses(self, connection: sa.Connection) -> dict[str, Any]:
         shelf = Shelf.read(connection)
         own = [shelf.name(group) for group, price in enumerate(shelf.paused) if price is not None]
-        return {"paused": any(each is not None for each in shelf.halted), "paused_groups": own, "pause_prices": []}
+        whole = any(each is not None for each in shelf.halted)
+        everyone = whole and None not in shelf.recalled_through
+        return {"paused": whole, "everyone": everyone, "paused_groups": own, "pause_prices": []}
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return CatalogLog.read(connection).counts()
@@ -261,12 +263,15 @@ class CatalogDesk:
                     shelf.recalled_through[each] = latest["seq"]
 
     def resume(self, connection: sa.Connection, group: Any) -> None:
-        """The end of a pause of the whole test leaves the groups' own pauses as they were."""
+        """A group's own pause and that of the whole test each outlast the other."""
         with changing(connection) as (_, shelf):
+            ended, other = (shelf.halted, shelf.paused) if group is None else (shelf.paused, shelf.halted)
             for each in self._chosen(shelf, group):
-                shelf.halted[each] = None
-                if group is not None or shelf.paused[each] is None:
-                    shelf.paused[each] = shelf.recalled_through[each] = None
+                if group is not None and ended[each] is None and other[each] is not None:
+                    raise InputError(f"Group {shelf.name(each)!r} is paused with the whole test; resume that.")
+                ended[each] = None
+                if other[each] is None:
+                    shelf.recalled_through[each] = None
 
 
 def _listed(group: Any) -> list[Any]:

@@ -121,7 +121,8 @@ class ProductDesk:
         plan = Plan.read(connection)
         usual, active = _usual_price(plan, events.latest(connection, "allocation")), np.array(plan.prices)[plan.active]
         prices = sorted(active.tolist(), key=lambda price: (price != usual, price))
-        return {"paused": plan.paused is not None, "paused_groups": [], "pause_prices": prices}
+        paused, everyone = plan.paused is not None, plan.recalled_through is not None
+        return {"paused": paused, "everyone": everyone, "paused_groups": [], "pause_prices": prices}
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return log.Log.read(connection).counts()

@@ -108,7 +108,7 @@ class Store:
         try:
             with self.transaction() as connection:
                 if self.path:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    connection.exec_driver_sql(sqlite.WITH_LOG)
                 elif sa.inspect(connection).has_table(head.name):
                     raise taken
                 tables.create_all(connection, checkfirst=False)
@@ -137,6 +137,10 @@ class Store:
         if version > FORMAT:
             self.close()
             raise FormatError(f"{self.name} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
+        if isinstance(self.backend, sqlite.File) and self.backend.lacks_its_log():
+            with self.transaction() as connection:
+                connection.exec_driver_sql(sqlite.WITH_LOG)
+            self.close()
         if version < FORMAT:
             with self.transaction(exclusive=True) as connection:
                 migration.upgrade(connection)

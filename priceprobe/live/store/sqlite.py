@@ -21,6 +21,9 @@ from pathlib import Path
 import filelock
 import sqlalchemy as sa
 
+#: With a write-ahead log, no reader holds up a writer.
+WITH_LOG = "PRAGMA journal_mode = WAL"
+
 
 class LogLost(sqlite3.OperationalError):
     """Another process deleted the write-ahead log during a call."""
@@ -83,6 +86,10 @@ class File:
     def lost_its_log(self) -> bool:
         """A process also loses its locks when any of its code reads the file by other means, as a copy does."""
         return self._log != self._log_on_disk()
+
+    def lacks_its_log(self) -> bool:
+        """Whether a file that has been read has none, though it could. A copy by VACUUM INTO has none."""
+        return self._log is None and all(os.access(each, os.W_OK) for each in (self.path, self.path.parent))
 
     def detach(self, may_write: bool) -> None:
         """Close every connection. Only if it ``may_write`` does the guard go first."""
