@@ -22,7 +22,8 @@ from common import main, show
 
 import priceprobe as pp
 
-KEYS = {"PRICEPROBE_TOKEN": "shop", "PRICEPROBE_ADMIN_TOKEN": "owner"}
+SHOP, OWNER = "the-benchmarks-shop", "the-benchmarks-owner"
+KEYS = {"PRICEPROBE_TOKEN": SHOP, "PRICEPROBE_ADMIN_TOKEN": OWNER}
 PRICES, SECONDS, CONNECTIONS, KNOWN = [19, 24, 29, 34, 39], 6, 32, 10_000
 #: The real command, with one more route that does nothing and is matched first.
 WITH_EMPTY_ROUTE = """
@@ -43,7 +44,7 @@ server.create_app = with_empty_route
 main()
 """
 LOAD = """
-local count, headers = 0, {Authorization = "Bearer shop", ["Content-Type"] = "application/json"}
+local count, headers = 0, {Authorization = "Bearer %s", ["Content-Type"] = "application/json"}
 request = function()
   count = count + 1
   local body = string.gsub([[%s]], "@n", math.random(1e9) .. "-" .. count)
@@ -69,7 +70,7 @@ def serving(where: str, groups: int = 0):
     with subprocess.Popen(command, env=os.environ | KEYS, stdout=subprocess.PIPE, text=True) as process:
         try:
             address = re.search(r"http://\S+", process.stdout.readline())[0]
-            with httpx.Client(base_url=address, headers={"Authorization": "Bearer owner"}, timeout=600) as client:
+            with httpx.Client(base_url=address, headers={"Authorization": f"Bearer {OWNER}"}, timeout=600) as client:
                 client.get("/health")
                 yield client
         finally:
@@ -79,7 +80,7 @@ def serving(where: str, groups: int = 0):
 def load(client: httpx.Client, path: str, body: dict, groups: int = 1, connections: int = CONNECTIONS) -> np.ndarray:
     """Requests a second, and the median and the 99th percentile of their milliseconds."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(LOAD % (json.dumps(body), groups))
+        script.write(LOAD % (SHOP, json.dumps(body), groups))
         script.flush()
         command = ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS}", "-s", script.name, f"{client.base_url}{path}"]
         *figures, errors = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
@@ -156,7 +157,7 @@ def calls(options):
                     for each in listed
                 ]
                 many = [{"id": each} | ({"group": f"S{each % groups}"} if groups else {}) for each in range(10_000)]
-                client.post("/sign-in", data={"key": "owner"})
+                client.post("/sign-in", data={"key": OWNER})
                 client.post("/v1/tests/test/refresh")
                 own = rows[f"{groups:,} groups" if groups else "one product"] = {}
                 for name, method, path, body in [

@@ -1,5 +1,7 @@
 """Reading and adding visitors' offers and outcomes."""
 
+import functools
+import json
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -21,8 +23,7 @@ _FIND = (
     .order_by(moves.c.move)
 )
 _ADD_UNLESS_THERE = {
-    (name, table): dialect.insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
+    table: sqlite.insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
     for table in (visits, moves, day_prices)
 }
 #: Format 1 did not log it.
@@ -77,8 +78,23 @@ def add_offers(connection: sa.Connection, first: list[Row], later: list[Row]) ->
 
 def add_unless_there(connection: sa.Connection, table: sa.Table, rows: list[Row], key: str) -> int:
     """In the order of the ``key`` everywhere, so that overlapping calls cannot deadlock. Gives the number added."""
-    statement = _ADD_UNLESS_THERE[connection.dialect.name, table]
-    return connection.execute(statement, sorted(rows, key=itemgetter(key))).rowcount if rows else 0
+    if not rows:
+        return 0
+    rows = sorted(rows, key=itemgetter(key))
+    if connection.dialect.name == "sqlite":
+        return connection.execute(_ADD_UNLESS_THERE[table], rows).rowcount
+    return connection.execute(
+        _from_json(table, tuple(rows[0])), {"rows": json.dumps(rows, ensure_ascii=False)}
+    ).rowcount
+
+
+@functools.cache
+def _from_json(table: sa.Table, names: tuple[str, ...]) -> sa.Insert:
+    """PostgreSQL would parse and plan a statement for each row. This is one for them all, which keeps their order."""
+    given = sa.func.json_to_recordset(sa.cast(sa.bindparam("rows", type_=sa.Text), postgresql.JSON))
+    rows = given.table_valued(*(sa.column(name, table.c[name].type) for name in names)).render_derived(with_types=True)
+    statement = postgresql.insert(table).from_select(names, sa.select(rows)).on_conflict_do_nothing()
+    return statement.execution_options(preserve_rowcount=True)
 
 
 def add_reports(connection: sa.Connection, rows: list[Row]) -> None:
