@@ -18,6 +18,7 @@ from priceprobe.service.routing import JSON, OwnerRoute, Test, service_of
 
 router = OwnerRoute.router("Owner")
 _TEST = "/v1/tests/{name}"
+_BODY_OPTIONAL = {"requestBody": {"required": False}}
 
 
 @router.get("/v1/tests")
@@ -52,7 +53,7 @@ async def refresh(test: Test, query: Annotated[Weights, Query()]) -> dict[str, A
     return await allocation(test, query)
 
 
-@router.post(f"{_TEST}/prices", response_model=Prices)
+@router.post(f"{_TEST}/prices", response_model=Prices, openapi_extra=_BODY_OPTIONAL)
 async def prices(test: Test, body: Day) -> dict[str, Any]:
     """With one price a day, each group's. Once given, it stays that day's, so it waits for a pending refit."""
     found = await test.own_job(jobs.prices, body.day)
@@ -65,14 +66,14 @@ async def report(test: Test) -> Response:
     return Response(await test.job(jobs.report_as_json), media_type=JSON)
 
 
-@router.post(f"{_TEST}/pause")
+@router.post(f"{_TEST}/pause", openapi_extra=_BODY_OPTIONAL)
 async def pause(test: Test, body: Pause) -> Status:
     """Give every new visitor one price."""
     await test.call(test.experiment.pause, body.price, everyone=body.everyone, group=body.group)
     return await status(test)
 
 
-@router.post(f"{_TEST}/resume")
+@router.post(f"{_TEST}/resume", openapi_extra=_BODY_OPTIONAL)
 async def resume(test: Test, body: Resume) -> Status:
     """End a pause."""
     await test.call(test.experiment.resume, group=body.group)

@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 import priceprobe as pp
+from priceprobe.live.store import visitors
 
 
 def script(code, *arguments):
@@ -117,3 +118,17 @@ def test_a_restored_backup_lets_a_reader_and_a_writer_work_at_once(tmp_path):
     restored, reader = pp.Experiment.open(tmp_path / "copy.db", timeout=0.1), sqlite3.connect(tmp_path / "copy.db")
     reader.execute("BEGIN").execute("SELECT * FROM priceprobe_visits")
     assert restored.ask_many(["before", "after"])[0] == offer and len(restored.history()) == 2
+
+
+def test_the_server_that_loses_a_race_for_a_visitor_serves_the_winners_offer(where, monkeypatch):
+    slow, quick = pp.Experiment.create(where, [19, 29], auto_refresh=False), pp.Experiment.open(where)
+    slow.pause(19)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        quick.pause(29)
+        quick.ask("contested")
+        return visitors.add_offers(*arguments)
+
+    monkeypatch.setattr(visitors, "add_offers", overtaken)
+    assert [each.price for each in slow.ask_many(["contested", "other"])] == [29, 19]

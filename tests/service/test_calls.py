@@ -61,6 +61,7 @@ def test_groups_and_auctions(server, tests, markup):
 
 
 def test_a_day_is_recorded_refitted_and_reported(server, tests):
+    tests["daily"].set_auto_refresh(True)
     rows = [{"price": price, "visitors": 4000, "sales": sales} for price, sales in ((39, 50), (19, 190), (29, 170))]
     ok(server.owner.post("/v1/tests/daily/record", json={"day": "2026-03-01", "rows": rows}))
     assert tests["daily"].counts()["sales"].tolist() == [190, 170, 50]

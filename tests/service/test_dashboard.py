@@ -54,6 +54,8 @@ def test_an_owner_signs_in_reads_a_test_pauses_it_and_sees_the_change(server, te
     browser.get_by_role("link", name="shown").click()
     report = test.report()
     expect(browser.locator(".answer")).to_have_text(report.recommendation().splitlines()[0])
+    expect(browser.locator(".waiting")).to_be_hidden()
+    browser.wait_for_load_state()
     figures = browser.locator(".figures dt + dd").all_inner_texts()
     assert float(figures[0].replace(",", "")) == pytest.approx(report.earned.gain, rel=0.01)
     assert (figures[1], figures[3]) == (f"{report.days_left.median:,.0f}", "1,200")
@@ -79,6 +81,7 @@ def test_an_owner_signs_in_reads_a_test_pauses_it_and_sees_the_change(server, te
 def test_a_catalogs_labels_stay_text_and_one_group_can_be_paused(server, tests, browser, markup):
     tests["listed"].record("2026-03-01", [200] * 8, [30, 20] * 4)
     sign_in(browser, f"{server.url}/tests/listed")
+    browser.wait_for_load_state()
     browser.get_by_label("Search the groups").fill("script")
     expect(browser.locator("#groups tbody button")).to_have_text([markup] * 2)
     press(browser, "Pause or resume one group")

@@ -218,5 +218,7 @@ def test_refits_of_a_model_of_your_own_run_beside_it_and_end_with_it(tmp_path, m
             os.killpg(server.process.pid, signal.SIGINT)
             assert "was stopped" in "".join(parts)
         assert server.process.wait(60) == 0 and not store.is_refitting() and "KeyboardInterrupt" not in server.log()
+    for name in ("stuck", "broken"):
+        (tmp_path / name).unlink()
     monkeypatch.setattr(background, "START_UP", 0.0)
     assert test.status().pending and test.status().failure is None
