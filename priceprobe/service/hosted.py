@@ -72,7 +72,7 @@ class Hosted:
     def _ask(self, requests: list[list[Ask]]) -> list[list[Offer]]:
         calls = list(chain.from_iterable(requests))
         ids, at, groups = [each.id for each in calls], [each.at for each in calls], [each.group for each in calls]
-        offers = iter(self.experiment.ask_many(ids, at, group=groups))
+        offers = iter(self.experiment.ask_many(ids, at if any(at) else None, group=groups))
         return [list(islice(offers, len(own))) for own in requests]
 
     def _tell(self, requests: list[list[Tell]]) -> list[None]:

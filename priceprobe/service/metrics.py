@@ -1,5 +1,6 @@
 """What Prometheus reads."""
 
+import functools
 from collections.abc import Mapping
 
 import prometheus_client
@@ -19,13 +20,15 @@ _GAUGES = {
 class Metrics:
     def __init__(self) -> None:
         self._registry = prometheus_client.CollectorRegistry()
-        self.requests = prometheus_client.Histogram(
+        requests = prometheus_client.Histogram(
             "priceprobe_request_seconds",
             "The time to answer a request.",
             ["call", "test", "status"],
             registry=self._registry,
             buckets=_SECONDS,
         )
+        #: The histogram of one call, test and status.
+        self.timer = functools.cache(requests.labels)
         prometheus_client.ProcessCollector(registry=self._registry)
 
     def text(self, statuses: Mapping[str, Status | None]) -> bytes:

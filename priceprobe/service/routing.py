@@ -14,6 +14,7 @@ import pydantic_core
 from fastapi import APIRouter, Depends, Path, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from starlette.routing import request_response
 
 from priceprobe.core.checks import unknown
 from priceprobe.live.status import Status
@@ -70,6 +71,11 @@ class Route(APIRoute):
         scheme = Security(HTTPBearer(scheme_name=cls.key, description=f"The server's {cls.key}."))
         return APIRouter(prefix=prefix, tags=[tag], route_class=cls, responses=cls.refusals, dependencies=[scheme])
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # FastAPI's own wrapper only prepares for dependencies.
+        self.app = request_response(self.get_route_handler())
+
     def admit(self, request: Request) -> None:
         if self.key:
             service_of(request).keys.require(self.key, request.headers.get("authorization", ""))
@@ -108,7 +114,7 @@ class Route(APIRoute):
                 status = response.status_code
                 return response
             finally:
-                service.metrics.requests.labels(self.name, name, status).observe(time.perf_counter() - start)
+                service.metrics.timer(self.name, name, status).observe(time.perf_counter() - start)
 
         return handle
 
