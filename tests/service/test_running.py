@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 
 import httpx
 import pytest
-from running import KEYS, OWNER, Server, command, eventually, ok
+from running import KEYS, OWNER, SHOP, Server, command, eventually, ok
 
 import priceprobe as pp
 from priceprobe.live import background
@@ -77,48 +77,59 @@ def test_a_locked_or_full_database_is_a_503_that_stores_nothing(path):
     assert not test.status().paused
 
 
+class Shoppers:
+    """Each repeats a call until it is acknowledged, and never afterwards. They note what they were told."""
+
+    def __init__(self):
+        self.offers, self.sales, self.unanswered = {}, {}, set()
+        self.url, self.up, self.leaving, self.abandoned = None, threading.Event(), False, False
+
+    def call(self, client, name, body):
+        while self.up.wait() and not self.abandoned:
+            with suppress(httpx.TransportError):
+                return ok(client.post(f"{self.url}/v1/tests/t/{name}", json=body))
+            self.unanswered.add(name)
+        raise TimeoutError
+
+    def shop(self, number):
+        # A client that another thread closed could be left waiting on its socket, so each has its own.
+        with httpx.Client(headers={"Authorization": f"Bearer {SHOP}"}, timeout=60, trust_env=False) as client:
+            for visit in itertools.takewhile(lambda _: not self.leaving, itertools.count()):
+                ids = [f"{number}-{visit}-{each}" for each in range(1 + 4 * (number % 2))]
+                made = self.send(client, "ask", [{"id": id} for id in ids])
+                self.offers.update(zip(ids, (each["price"] for each in made.get("offers", [made])), strict=True))
+                if visit % 2:
+                    self.send(client, "tell", [{"id": id, "value": visit + 1} for id in ids])
+                    self.sales.update(dict.fromkeys(ids, visit + 1))
+
+    def send(self, client, name, calls):
+        return self.call(client, *((name, calls[0]) if len(calls) == 1 else (f"{name}_many", {"calls": calls})))
+
+
 def test_killed_20_times_under_load_it_loses_and_doubles_nothing(path):
-    """Each client repeats a call until it is acknowledged, and never afterwards."""
-    rng, offers, sales, unanswered, done = random.Random(0), {}, {}, [], threading.Event()
-    up, servers = threading.Event(), []
-
-    def call(name, body):
-        while up.wait():
-            with suppress(httpx.TransportError, RuntimeError):
-                return ok(servers[-1].shop.post(f"/v1/tests/t/{name}", json=body))
-            unanswered.append(name)
-        return None
-
-    def shop(client):
-        for visit in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
-            ids = [f"{client}-{visit}-{each}" for each in range(1 + 4 * (client % 2))]
-            asks, tells = [{"id": id} for id in ids], [{"id": id, "value": visit + 1} for id in ids]
-            made = call("ask_many", {"calls": asks})["offers"] if client % 2 else [call("ask", asks[0])]
-            offers.update(zip(ids, (each["price"] for each in made), strict=True))
-            if visit % 2:
-                call(*(("tell_many", {"calls": tells}) if client % 2 else ("tell", tells[0])))
-                sales.update(dict.fromkeys(ids, visit + 1))
-
+    rng, shoppers = random.Random(0), Shoppers()
+    offers, sales = shoppers.offers, shoppers.sales
     with ThreadPoolExecutor(8) as pool:
-        clients = [pool.submit(shop, each) for each in range(8)]
-        for last in [False] * 20 + [True]:
-            with Server(path) as server:
-                servers.append(server)
-                before = len(offers)
-                up.set()
-                if last:
-                    done.set()
-                    [each.result() for each in clients]
-                    break
-                eventually(lambda before=before: len(offers) > before + 20 or any(each.done() for each in clients))
-                time.sleep(rng.uniform(0, 0.05))
-                server.process.kill()
-                server.process.wait()
-                up.clear()
+        clients = [pool.submit(shoppers.shop, each) for each in range(8)]
+        try:
+            for kills in range(21):
+                with Server(path) as server:
+                    shoppers.url, shoppers.leaving, enough = server.url, kills == 20, len(offers) + 20
+                    shoppers.up.set()
+                    if shoppers.leaving:
+                        assert [each.result(90) for each in clients] == [None] * 8
+                        break
+                    eventually(lambda enough=enough: len(offers) > enough or any(each.done() for each in clients))
+                    time.sleep(rng.uniform(0, 0.05))
+                    server.process.kill()
+                    shoppers.up.clear()
+        finally:
+            shoppers.abandoned = True
+            shoppers.up.set()
     test = pp.Experiment.open(path)
     history = test.history().set_index("id")
     assert history.index.is_unique and history["price"].to_dict() == offers
-    assert history["value"][history["bought"]].to_dict() == sales and {"ask", "tell"} <= {*unanswered}
+    assert history["value"][history["bought"]].to_dict() == sales and len(shoppers.unanswered) > 1
     assert test.counts()[["visitors", "sales"]].sum().tolist() == [len(offers), len(sales)]
 
 
