@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from priceprobe.simulation.study import Study
     from priceprobe.simulation.sweep import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "NUTS",
     "CatalogReport",

@@ -4,10 +4,12 @@ from typing import Any
 
 import pyro
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from priceprobe.core.checks import as_positive
 from priceprobe.models.base import PriceModel
+from priceprobe.models.inference.noise import beta_draws
 
 
 class BetaBernoulli(PriceModel):
@@ -75,7 +77,8 @@ class _Beta:
         return dist.Beta(self.successes, self.trials - self.successes, validate_args=False)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.distribution().sample(sample_shape)
+        draws = beta_draws(self.successes, self.trials - self.successes, torch.Size(sample_shape).numel())
+        return draws.transpose(0, 1).reshape(*sample_shape, *self.trials.shape)
 
 
 class _Normal:

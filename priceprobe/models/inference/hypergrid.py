@@ -3,13 +3,23 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from priceprobe.compiled import empty, on_tensors
+from priceprobe.core.checks import Array, Positions
+from priceprobe.core.errors import NumericalError
+from priceprobe.models.inference.algebra import dot, factorise, fill_gram, fill_root, solve
 from priceprobe.models.inference.covariance import principal_root
 
-_MOVES = torch.tensor([[0, 0], [0, 1], [0, -1], [1, 0], [-1, 0]])
+#: Directions of the prior with less than this share of the largest variance are rounding error.
+_ROUNDING = 1e-15
+#: No amount of data can tell of a direction whose sd at the observed points is under this share of the largest.
+_UNSEEN = 3e-7
+#: A gain in log marginal likelihood that is worth a move.
+_GAIN = 1e-9
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Weights:
 
 
 class HyperGrid:
-    """A GP prior in feature form for each lengthscale, so that an update costs O(prices · rank²).
+    """A GP prior in feature form for each lengthscale, so that an update costs O(tested prices · rank²).
 
     Args:
         priors: One covariance per lengthscale, over ``observed`` function values and then any extra variables.
@@ -33,74 +43,89 @@ class HyperGrid:
         self.signal_sds = signal_sds
         features, linked, free = [], [], []
         for prior in priors:
-            root = principal_root(prior, 1e-15)
+            root = principal_root(prior, _ROUNDING)
             # Rotate the root so that data touches as few of its columns as possible.
             _, sds, rotation = torch.linalg.svd(root[:observed])
-            rank = int((sds > 3e-7 * sds[0]).sum())
+            rank = int((sds > _UNSEEN * sds[0]).sum())
             root = root @ rotation.T
             features.append(root[:observed, :rank])
             linked.append(root[observed:, :rank])
             free.append(root[observed:, rank:])
         #: Values are ``features @ w``; the extra variables are ``linked @ w + free @ ε``.
         self.features, self.linked, self.free = _stack(features), _stack(linked), _stack(free)
-        # Long lengthscales have few features. Those of about the same width are scored together.
-        widths = [min(8 * math.ceil(each.shape[-1] / 8), self.features.shape[-1]) for each in features]
-        self._widths, self._width = sorted(set(widths)), torch.tensor(widths, device=signal_sds.device)
-        self._shape = torch.tensor([len(priors), len(signal_sds)], device=signal_sds.device)
-        moves = _MOVES.to(self._shape)
-        self._moves = moves[(moves.abs() < self._shape).all(-1)][:, None]
-        self._eye = torch.eye(self.features.shape[-1], dtype=signal_sds.dtype, device=signal_sds.device)
+        self._ranks = np.array([each.shape[-1] for each in features])
 
     def fit(self, precision: Tensor, residual: Tensor, start: Tensor | None) -> Weights:
         """The posterior at the cell of highest marginal likelihood, for ``(runs, observed)`` data.
 
         It climbs from the cells in ``start``, or without them from the best cell of the whole grid.
         """
-        root = precision.sqrt()
-        data = torch.stack([root, root * residual], 1)
-        if start is None:
-            every = torch.cartesian_prod(*(torch.arange(size) for size in self._shape.tolist())).to(self._shape)
-            scores = [self._score(cells[:, None].expand(-1, len(data), 2), data) for cells in every.split(5)]
-            cell = every[torch.cat(scores).argmax(0)]
-        else:
-            cell = self._climb(start, data)
-        factor, pull = self._solve(cell, data, len(self._eye))
-        root = torch.linalg.solve_triangular(factor, self._eye, upper=False).mT
-        return Weights(cell, root @ pull, root)
-
-    def _climb(self, cell: Tensor, data: Tensor) -> Tensor:
-        tried = torch.minimum((cell + self._moves).clamp_(min=0), self._shape - 1)
-        scores = self._score(tried, data)
-        top, best = scores.max(0)
-        better = (top > scores[0] + 1e-9).nonzero()[:, 0]
-        if not len(better):
-            return cell
-        return cell.index_copy(0, better, self._climb(tried[best[better], better], data[better]))
-
-    def _score(self, cells: Tensor, data: Tensor) -> Tensor:
-        """Log marginal likelihood, up to a constant, of ``(candidates, runs, 2)`` cells."""
-
-        def score(cells: Tensor, data: Tensor, width: int) -> Tensor:
-            factor, pull = self._solve(cells, data, width)
-            return pull.square().sum((-2, -1)) / 2 - factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-
-        if len(self._widths) == 1:
-            return score(cells, data, self._widths[0])
-        scores, widths = data.new_empty(cells.shape[:-1]), self._width[cells[..., 0]]
-        for width in self._widths:
-            where = (widths == width).nonzero(as_tuple=True)
-            scores[where] = score(cells[where], data[where[1]], width)
-        return scores
-
-    def _solve(self, cell: Tensor, data: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        """The Cholesky factor L of the weights' precision, and L⁻¹ΦᵀWy."""
-        length, sd = cell.unbind(-1)
-        design = self.features[..., :width][length]
-        design *= (self.signal_sds.take(sd)[..., None] * data[:, 0])[..., None]
-        factor = torch.linalg.cholesky((design.mT @ design).add_(self._eye[:width, :width]))
-        return factor, torch.linalg.solve_triangular(factor, (data[:, 1:] @ design).mT, upper=False)
+        runs, rank = len(precision), self.features.shape[-1]
+        cell = empty(runs, 2, dtype=torch.long).copy_(start if start is not None else torch.zeros(2))
+        mean, root = empty(runs, rank), empty(runs, rank, rank)
+        _fit(cell, mean, root, self.features, self._ranks, self.signal_sds, precision, residual, start is None)
+        if not math.isfinite(mean.sum()):
+            raise NumericalError("The GP's posterior is NaN; check the kernel and the size of the counts.")
+        return Weights(cell.to(precision.device), mean.to(precision)[..., None], root.to(precision))
 
 
 def _stack(matrices: list[Tensor]) -> Tensor:
     width = max(each.shape[-1] for each in matrices)
     return torch.stack([pad(each, (0, width - each.shape[-1])) for each in matrices])
+
+
+@on_tensors
+def _fit(
+    cells: Positions,
+    means: Array,
+    roots: Array,
+    features: Array,
+    ranks: Positions,
+    sds: Array,
+    precision: Array,
+    residual: Array,
+    everywhere: bool,
+) -> None:
+    """Move each run to its best cell, from the neighbours of each in turn or at first from ``everywhere``."""
+    lengths, points, width = features.shape
+    design, target = np.empty((width, points)), np.empty(points)
+    grams, pulls = np.empty((lengths, width, width)), np.empty((lengths, width))
+    factor, best_factor, solved = np.empty((width, width)), np.empty((width, width)), np.empty(width)
+    prepared, tried = np.empty(lengths, np.bool_), np.empty((lengths, len(sds)), np.bool_)
+    for run in range(len(cells)):
+        prepared.fill(False)
+        tried.fill(False)
+        best, reach, moved = -math.inf, 0, True
+        while moved:
+            at_length, at_sd, moved = cells[run, 0], cells[run, 1], not reach
+            for length in range(max(at_length - reach, 0), min(at_length + reach + 1, lengths)):
+                rank, aside = ranks[length], reach - abs(length - at_length)
+                if not prepared[length]:
+                    tested = 0
+                    for point in range(points):
+                        if precision[run, point] > 0:
+                            weight = math.sqrt(precision[run, point])
+                            for feature in range(rank):
+                                design[feature, tested] = weight * features[length, point, feature]
+                            target[tested] = weight * residual[run, point]
+                            tested += 1
+                    fill_gram(grams[length], design, rank, tested)
+                    for feature in range(rank):
+                        pulls[length, feature] = dot(design[feature], target, tested)
+                    prepared[length] = True
+                for sd in range(max(at_sd - aside, 0), min(at_sd + aside + 1, len(sds))):
+                    if tried[length, sd]:
+                        continue
+                    tried[length, sd] = True
+                    log_determinant = factorise(factor, grams[length], sds[sd] ** 2, rank)
+                    solve(solved, factor, pulls[length], sds[sd], rank)
+                    score = dot(solved, solved, rank) / 2 - log_determinant
+                    if not score <= best + _GAIN:
+                        best, moved, factor, best_factor = score, True, best_factor, factor
+                        cells[run, 0], cells[run, 1] = length, sd
+            reach = lengths + len(sds) if everywhere else 1
+        length, sd = cells[run, 0], cells[run, 1]
+        solve(solved, best_factor, pulls[length], sds[sd], ranks[length])
+        fill_root(roots[run], best_factor, ranks[length])
+        for feature in range(width):
+            means[run, feature] = dot(roots[run, feature], solved, ranks[length]) if math.isfinite(best) else math.nan

@@ -1,15 +1,20 @@
 """Draws from a Gaussian under upper bounds, by exact Hamiltonian Monte Carlo (Pakman and Paninski, 2014)."""
 
 import math
-import warnings
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.core.errors import NumericalWarning
+from priceprobe.compiled import compiled, empty, on_tensors
+from priceprobe.core.checks import Array, Mask, Positions
+from priceprobe.core.errors import NumericalError
+from priceprobe.models.inference.algebra import dot
+from priceprobe.models.inference.noise import normal_noise
 from priceprobe.models.inference.propagation import Approximation, Moments, positive_moments, propagate
 
-_BOUNCES = 400  # per trajectory; one that needs more is rejected, which keeps the chain reversible
+#: A trajectory with more bounces is rejected, which keeps the chain reversible. Real data needs a few thousand at most.
+_BOUNCES = 1_000_000
 _WARM_TRAJECTORIES, _COLD_TRAJECTORIES = 3, 6
 _NEAR = 8.0  # sds; a mean further than this from the feasible set, or from the last mean, needs a cold start
 _CHAINS_AT_ONCE = 50_000
@@ -26,10 +31,7 @@ class TruncatedGaussian:
 
     def __init__(self, mean: Tensor, root: Tensor, upper: Tensor) -> None:
         self.mean, self.root, self.upper = mean, root, upper
-        covariance = root @ root.mT
-        variance = covariance.diagonal(dim1=-2, dim2=-1).clamp(min=1e-200)
-        self.sd = variance.sqrt()
-        self._mirror = 2 * covariance / variance[..., None]
+        self.sd = torch.linalg.vector_norm(root, dim=-1).clamp(min=1e-100)
 
     def sample(self, n: int) -> Tensor:
         """``(n, runs, d)`` independent draws, each from a chain of its own."""
@@ -41,8 +43,8 @@ class TruncatedGaussian:
         cold = jump.amax(-1) > _NEAR
         # Cold runs sit this out: they are given no time to travel.
         runs, duration = torch.arange(len(cold), device=cold.device), (~cold).to(draws) * (math.pi / 2)
-        moved, rejected = self._travel(draws, runs, duration, _WARM_TRAJECTORIES)
-        cold |= rejected.any(0)
+        moved, stuck = self._travel(draws, runs, duration, _WARM_TRAJECTORIES)
+        cold |= stuck.any(0)
         if cold.any():
             moved[:, cold] = self._cold(len(draws), cold.nonzero()[:, 0])
         return moved
@@ -65,62 +67,71 @@ class TruncatedGaussian:
             noise = torch.randn(*fit.center.shape, len(size), dtype=mean.dtype, device=mean.device)
             start = mean + (root @ (fit.center[..., None] + fit.root @ noise)).permute(2, 0, 1)
             start = self.upper - (self.upper - start).abs()
-            draws, rejected = self._travel(start, runs, duration, _COLD_TRAJECTORIES)
-            if (rejected == _COLD_TRAJECTORIES).any():
-                warnings.warn(
-                    "Some constrained draws come from a Gaussian approximation, because the exact sampler ran out "
-                    "of bounces. Fewer knots or a rougher kernel make its work easier.",
-                    NumericalWarning,
-                    stacklevel=2,
+            draws, stuck = self._travel(start, runs, duration, _COLD_TRAJECTORIES)
+            if stuck.any():
+                raise NumericalError(
+                    "No falling curve could be drawn, as the kernel leaves next to no room for one; "
+                    "use fewer knots or a rougher kernel."
                 )
             parts.append(draws)
         return torch.cat(parts)
 
     def _travel(self, start: Tensor, runs: Tensor, duration: Tensor, trajectories: int) -> tuple[Tensor, Tensor]:
-        """End points ``(n, runs, d)`` after several trajectories, and how many of each chain's were rejected."""
+        """End points ``(n, runs, d)`` after several trajectories, and the chains that had all of theirs rejected."""
         n, count, d = start.shape
-        root, mean = self.root[runs], self.mean[runs]
-        position = (start - mean).flatten(0, 1)
-        walls = (self.upper - mean).repeat(n, 1)
-        rows, half_turn = (runs * d).repeat(n), (duration / 2).tan().repeat(n)[:, None]
-        rejected = torch.zeros_like(rows)
-        noise = torch.randn(count, root.shape[-1], trajectories * n, dtype=mean.dtype, device=mean.device)
-        for velocity in (root @ noise).permute(2, 0, 1).reshape(trajectories, n * count, d):
-            position, stuck = self._trajectory(position, velocity, walls, rows, half_turn)
-            if stuck is not None:
-                rejected[stuck] += 1
-        return torch.minimum(position.reshape(n, count, d) + mean, self.upper), rejected.reshape(n, count)
+        draws, stuck = empty(n, count, d).copy_(start), empty(n, count, dtype=torch.bool)
+        noise = normal_noise(count, n, trajectories, self.root.shape[-1])
+        _move_chains(draws, stuck, self.mean, self.root, self.upper, runs, duration, noise)
+        return draws.to(start), stuck.to(start.device)
 
-    def _trajectory(
-        self, x: Tensor, v: Tensor, walls: Tensor, rows: Tensor, left: Tensor
-    ) -> tuple[Tensor, Tensor | None]:
-        """Follow x·cos t + v·sin t, reflecting at the walls. Returns end points and the chains that gave up.
 
-        Times are held as tan(t/2), which turns the hitting time into the root of a quadratic.
-        """
-        end, mirror = x.clone(), self._mirror.flatten(0, 1)
-        chains = torch.arange(len(x), device=x.device)
-        for _ in range(_BOUNCES):
-            slack, far = (walls - x).clamp_(min=0), walls + x
-            reach = torch.addcmul(v * v, slack, far, value=-1).sqrt_()
-            hit = torch.where(v > 0, slack / (v + reach), (v - reach) / far)
-            first, wall = torch.where(hit >= 0, hit, math.inf).min(-1, keepdim=True)
-            bounced = first < left
-            step = torch.minimum(first, left)
-            double = step.square().add_(1).reciprocal_().mul_(2)
-            cos, sin = double - 1, double * step
-            x, v = torch.addcmul(x * cos, v, sin), torch.addcmul(v * cos, x, sin, value=-1)
-            going = bounced.nonzero()[:, 0]
-            if not len(going):
-                return end.index_copy_(0, chains, x), None
-            v.addcmul_(mirror.index_select(0, rows + wall[:, 0]), v.gather(1, wall), value=-1)
-            left = (left - step) / (1 + left * step)
-            # Chains with no time left stand still, so they are dropped only when enough have gathered.
-            if len(going) <= 0.6 * len(chains) - 20:
-                end[chains] = torch.where(bounced, end[chains], x)
-                chains, x, v, walls, rows, left = (
-                    each.index_select(0, going) for each in (chains, x, v, walls, rows, left)
-                )
-        unfinished = left[:, 0] > 0
-        end[chains[~unfinished]] = x[~unfinished]
-        return end, chains[unfinished]
+@on_tensors
+def _move_chains(
+    draws: Array, stuck: Mask, mean: Array, root: Array, upper: Array, runs: Positions, duration: Array, noise: Array
+) -> None:
+    d, rank = root.shape[1:]
+    mirror, walls, x, v, hits = np.empty((d, d)), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
+    for place, run in enumerate(runs):
+        for row in range(d):
+            walls[row] = upper[row] - mean[run, row]
+            for column in range(row + 1):
+                mirror[row, column] = mirror[column, row] = dot(root[run, row], root[run, column], rank)
+        for row in range(d):
+            scale = 2 / max(mirror[row, row], 1e-200)
+            for column in range(d):
+                mirror[row, column] *= scale
+        for chain in range(len(draws)):
+            stuck[chain, place] = True
+            for push in noise[place, chain]:
+                for row in range(d):
+                    x[row], v[row] = draws[chain, place, row] - mean[run, row], dot(root[run, row], push, rank)
+                if _follow(x, v, walls, mirror, math.tan(duration[place] / 2), hits):
+                    stuck[chain, place] = False
+                    for row in range(d):
+                        draws[chain, place, row] = min(x[row] + mean[run, row], upper[row])
+
+
+@compiled
+def _follow(x: Array, v: Array, walls: Array, mirror: Array, left: float, hits: Array) -> bool:
+    """Follow x·cos t + v·sin t in place, reflecting at the walls, and say whether the time ``left`` was used up.
+
+    Times are held as tan(t/2), which turns the hitting time into the root of a quadratic.
+    """
+    for _ in range(_BOUNCES):
+        for row in range(len(x)):
+            slack, far = max(walls[row] - x[row], 0.0), walls[row] + x[row]
+            reach, rising = math.sqrt(v[row] * v[row] - slack * far), v[row] > 0
+            hits[row] = (slack if rising else v[row] - reach) / (v[row] + reach if rising else far)
+        step, wall = left, -1
+        for row in range(len(x)):
+            if 0 <= hits[row] < step:
+                step, wall = hits[row], row
+        double = 2 / (1 + step * step)
+        cos, sin = double - 1, double * step
+        speed = v[wall] * cos - x[wall] * sin if wall >= 0 else 0.0
+        for row in range(len(x)):
+            x[row], v[row] = x[row] * cos + v[row] * sin, v[row] * cos - x[row] * sin - speed * mirror[wall, row]
+        if wall < 0:
+            return True
+        left = (left - step) / (1 + left * step)
+    return False
