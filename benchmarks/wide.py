@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from common import show
 from features import fits, live, studies
-from features.rows import SERVICE, Row, Work, Yardstick
+from features.rows import SERVICE, Prepare, Row, Work, Yardstick
 
 ROWS = [*studies.ROWS, *fits.ROWS, *live.ROWS]
 #: Work is repeated until it has taken this many seconds, or has been done this many times. The quickest time counts.
@@ -53,12 +53,15 @@ def quickest(work: Work, clock: Callable[[], float], limit: float = 0, warm_up: 
     return min(found)
 
 
-@functools.cache
 def yardstick_seconds(yardstick: Yardstick, size: int, clock: Callable[[], float]) -> float:
-    if yardstick.linear and size > 1:
-        return size * yardstick_seconds(yardstick, 1, clock)
     imports = import_seconds(yardstick.imports, clock) if yardstick.imports else 0
-    return imports + quickest(yardstick.prepare(size), clock)
+    times, size = (size, 1) if yardstick.linear else (1, size)
+    return imports + times * work_seconds(yardstick.prepare, size, clock)
+
+
+@functools.cache
+def work_seconds(prepare: Prepare, size: int, clock: Callable[[], float]) -> float:
+    return quickest(prepare(size), clock)
 
 
 @functools.cache
@@ -103,7 +106,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), live.SERVERS:
         for row in rows:
             found.append(measure(row, options))
-            print(row.feature, *found[-1].values(), sep=" | ", file=sys.stderr, flush=True)
+            print(row.feature, *list(found[-1].values())[:-1], sep=" | ", file=sys.stderr, flush=True)
     table = pd.DataFrame(found, [row.feature for row in rows]).sort_values("gap", ascending=False)
     print("In brackets is the time over the yardstick's. Rows are sorted by its worst at the two larger sizes.\n")
     show(table.drop(columns="gap"))
