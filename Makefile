@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint notebook install
+.PHONY: demo test lint docs notebook install
 
 demo: install
 	$(BIN)/priceprobe demo
@@ -14,6 +14,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Typer writes the page of commands. sed drops its lists of subcommands, whose summaries are cut short.
+docs: install
+	$(BIN)/typer priceprobe.cli utils docs --name priceprobe --title "Command line" --output docs/cli.md
+	sed -i.old '/^\*\*Commands\*\*:/,/^#/{/^#/!d;}' docs/cli.md && rm docs/cli.md.old
+	$(BIN)/mkdocs build --strict
 
 notebook: install
 	$(BIN)/pip install -q -c constraints.txt -e ".[notebook]"
