@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -148,6 +148,13 @@ def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.int
     if missing.any():
         raise InputError(f"{name} {values[missing].flat[0]:g} is not on the list; use one of {prices.tolist()}.")
     return nearest
+
+
+def require_known(kind: str, names: Iterable[Any], known: Collection[Any]) -> None:
+    """Raise `unknown` for the first of the ``names`` that does not exist."""
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 def unknown(kind: str, name: Any, known: Iterable[Any], shown: int | None = None) -> UnknownName:

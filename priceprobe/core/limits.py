@@ -4,13 +4,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priceprobe.core.checks import Array, Mask, Positions, as_number, positions
 from priceprobe.core.errors import InputError
 from priceprobe.core.groups import LIST_PRICE, Groups
 
 SHARE_LIMITS = "control_share", "floor", "cap"
+#: Shares are rounded to this many decimals, so that a cap of 0.4 gives 0.4.
+SHARE_DECIMALS = 14
+#: Bounds that add up to within this of 1 can be met.
+_SUM_TOLERANCE = 1e-12
+#: A share of 0 counts as this, which gives a capped price's surplus somewhere to go.
+_LEAST_WANTED = 1e-30
+#: The factor on the shares is found by bisecting its logarithm, from this far either side of 0.
+_LOG_RANGE, _BISECTIONS = 80.0, 60
 
 
 @dataclass(frozen=True)
@@ -33,12 +40,13 @@ class Limits:
     loss_budget: float | None = None
 
     def __post_init__(self) -> None:
-        for name, high in {"control": np.inf, "control_share": 1, "floor": 1, "cap": 1, "loss_budget": np.inf}.items():
-            value = getattr(self, name)
-            if (value is not None or high == 1) and not (
-                name == "control" and isinstance(value, str) and value == LIST_PRICE
-            ):
-                object.__setattr__(self, name, as_number(value, name, 0, high))
+        highest: dict[str, float] = dict.fromkeys(SHARE_LIMITS, 1)
+        if self.control is not None and not (isinstance(self.control, str) and self.control == LIST_PRICE):
+            highest["control"] = np.inf
+        if self.loss_budget is not None:
+            highest["loss_budget"] = np.inf
+        for name, high in highest.items():
+            object.__setattr__(self, name, as_number(getattr(self, name), name, 0, high))
 
     def control_position(self, prices: Array) -> int | None:
         if self.control == LIST_PRICE:
@@ -47,7 +55,7 @@ class Limits:
             raise InputError(f"loss_budget={self.loss_budget:g} is measured against a price; give control= too.")
         return None if self.control is None else int(positions(self.control, prices, "The control price"))
 
-    def bounds(self, prices: Array, active: NDArray[np.bool_] | None = None) -> tuple[Array, Array]:
+    def bounds(self, prices: Array, active: Mask | None = None) -> tuple[Array, Array]:
         """The least and most share of each price. Refuses limits that no shares could meet."""
         active = np.ones(len(prices), bool) if active is None else active
         low, high = np.where(active, self.floor, 0.0), np.where(active, self.cap, 0.0)
@@ -60,11 +68,11 @@ class Limits:
             raise InputError(f"No shares of {active.sum()} prices can meet {self}; lower the floors or raise the cap.")
         return low, high
 
-    def apply(self, shares: Array, prices: Array, active: NDArray[np.bool_] | None = None) -> Array:
+    def apply(self, shares: Array, prices: Array, active: Mask | None = None) -> Array:
         """``(..., prices)`` shares within the bounds, and otherwise in the same proportions."""
         return _within(shares, *self.bounds(prices, active))
 
-    def overspent(self, earned: Array | float) -> NDArray[np.bool_]:
+    def overspent(self, earned: Array | float) -> Mask:
         """Whether a test that has ``earned`` this much over the control has used up the loss budget."""
         return np.asarray(earned) < -(np.inf if self.loss_budget is None else self.loss_budget)
 
@@ -117,18 +125,18 @@ class GroupLimits:
 
 
 def _impossible(low: Array, high: Array) -> Mask:
-    return (low.sum(-1) > 1 + 1e-12) | (high.sum(-1) < 1 - 1e-12) | (low > high).any(-1)
+    return (low.sum(-1) > 1 + _SUM_TOLERANCE) | (high.sum(-1) < 1 - _SUM_TOLERANCE) | (low > high).any(-1)
 
 
 def _within(shares: Array, low: Array, high: Array) -> Array:
-    # The small constant gives a capped price's surplus somewhere to go.
-    wanted = shares + 1e-30
-    below, above = np.full((*shares.shape[:-1], 1), -80.0), np.full((*shares.shape[:-1], 1), 80.0)
-    for _ in range(60):
+    """The shares times the one factor at which, clipped to their bounds, they add up to 1."""
+    wanted, above = shares + _LEAST_WANTED, np.full((*shares.shape[:-1], 1), _LOG_RANGE)
+    below = -above
+    for _ in range(_BISECTIONS):
         middle = (below + above) / 2
         short = (wanted * np.exp(middle)).clip(low, high).sum(-1, keepdims=True) < 1
         below, above = np.where(short, middle, below), np.where(short, above, middle)
-    return (wanted * np.exp(above)).clip(low, high).round(14)
+    return (wanted * np.exp(above)).clip(low, high).round(SHARE_DECIMALS)
 
 
 def as_limits(limits: object) -> Limits:

@@ -17,7 +17,7 @@ from priceprobe.data.files import read_table
 from priceprobe.data.labels import read_labels
 from priceprobe.data.table import Columns, Table
 from priceprobe.live import times
-from priceprobe.live.outcomes import Given
+from priceprobe.live.calls import Recording
 
 COUNTS = "visitors", "sales"
 
@@ -42,15 +42,15 @@ class Counted:
     day: Any
     rows: Positions
     columns: dict[str, Array]
-    as_of: Any = None
+    as_of: Any
 
 
-def from_table(
-    listing: Listing, day: Any, counts: tuple[Any, Any], given: Given, shares: Any, worth: Sequence[str]
-) -> list[Counted]:
+def from_table(listing: Listing, recording: Recording, worth: Sequence[str]) -> list[Counted]:
     """From the arguments of ``record(table)`` or ``record(day, table)``. ``worth`` names the columns it may have."""
-    day, source = (None, day) if counts[0] is None else (day, counts[0])
-    alone = counts[1] is None and all(each is None for each in vars(given).values()) and isinstance(shares, str | None)
+    day: Any
+    day, source = (None, recording.day) if recording.visitors is None else (recording.day, recording.visitors)
+    shares = recording.shares
+    alone = recording.sales is None and not recording.given.named() and isinstance(shares, str | None)
     if not alone or not isinstance(source, pd.DataFrame | str | os.PathLike) or times.is_date(source):
         raise InputError(
             "Give record a day with its visitors and sales, listed or indexed like allocation(); or a table alone, "
@@ -71,6 +71,8 @@ def from_table(
     columns = {name: amounts(table, name) for name in (*COUNTS, *filter(table.has, worth))}
     columns |= {} if shares is None else {"shares": read_numbers(table, shares)}
     taken, times_taken = read_labels(table, "as_of") if table.has("as_of") else (0 * code, [None])
+    if recording.as_of is not None:
+        times_taken = [recording.as_of] * len(times_taken)
     return [
         Counted(days[at], rows[own], {name: values[own] for name, values in columns.items()}, times_taken[when])
         for (at, when), own in pd.DataFrame({"day": code, "taken": taken}).groupby(["day", "taken"]).indices.items()

@@ -14,6 +14,7 @@ from priceprobe.core.errors import InputError
 from priceprobe.data.cells import read_numbers
 from priceprobe.data.table import Table
 from priceprobe.live import counted, inputs, served, times
+from priceprobe.live.calls import Recording
 from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events, visitors
@@ -23,25 +24,24 @@ from priceprobe.live.store.events import Event
 _LEAST_OF_ASKS = 0.5
 
 
-def add(
-    connection: sa.Connection, day: Any, counts: tuple[Any, Any], given: Given, as_of: Any, shares: Any, replace: bool
-) -> None:
+def add(connection: sa.Connection, recording: Recording) -> None:
     """`Experiment.record`, in an exclusive transaction."""
-    plan = Plan.read(connection)
-    zone, prices = ZoneInfo(plan.timezone), np.array(plan.prices)
-    earlier, record = dated(connection, zone, day, as_of)
+    plan, given = Plan.read(connection), recording.given
+    zone, prices = plan.zone, np.array(plan.prices)
+    earlier, record = dated(connection, zone, recording.day, recording.as_of)
     ordinal = record["day"]
-    shown, sold = (inputs.as_daily_counts(*each, prices) for each in zip(counts, ("visitors", "sales"), strict=True))
+    shown = inputs.as_daily_counts(recording.visitors, "visitors", prices)
+    sold = inputs.as_daily_counts(recording.sales, "sales", prices)
     checks.as_counts(shown, sold, prices)
-    worth = given.recorded(plan.mechanism, sold, prices) if shown.any() or given != Given() else {}
+    worth = given.recorded(plan.mechanism, sold, prices) if shown.any() or given.named() else {}
     if sold.any() and not worth:
         refuse_losing_worth(ordinal, earlier)
-    if not replace and not (earlier and any(earlier[-1]["visitors"])):
+    if not recording.replace and not (earlier and any(earlier[-1]["visitors"])):
         refuse_hiding_asks(ordinal, visitors.asked_on(connection, ordinal), shown.sum())
 
     record |= {"visitors": shown.tolist(), "sales": sold.tolist()} | worth
-    if shares is not None:
-        record |= served.stated(inputs.as_shares(shares, prices))
+    if recording.shares is not None:
+        record |= served.stated(inputs.as_shares(recording.shares, prices))
     elif earlier and earlier[-1]["served"][0]["allocation"] is None:
         record["served"] = earlier[-1]["served"]
     else:
@@ -67,18 +67,15 @@ class _PriceList:
         return f"price {self.prices[row]:g}"
 
 
-def add_table(
-    connection: sa.Connection, day: Any, counts: tuple[Any, Any], given: Given, as_of: Any, shares: Any, replace: bool
-) -> None:
+def add_table(connection: sa.Connection, recording: Recording) -> None:
     """`add`, for each day of the table that is given in place of the day or of its visitors."""
     plan = Plan.read(connection)
     prices, worth = np.array(plan.prices), ["revenue"] if plan.mechanism.is_auction else ["value", "units"]
-    for each in counted.from_table(_PriceList(prices), day, counts, given, shares, worth):
+    for each in counted.from_table(_PriceList(prices), recording, worth):
         own = {name: np.bincount(each.rows, values, len(prices)) for name, values in each.columns.items()}
         shown, sold, split = own.pop("visitors"), own.pop("sales"), own.pop("shares", None)
-        taken = each.as_of if as_of is None else as_of
         try:
-            add(connection, each.day, (shown, sold), Given(**own), taken, split, replace)
+            add(connection, Recording(each.day, shown, sold, Given(**own), each.as_of, split, recording.replace))
         except InputError as error:
             raise type(error)(f"In the rows of {each.day}: {error}") from None
 
@@ -97,10 +94,11 @@ def dated(connection: sa.Connection, zone: ZoneInfo, day: Any, as_of: Any) -> tu
 
 def refuse_losing_worth(day: int, earlier: list[Event]) -> None:
     """For a revision that has sales, and neither their value nor their units."""
-    for name in {"value", "units"} & (earlier[-1].keys() if earlier else set()):
-        raise InputError(
-            f"{times.day_name(day)} was recorded with {name}=, which this revision would lose; give it again."
-        )
+    for name in ("value", "units"):
+        if earlier and name in earlier[-1]:
+            raise InputError(
+                f"{times.day_name(day)} was recorded with {name}=, which this revision would lose; give it again."
+            )
 
 
 def refuse_hiding_asks(day: int, asked: int, recorded: float) -> None:

@@ -1,31 +1,26 @@
 """`Experiment`: a price test on real traffic. Serving reads the stored allocation and never loads torch."""
 
-import json
 import os
-import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from datetime import datetime
-from typing import Any, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from dataclasses import asdict
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import sqlalchemy as sa
 
-from priceprobe.core import checks, specs
+from priceprobe.core import checks
 from priceprobe.core.errors import InputError
-from priceprobe.core.limits import Limits, as_limits
-from priceprobe.core.mechanisms import POSTED, auction_of
+from priceprobe.core.limits import Limits
 from priceprobe.core.patience import TIMEOUT
-from priceprobe.core.stock import as_stock
-from priceprobe.core.stopping import Stopping, as_stopping, as_window
-from priceprobe.data.catalogs import CatalogTable
+from priceprobe.core.stopping import Stopping
 from priceprobe.data.export import export
 from priceprobe.live import background, inputs, serving, times, upkeep
-from priceprobe.live.desks import catalog as catalogs
-from priceprobe.live.desks import product
+from priceprobe.live.calls import Recording, Visitors
+from priceprobe.live.catalog.shelf import Shelf
+from priceprobe.live.creating import Goods, first_events, new_plan
 from priceprobe.live.desks.catalog import CatalogDesk
 from priceprobe.live.desks.product import ProductDesk
 from priceprobe.live.inputs import Id
@@ -33,12 +28,14 @@ from priceprobe.live.outcomes import Given, told_each
 from priceprobe.live.plan import Plan
 from priceprobe.live.refit import refit
 from priceprobe.live.serving import Offer
-from priceprobe.live.status import Status
+from priceprobe.live.status import Status, read_status
 from priceprobe.live.store import Store, events, tallies, visitors
 from priceprobe.live.weights import PERCENT, as_weights
 
-#: A drawn seed is a whole number that any JSON reader keeps exactly.
-_SEED_BITS = 53
+if TYPE_CHECKING:
+    from priceprobe.live.catalog.report import CatalogReport
+    from priceprobe.live.report import Report
+
 #: Seconds between one process's looks at whether a refit is due.
 _BETWEEN_LOOKS = 1.0
 
@@ -59,8 +56,8 @@ class Experiment:
             upkeep.run(store)
         with store.transaction() as connection:
             plan = Plan.read(connection)
-            self._desk = CatalogDesk(connection, plan) if plan.catalog else ProductDesk(connection, plan)
-        self.kind, self.seed, self._zone = plan.kind, plan.seed, ZoneInfo(plan.timezone)
+            self._desk = CatalogDesk(plan, Shelf.read(connection)) if plan.catalog else ProductDesk(plan)
+        self.kind, self.seed, self._zone = plan.kind, plan.seed, plan.zone
         self.name, self.by, self.mechanism = store.short_name, self._desk.by, plan.mechanism
         self._next_look = 0.0
 
@@ -120,61 +117,9 @@ class Experiment:
             auto_refresh: Whether to refit as data arrives. If not, call `refresh`.
             timeout: As for `open`.
         """
-        if sum(each is not None for each in (prices, reserves, catalog)) != 1:
-            raise InputError("Give either prices= for a posted price, reserves= for an auction, or catalog=.")
-        unfit = {"by": by, "features": features, "one_price": one_price or None}
-        if catalog is not None:
-            unfit = {"margin": margin, "auction": auction, "prior": prior, "stock": stock}
-        for name in (name for name, given in unfit.items() if given is not None):
-            mend = (
-                "is for a catalog"
-                if catalog is None
-                else "is for one product; a catalog has columns for cost and stock"
-            )
-            raise InputError(f"{name}= {mend}, so drop it.")
-        mechanism = POSTED if reserves is None and auction is None else auction_of(auction)
-        if (cost or margin is not None or stock is not None) if auction else unsold:
-            raise InputError(
-                "cost=, margin= and stock= are for posted prices, and unsold= for auctions; drop the other."
-            )
-        limited = as_stock(stock, horizon)
-        if not isinstance(policy, str):
-            raise InputError(
-                f"policy must be a name, as only data is stored, not {policy!r}; name it with pp.register."
-            )
-        try:
-            ZoneInfo(timezone), json.dumps(options)
-        except (ZoneInfoNotFoundError, IsADirectoryError, TypeError) as error:
-            raise InputError(f"{error}; give a zone like 'Europe/Paris', and options as plain values.") from None
-        plan = Plan(
-            kind=mechanism.kind,
-            prices=[],
-            margin=[],
-            cost=None,
-            seed=secrets.randbits(_SEED_BITS) if seed is None else checks.as_count(seed, "seed", low=0),
-            policy=policy.strip().lower(),
-            options=options or {},
-            horizon=None if horizon is None else checks.as_count(horizon, "horizon"),
-            unsold=checks.as_number(unsold, "unsold", low=0),
-            timezone=timezone,
-            auto_refresh=bool(auto_refresh),
-            limits=as_limits(limits),
-            matures=None if matures is None else as_window(matures),
-            stopping=as_stopping(stopping),
-            stock=limited.units if limited else None,
-        )
-        if catalog is None:
-            listed = checks.as_prices(prices if reserves is None else reserves)
-            unit = checks.as_number(cost or 0, "cost", low=0)
-            plan.prices, plan.margin = listed.tolist(), checks.as_margin(listed, unit, margin).tolist()
-            plan.cost = unit if margin is None else None
-            first = product.first_events(plan, model, prior)
-        else:
-            table = CatalogTable.read(catalog, by, features, cost)
-            table.table.warn()
-            plan.catalog = True
-            plan.model = None if model is None else specs.name_of(model)
-            first = catalogs.first_events(plan, table, bool(one_price), cost)
+        goods = Goods(prices, cost, margin, catalog, by, features, one_price, reserves, auction, unsold, stock)
+        plan = new_plan(goods, seed, policy, options, horizon, limits, matures, stopping, timezone, auto_refresh)
+        first = first_events(plan, goods, model, prior)
         store = Store(where, checks.as_positive(timeout, "timeout"))
         store.create(first)
         return cls(store)
@@ -210,13 +155,11 @@ class Experiment:
 
     def ask_many(self, ids: Iterable[Id], at: Any = None, *, group: Any = None) -> list[Offer]:
         """`ask` for many visitors in one transaction, with one time and group, or one each."""
-        names = inputs.as_ids(ids)
-        moments = self._moments(at, names, ids)
+        who = Visitors.of(ids, at, group, self._zone)
         with self._store.transaction() as connection:
-            offers = self._desk.ask(connection, names, moments, group, ids)
+            offers = self._desk.ask(connection, who)
             due = tallies.is_due(connection)
-        self._keep_up(upkeep.if_unclaimed if due else None)
-        self._look()
+        self._after_traffic(due)
         return offers
 
     def has_seen(self, id: Id, *, group: Any = None) -> bool:
@@ -258,28 +201,23 @@ class Experiment:
         group: Any = None,
     ) -> None:
         """`tell` for many visitors, all or none. Each argument is one value, a list, or is keyed by id."""
-        names = inputs.as_ids(ids)
-        self._tell(names, Given(bought, revenue, value, units).told(self.mechanism, names, ids), at, group, ids)
+        who = Visitors.of(ids, at, group, self._zone)
+        self._tell(who, Given(bought, revenue, value, units).told(self.mechanism, who.ids, ids))
 
     def tell_each(self, calls: Iterable[Mapping[str, Any]]) -> None:
         """Many calls of `tell`, all or none. Each is a dict of its arguments, so they need not give the same ones."""
         calls, outcome = list(calls), vars(Given()).keys()
-        known = ["id", "at", "group", *outcome]
-        for name in {name for each in calls for name in each} - {*known}:
-            raise checks.unknown("argument of tell", name, known)
+        checks.require_known("argument of tell", chain.from_iterable(calls), ["id", "at", "group", *outcome])
         ids, at, groups = ([each.get(name) for each in calls] for name in ("id", "at", "group"))
-        names = inputs.as_ids(ids)
-        outcomes = told_each(self.mechanism, names, [Given(*map(each.get, outcome)) for each in calls])
-        self._tell(names, outcomes, at, groups, ids)
+        who = Visitors.of(ids, at, groups, self._zone)
+        self._tell(who, told_each(self.mechanism, who.ids, [Given(*map(each.get, outcome)) for each in calls]))
 
-    def _tell(self, names: list[str], outcomes: list[visitors.Row], at: Any, group: Any, source: Any) -> None:
-        moments = self._moments(at, names, source)
+    def _tell(self, who: Visitors, outcomes: list[visitors.Row]) -> None:
         with self._store.transaction() as connection:
-            visits = self._desk.visits(connection, names, moments, group, source)
-            serving.tell(connection, self._zone, visits, outcomes, moments, self.mechanism)
+            visits = self._desk.visits(connection, who)
+            serving.tell(connection, self._zone, visits, outcomes, who.moments, self.mechanism)
             due = tallies.is_due(connection)
-        self._keep_up(upkeep.if_unclaimed if due else None)
-        self._look()
+        self._after_traffic(due)
 
     def record(
         self,
@@ -310,12 +248,12 @@ class Experiment:
         """
         if self.mechanism.sees_revenue:
             raise InputError("A second-price test learns from each auction's revenue; use ask and tell, not record.")
+        recording = Recording(day, visitors, sales, Given(None, revenue, value, units), as_of, shares, replace)
         with self._store.transaction(exclusive=True) as connection:
-            self._desk.record(
-                connection, day, (visitors, sales), Given(None, revenue, value, units), as_of, shares, replace
-            )
+            self._desk.record(connection, recording)
             budgeted = Plan.read(connection).limits.loss_budget is not None
-        self._keep_up(upkeep.run if budgeted else None)
+        if budgeted:
+            self._keep_up()
 
     def refresh(self) -> None:
         """Refit now, after any refit that is under way, and store the new allocation."""
@@ -344,23 +282,9 @@ class Experiment:
 
     def status(self) -> Status:
         """Whether the test is paused, and how its refits are going. It fits no model."""
-        with self._store.transaction() as connection:
-            plan, entries = Plan.read(connection), tallies.arrivals(connection)
-            pauses = self._desk.pauses(connection)
-            started = bool(entries or events.last_seq(connection, "record"))
-            refitted = datetime.fromtimestamp(events.latest(connection, "refit")["at"], self._zone)
-            pending = events.unfitted_record(connection)
-        at_control = plan.overspent or (plan.blind and plan.limits.control is not None)
         failure = background.failure(self._store)
-        return Status(
-            **pauses,
-            at_control=at_control,
-            entries=entries,
-            started=started,
-            refitted=refitted,
-            pending=pending,
-            failure=failure,
-        )
+        with self._store.transaction() as connection:
+            return read_status(connection, self._desk.pauses(connection), failure)
 
     def prices(self, day: Any = None) -> pd.Series:
         """With ``one_price``, each group's price for a day, by default today. Once given, it stays that day's."""
@@ -386,9 +310,9 @@ class Experiment:
         with self._store.transaction() as connection:
             return self._desk.counts(connection)
 
-    def report(self) -> Any:
+    def report(self) -> "Report | CatalogReport":
         """Profit at each price, and whether to stop: a `Report`, or for a catalog a `CatalogReport`."""
-        return self._desk.report(self._store)
+        return self._desk.report(self._store, background.failure(self._store))
 
     def history(self) -> pd.DataFrame:
         """Every offer: id, price, probability, outcome (no report counts as no sale), and the times of both.
@@ -436,7 +360,7 @@ class Experiment:
     def add_price(self, price: float, margin: float | None = None, *, group: Any = None) -> None:
         """Add a price to the test, or bring back a retired one. It starts with an even share."""
         self._desk.add_price(self._store, checks.as_number(price, "price", low=0), margin, group)
-        self._keep_up(upkeep.run)
+        self._keep_up()
 
     def retire_price(self, price: float, *, everyone: bool = False, group: Any = None) -> None:
         """Offer a price to no new visitor. With ``everyone``, those who hold it get another when they return.
@@ -447,19 +371,15 @@ class Experiment:
 
     def set_limits(self, *, group: Any = None, **changes: Any) -> None:
         """Change fields of the `Limits`, of all groups or of one. A new budget or control lets a spent test go on."""
-        for name in changes.keys() - asdict(Limits()).keys():
-            raise checks.unknown("limit", name, asdict(Limits()))
+        checks.require_known("limit", changes, asdict(Limits()))
         self._change(self._desk.set_limits, changes, group)
 
     def set_stopping(self, **changes: Any) -> None:
         """Change fields of the test's `Stopping`, or ``matures``, which then overrules the late changes seen so far."""
         with self._changing() as (connection, plan):
-            for name in changes.keys() - {*asdict(plan.stopping), "matures"}:
-                raise checks.unknown("setting", name, [*asdict(plan.stopping), "matures"])
+            plan.set_stopping(changes)
             if "matures" in changes:
-                plan.matures = as_window(changes.pop("matures"))
                 plan.window_set_on = int(self._desk.clock(connection)[0])
-            plan.stopping = replace(plan.stopping, **changes)
 
     def set_stock(self, left: float | None, horizon: int | None = None, *, group: Any = None) -> None:
         """Say how many units are ``left`` after the sales told so far, and if that has changed, the visitors to come.
@@ -485,15 +405,11 @@ class Experiment:
         given = set(times.as_days(days, self._zone))
         with self._changing() as (connection, plan):
             held = self._desk.clock(connection)[1]
-            if (
-                not given & {*held, *plan.excluded, *plan.restored}
-                and max(given, default=0) < times.now(self._zone).day
-            ):
+            all_past = max(given, default=0) < times.now(self._zone).day
+            if all_past and not given & {*held, *plan.excluded, *plan.restored}:
                 span = f"; it has some from {times.day_name(held[0])} to {times.day_name(held[-1])}" if held else " yet"
                 raise InputError(f"This test has no visitors on {days!s}{span}.")
-            excluded, restored = set(plan.excluded) - given, set(plan.restored) - given
-            (restored if sound else excluded).update(given)
-            plan.excluded, plan.restored = sorted(excluded), sorted(restored)
+            plan.mark(given, sound)
             events.append(connection, "marked", {"days": sorted(given), "sound": sound})
 
     def set_auto_refresh(self, on: bool) -> None:
@@ -516,7 +432,7 @@ class Experiment:
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:
         with self._store.transaction() as connection:
             change(connection, *arguments)
-        self._keep_up(upkeep.run)
+        self._keep_up()
 
     def _plan(self) -> Plan:
         with self._store.transaction() as connection:
@@ -524,23 +440,22 @@ class Experiment:
 
     @contextmanager
     def _changing(self) -> Iterator[tuple[sa.Connection, Plan]]:
-        with self._store.transaction() as connection, upkeep.changing_plan(connection, Plan.read(connection)) as plan:
+        with self._store.transaction() as connection, self._desk.changing(connection) as plan:
             yield connection, plan
-        self._keep_up(upkeep.run)
-
-    def _moments(self, at: Any, ids: list[str], source: Any) -> list[times.Moment]:
-        if isinstance(at, str) or not isinstance(at, Iterable):
-            return [times.as_moment(at, self._zone)] * len(ids)
-        return [times.as_moment(each, self._zone) for each in inputs.for_each(at, ids, "at", source)]
+        self._keep_up()
 
     def _timestamps(self, seconds: pd.Series) -> pd.Series:
         return pd.to_datetime(seconds.astype(float), unit="s", utc=True).dt.round("us").dt.tz_convert(self._zone)
 
-    def _keep_up(self, work: Callable[[Store], None] | None) -> None:
+    def _after_traffic(self, upkeep_is_due: bool) -> None:
+        if upkeep_is_due:
+            self._keep_up(upkeep.if_unclaimed)
+        self._look()
+
+    def _keep_up(self, work: Callable[[Store], None] = upkeep.run) -> None:
         """The caller's work is stored, so this cannot fail it. The report says so if the tally falls behind."""
         try:
-            if work:
-                work(self._store)
+            work(self._store)
         except Exception:
             background.logger.exception("Could not bring the tally and the loss budget up to date.")
 

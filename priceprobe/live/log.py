@@ -1,8 +1,8 @@
-"""The log, read back as each day's counts and as a table of offers."""
+"""The log, read back as each day's counts."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -11,13 +11,13 @@ import sqlalchemy as sa
 
 from priceprobe.core.checks import Array, Positions
 from priceprobe.core.values import Values
-from priceprobe.live import daily, times, told
+from priceprobe.live import daily, times
 from priceprobe.live.plan import Plan
 from priceprobe.live.served import padded
-from priceprobe.live.store import events, tallies, visitors
+from priceprobe.live.store import events, tallies
 from priceprobe.live.store.events import Event
 from priceprobe.live.store.tallies import Mark
-from priceprobe.live.tally import STATED, Tally, money_of
+from priceprobe.live.tally import STATED, Tally
 
 #: A day that has run this far is as good as over.
 _OVER = 0.95
@@ -86,7 +86,7 @@ class Log:
 
     @classmethod
     def of(cls, plan: Plan, tally: Tally, records: list[Event], untallied: int) -> Self:
-        zone = ZoneInfo(plan.timezone)
+        zone = plan.zone
         for each, time in zip(records, _clocks(records, zone), strict=True):
             each["clock"] = time
         # Recording zeros undoes a record.
@@ -182,24 +182,3 @@ def _values(price: Positions, bucket: Positions, sums: Array) -> Values:
     _, first, cell = np.unique(price * (bucket.max() + 1) + bucket, return_index=True, return_inverse=True)
     summed = np.array([np.bincount(cell, each) for each in sums], float)
     return Values(np.stack([0 * first, 0 * first, price[first]]), summed).where(summed[0] > 0)
-
-
-def offers(connection: sa.Connection, zone: ZoneInfo) -> pd.DataFrame:
-    """Every offer in order of time. The one that holds a visitor's outcome has its ``value`` and ``told_at``."""
-    reports = visitors.reports_around(connection, 0, tallies.latest(connection).report)
-    standing = told.changes(reports, zone).drop_duplicates("visit", keep="last")
-    outcomes = standing.set_index(["visit", "move"])[["value", "worth", "units", "at"]].astype(float)
-    outcomes = outcomes.rename(columns={"at": "told_at"})
-    later, made = visitors.later_offers(connection), visitors.first_offers(connection)
-    made = pd.concat([made, later]) if len(later) else made
-    return made.sort_values(["at", "visit", "move"]).join(outcomes, on=["visit", "move"]).reset_index(drop=True)
-
-
-def outcome_columns(made: pd.DataFrame, plan: Plan) -> dict[str, Any]:
-    """Those of `Experiment.history`, for the `offers` that were ``made``."""
-    if plan.mechanism.is_auction:
-        return {"revenue": made["value" if plan.mechanism.sees_revenue else "worth"].fillna(0)}
-    found: dict[str, Any] = {"bought": made["value"] > 0}
-    if made["worth"].notna().any() or made["units"].notna().any():
-        found["value"] = money_of(made, plan)
-    return found | ({"units": made["units"].fillna(1) * found["bought"]} if made["units"].notna().any() else {})

@@ -15,6 +15,8 @@ from priceprobe.core.mechanisms import Mechanism
 from priceprobe.core.values import as_worth, require_floors_met, require_one_measure
 from priceprobe.live import inputs
 
+REVENUE_IS_FOR_AUCTIONS = "revenue= is for auctions; give the profit of the day's sales as value=, or their units=."
+
 
 @dataclass(frozen=True)
 class Given:
@@ -25,9 +27,13 @@ class Given:
     value: Any = None
     units: Any = None
 
+    def named(self) -> dict[str, Any]:
+        """Those that were not left out."""
+        return {name: each for name, each in vars(self).items() if each is not None}
+
     def told(self, mechanism: Mechanism, ids: list[str], source: Any) -> list[dict[str, float | None]]:
         """For each id, the columns of its report."""
-        given = {name: each for name, each in vars(self).items() if each is not None}
+        given = self.named()
         allowed = ["revenue"] if mechanism.is_auction else ["bought", "value", "units"]
         if not given or given.keys() - set(allowed):
             takes = "= or ".join(allowed)
@@ -53,25 +59,25 @@ class Given:
     def recorded(self, mechanism: Mechanism, sales: Array, prices: Array) -> dict[str, list[float]]:
         """A day's totals at each price, under ``"value"`` or ``"units"``, if any were given."""
         require_one_measure(self.value, self.units)
-        given = {name: each for name, each in vars(self).items() if each is not None}
+        given = self.named()
         if mechanism.is_auction and (len(given) != 1 or "units" in given):
             raise InputError("A first-price test needs the day's revenue at each floor; give revenue= and no more.")
         if not mechanism.is_auction and "revenue" in given:
-            raise InputError("revenue= is for auctions; give the profit of the day's sales as value=, or their units=.")
-        rows = [f"{mechanism.price_name} {each:g}" for each in prices]
-        for name, totals in given.items():
-            amounts = as_worth(_by_price(totals, name, prices, sales), sales, name, rows)
-            if mechanism.is_auction:
-                require_floors_met(amounts, sales, prices, rows)
-            return {"units" if name == "units" else "value": amounts.tolist()}
-        return {}
+            raise InputError(REVENUE_IS_FOR_AUCTIONS)
+        if not given:
+            return {}
+        [(name, totals)], rows = given.items(), [f"{mechanism.price_name} {each:g}" for each in prices]
+        amounts = as_worth(_by_price(totals, name, prices, sales), sales, name, rows)
+        if mechanism.is_auction:
+            require_floors_met(amounts, sales, prices, rows)
+        return {"units" if name == "units" else "value": amounts.tolist()}
 
 
 def told_each(mechanism: Mechanism, ids: list[str], given: list[Given]) -> list[dict[str, float | None]]:
     """`Given.told`, where each id has arguments of its own. Those that name the same ones are checked together."""
     alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for index, each in enumerate(given):
-        alike[tuple(name for name, value in vars(each).items() if value is not None)].append(index)
+        alike[tuple(each.named())].append(index)
     found: dict[int, dict[str, float | None]] = {}
     for names, own in alike.items():
         together = Given(**{name: [getattr(given[index], name) for index in own] for name in names})

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
-from priceprobe.core.checks import TIE, as_number, as_prices
+from priceprobe.core.checks import TIE, Mask, as_number, as_prices, require_known
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import Limits
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
-from priceprobe.core.stopping import Stopping
+from priceprobe.core.stopping import Stopping, as_window
 from priceprobe.live.store import events
 
 
@@ -74,11 +74,20 @@ class Plan:
         return mechanism_of(self.kind)
 
     @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it names no policy, option or model. Such a plan is known to run, so it needs no trial."""
+        return self.policy == "auto" and not self.options and self.model is None
+
+    @property
     def window(self) -> int:
         return self.mechanism.matures if self.matures is None else self.matures
 
     @property
-    def active(self) -> NDArray[np.bool_]:
+    def active(self) -> Mask:
         return ~np.isin(self.prices, self.retired)
 
     def add(self, price: float, margin: float | None) -> None:
@@ -98,6 +107,23 @@ class Plan:
         self.limits = replace(self.limits, **changes)
         self.overspent &= not changes.keys() & {"loss_budget", "control"}
 
+    def set_stopping(self, changes: dict[str, Any]) -> None:
+        """Change fields of the `Stopping`, or ``matures``."""
+        require_known("setting", changes, [*asdict(self.stopping), "matures"])
+        if "matures" in changes:
+            self.matures = as_window(changes["matures"])
+        self.stopping = replace(self.stopping, **{name: each for name, each in changes.items() if name != "matures"})
+
+    def mark(self, days: set[int], sound: bool) -> None:
+        """Vouch for some days, or set them aside."""
+        excluded, restored = set(self.excluded) - days, set(self.restored) - days
+        (restored if sound else excluded).update(days)
+        self.excluded, self.restored = sorted(excluded), sorted(restored)
+
+    def horizon_after(self, seen: float, needed: bool) -> int | None:
+        """The horizon to give a policy. One that has been passed is no guide, unless the policy cannot do without."""
+        return self.horizon if self.horizon and (self.horizon > seen or needed) else None
+
     def allocation(self, wanted: Sequence[float | None]) -> dict[str, Any]:
         """The shares to serve, given those the policy wanted. A price it has not weighed gets an even share."""
         prices, active = np.array(self.prices), self.active
@@ -107,7 +133,7 @@ class Plan:
         only: Any = self.limits.control if self.overspent or self.blind else None
         only = only if self.paused is None else self.paused
         if only is not None:
-            shares = np.isclose(prices, only, rtol=1e-9, atol=0).astype(float)
+            shares = np.isclose(prices, only, rtol=TIE, atol=0).astype(float)
         return {
             "prices": self.prices,
             "shares": shares.tolist(),

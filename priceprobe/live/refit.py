@@ -6,12 +6,7 @@ import sys
 from typing import NamedTuple
 
 from priceprobe.core import specs
-from priceprobe.live import upkeep
-from priceprobe.live.catalog.days import CatalogDays
-from priceprobe.live.catalog.log import CatalogLog
-from priceprobe.live.days import Days
-from priceprobe.live.log import Log
-from priceprobe.live.plan import Plan
+from priceprobe.live.snapshots import Snapshot
 from priceprobe.live.store import Store, events, tallies
 
 
@@ -41,29 +36,13 @@ def refit(store: Store, only_for_new_records: bool = False) -> None:
         with transaction() as connection:
             if only_for_new_records and not events.unfitted_record(connection):
                 return
-        # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
-        from priceprobe.live.catalog.replay import CatalogReplay
-        from priceprobe.live.replay import Replay
-
-        days: Days | CatalogDays
-        with transaction() as connection:
             read = {"arrivals": tallies.arrivals(connection), "record": events.last_record(connection)}
-            if Plan.read(connection).catalog:
-                days = CatalogDays(CatalogLog.read(connection))
-                decide, held = CatalogReplay(days).decide, events.latest(connection, "wanted").get("shares", [])
-            else:
-                days = Days(Log.read(connection))
-                decide, held = (
-                    Replay.read(connection, days, transaction).decide,
-                    events.latest(connection, "refit")["shares"],
-                )
-        wanted, lost = {"shares": held if days.trouble else decide()}, upkeep.lost_against_budget(days)
-        with transaction() as connection, upkeep.changing_plan(connection, days.plan) as plan:
-            # Servers often read the latest refit, so a catalog's shares are kept out of it.
-            if plan.catalog:
-                events.append(connection, "wanted", wanted)
-            events.append(connection, "refit", read if plan.catalog else {**wanted, **read})
-            plan.overspent, plan.blind = upkeep.is_overspent(lost, days.plan, plan), days.blind
+            snapshot = Snapshot.read(connection)
+        # torch takes seconds to load. The lock is held by now, which shows other servers that this refit is alive.
+        wanted, used = snapshot.wanted(transaction), snapshot.budget_used()
+        with transaction() as connection, snapshot.changing(connection) as plan:
+            snapshot.store_refit(connection, wanted, read)
+            plan.overspent, plan.blind = snapshot.is_overspent(used, plan), snapshot.days.blind
 
 
 def record_failure(store: Store, reason: str) -> None:

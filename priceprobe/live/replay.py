@@ -34,7 +34,12 @@ from priceprobe.policies.base import require_shape, require_sums
 from priceprobe.seeding import derive, one_thread, seeded
 
 #: The traffic that one allocation is taken to serve, at the least.
-LEAST_BATCH = 1000
+_LEAST_BATCH = 1000
+
+
+def next_batch(seen: int, days: int) -> int:
+    """The visitors whom the next allocation is taken to serve: those of an average day."""
+    return max(_LEAST_BATCH, seen // max(days, 1))
 
 
 def live_policy(plan: Plan) -> policies.BasePolicy:
@@ -164,7 +169,7 @@ class Replay:
     def setting(self, among: Any, needs_horizon: bool) -> policies.Setting:
         plan, seen = self.plan, self.totals[0].sum()
         prices, margin = (torch.tensor(each, dtype=torch.float64)[among] for each in (plan.prices, plan.margin))
-        horizon = plan.horizon if plan.horizon and (plan.horizon > seen or needs_horizon) else None
+        horizon = plan.horizon_after(seen, needs_horizon)
         waiting = np.inf if self.days and not self.days.matured.any() else 0
         stock = self.stock and self.stock.at(np.argsort(plan.prices).argsort()[among])
         return policies.Setting(
@@ -205,7 +210,7 @@ class Replay:
             for block in blocks:
                 policy.observe(block)
         seen = int(self.totals[0].sum())
-        wanted = policy.shares(seen, max(LEAST_BATCH, seen // max(len(self.days.dates) if self.days else 0, 1)))
+        wanted = policy.shares(seen, next_batch(seen, len(self.days.dates) if self.days else 0))
         require_shape(wanted, (1, int(active.sum())), self.plan.policy)
         require_sums(float(wanted.min()), wanted.sum(-1), self.plan.policy)
         shares = np.zeros(len(active))

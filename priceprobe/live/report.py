@@ -17,7 +17,7 @@ from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain
 from priceprobe.analysis.text import amount, as_text, confidence_percent, figure, in_notebook, percent
 from priceprobe.core.checks import positions
-from priceprobe.live import background, rounds, traffic
+from priceprobe.live import rounds, traffic
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
@@ -50,7 +50,7 @@ class Report:
         fit: The underlying `Fit`.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, failure: str | None) -> None:
         with store.transaction() as connection:
             shares, log = events.latest(connection, "allocation")["shares"], Log.read(connection)
             self._days = days = Days(log)
@@ -81,7 +81,7 @@ class Report:
         self.warnings = [
             *[PRIOR_VALUES_UNUSED] * (replay.brings_values and not replay.valued),
             *(fit.warnings if fit.visitors else []),
-            *notices(days, background.failure(store), self._mismatch, self._mislabelled),
+            *notices(days, failure, self._mismatch, self._mislabelled),
         ]
 
     @property

@@ -1,7 +1,6 @@
 """A test's auctions as outcomes for a model or a policy: in groups from the tally, or one by one from the log."""
 
 from collections.abc import Collection
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sa
@@ -9,7 +8,8 @@ import torch
 
 from priceprobe.analysis.second_price import contradiction
 from priceprobe.core.checks import positions
-from priceprobe.live.log import Log, offers
+from priceprobe.live.history import offers
+from priceprobe.live.log import Log
 from priceprobe.live.store import visitors
 from priceprobe.outcomes import Outcomes
 
@@ -34,7 +34,7 @@ def grouped(log: Log, days: Collection[int]) -> list[Outcomes]:
 
 
 def singly(log: Log, days: Collection[int], connection: sa.Connection) -> list[Outcomes]:
-    made = offers(connection, ZoneInfo(log.plan.timezone))
+    made = offers(connection, log.plan.zone)
     made = made[(made["move"] == 0) & made["day"].isin(days) & made["price"].isin(log.plan.prices)]
     columns = positions(made["price"], np.array(log.plan.prices)), made["value"].fillna(0).to_numpy(float)
     return _blocks(log, tuple(each[None] for each in columns), max(_FEWEST, len(made) // _BLOCKS))

@@ -74,6 +74,6 @@ def held_through(last: int, zone: ZoneInfo) -> int:
 
 def _change(plan: Plan, log: Log, total: float | None) -> None:
     if log.days:
-        through = held_through(log.days[-1].day, ZoneInfo(plan.timezone))
+        through = held_through(log.days[-1].day, plan.zone)
         plan.earlier_stock = [*plan.earlier_stock, (through, plan.stock)]
     plan.stock = total

@@ -81,7 +81,7 @@ class Tally:
 
     def up_to(self, mark: Mark, connection: sa.Connection, plan: Plan) -> "Tally":
         """This tally, and the rows from its mark to a later one."""
-        zone, parts, clock = ZoneInfo(plan.timezone), [], self.clock
+        zone, parts, clock = plan.zone, [], self.clock
         # Reports come first, so that the visit of each is there to be read.
         for after in range(self.mark.report, mark.report, _CHUNK):
             reports = visitors.reports_around(connection, after, min(after + _CHUNK, mark.report))

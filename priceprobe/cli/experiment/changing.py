@@ -1,23 +1,23 @@
 """Changing a test that is under way."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import priceprobe as pp
 from priceprobe.cli.experiment.shared import Group, Where, label, show_allocation
-from priceprobe.cli.output import (
-    Json,
-    LossBudget,
-    number_or_column,
-    show,
-)
+from priceprobe.cli.output import Json, LossBudget, number_or_column, show
 from priceprobe.core.errors import InputError
 
 Dates = Annotated[list[str], Argument(help="One or more dates: 2026-03-01.")]
 Price = Annotated[float, Argument(help="The price.")]
 Everyone = Annotated[bool, Option("--everyone", help="For returning visitors too.")]
+
+
+def _stated(**options: Any) -> dict[str, Any]:
+    """Those that were given on the command line."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def refresh(where: Where, as_json: Json = False) -> None:
@@ -80,10 +80,9 @@ def limits(
     as_json: Json = False,
 ) -> None:
     """Change the guardrails, and print the new allocation."""
-    given = {"control_share": control_share, "floor": floor, "cap": cap, "loss_budget": loss_budget}
-    changes = {
-        name: each for name, each in (given | {"control": number_or_column(control)}).items() if each is not None
-    }
+    changes = _stated(
+        control=number_or_column(control), control_share=control_share, floor=floor, cap=cap, loss_budget=loss_budget
+    )
     with pp.Experiment.open(where) as test:
         test.set_limits(group=label(group), **changes)
         show_allocation(test, as_json)
@@ -138,8 +137,10 @@ def stock(
     if (left is None) == (add is None) or (left is None and horizon is not None):
         raise InputError("Give either --left, with --horizon if that has changed, or --add.")
     with pp.Experiment.open(where) as test:
-        own = label(group)
-        test.set_stock(left, horizon, group=own) if add is None else test.add_stock(add, group=own)
+        if add is None:
+            test.set_stock(left, horizon, group=label(group))
+        else:
+            test.add_stock(add, group=label(group))
         show_allocation(test, as_json)
 
 
@@ -152,8 +153,8 @@ def stopping(
     as_json: Json = False,
 ) -> None:
     """Change the stopping rule, and print what the report then says."""
-    given = {"matures": matures, "tolerance": tolerance, "confidence": confidence, "least_sales": least_sales}
+    changes = _stated(matures=matures, tolerance=tolerance, confidence=confidence, least_sales=least_sales)
     with pp.Experiment.open(where) as test:
-        test.set_stopping(**{name: value for name, value in given.items() if value is not None})
+        test.set_stopping(**changes)
         found = test.report()
     show(found.recommendation(), found.to_dict(), as_json)

@@ -2,17 +2,13 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
 import priceprobe as pp
 from priceprobe.cli.experiment.shared import Out, Where, show_rows
-from priceprobe.cli.output import (
-    Json,
-    announce,
-    show,
-)
+from priceprobe.cli.output import Json, announce, show
 from priceprobe.core.errors import InputError
 
 
@@ -61,11 +57,11 @@ def report(
 ) -> None:
     """Print profit at each price, and whether to stop."""
     with pp.Experiment.open(where) as test:
-        found = test.report()
-        if price_list and not hasattr(found, "price_list"):
+        if price_list and not test.by:
             raise InputError(f"--price-list {price_list} is for a catalog, and this test has one product; drop it.")
+        found = test.report()
         if price_list:
-            test.write(found.price_list.reset_index(), price_list)
+            test.write(cast("pp.CatalogReport", found).price_list.reset_index(), price_list)
     if html:
         found.html(html)
     show(found, found.to_dict(), as_json)

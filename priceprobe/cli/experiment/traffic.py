@@ -7,12 +7,7 @@ from typer import Argument, Option
 
 import priceprobe as pp
 from priceprobe.cli.experiment.shared import ROWS, Group, Where, label
-from priceprobe.cli.output import (
-    Json,
-    number_or_column,
-    numbers,
-    show,
-)
+from priceprobe.cli.output import Json, number_or_column, numbers, show
 from priceprobe.core.errors import InputError
 
 At = Annotated[str | None, Option(help="When it happened: 2026-03-01T14:30, or Unix seconds.  [default: now]")]

@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from priceprobe.core.errors import InputError
-from priceprobe.live.catalog.shelf import Shelf
+from priceprobe.live.catalog.shelf import Shelf, key_of
 from priceprobe.live.plan import Plan, edited
 from priceprobe.live.store import events
 from priceprobe.live.store import groups as stored
@@ -24,6 +24,14 @@ def changing(connection: sa.Connection) -> Iterator[tuple[Plan, Shelf]]:
     if json.dumps(vars(shelf)) != before:
         events.append(connection, "shelf", vars(shelf))
     publish(connection, plan, shelf)
+
+
+@contextmanager
+def changing_plan(connection: sa.Connection) -> Iterator[Plan]:
+    """`changing`, where the shelf stays as it is."""
+    with edited(connection) as plan:
+        yield plan
+    publish(connection, plan, Shelf.read(connection))
 
 
 def publish(connection: sa.Connection, plan: Plan, shelf: Shelf) -> None:
@@ -51,11 +59,18 @@ def publish(connection: sa.Connection, plan: Plan, shelf: Shelf) -> None:
     events.append(connection, "allocation", {"shares": groups.by_row(shares).tolist()})
 
     seq, withdrawn = events.last_seq(connection, "allocation"), groups.laid_out(shelf.withdrawn)
-    served = (shares * (columns == limits.control_position[:, None])).any(1)
-    allocations = [
-        {"seq": seq, "prices": prices[on].tolist(), "shares": shares[group, on].tolist()}
-        | {"withdrawn": prices[withdrawn[group]].tolist(), "recalled_through": shelf.recalled_through[group]}
-        | {"fixed": bool(fixed[group]), "control": shelf.control[group] if served[group] else None}
-        for group, (prices, on) in enumerate(zip(groups.prices, active, strict=True))
-    ]
-    stored.write(connection, shelf.keys(), allocations)
+    control_served = (shares * (columns == limits.control_position[:, None])).any(1)
+
+    def allocation(group: int) -> events.Event:
+        prices, on = groups.prices[group], active[group]
+        return {
+            "seq": seq,
+            "prices": prices[on].tolist(),
+            "shares": shares[group][on].tolist(),
+            "withdrawn": prices[withdrawn[group]].tolist(),
+            "recalled_through": shelf.recalled_through[group],
+            "fixed": bool(fixed[group]),
+            "control": shelf.control[group] if control_served[group] else None,
+        }
+
+    stored.write(connection, map(allocation, range(len(groups))), lambda group: key_of(shelf.labels[group]))

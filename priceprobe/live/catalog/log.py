@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -54,7 +53,7 @@ class CatalogLog:
         plan = Plan.read(connection)
         stored, shelf = Tally.stored(connection, plan), Shelf.read(connection)
         tally = stored.up_to(mark, connection, shelf.flat(plan))
-        return cls(plan, shelf, shelf.groups(), tally, daily.by_day(records, ZoneInfo(plan.timezone)))
+        return cls(plan, shelf, shelf.groups(), tally, daily.by_day(records, plan.zone))
 
     @cached_property
     def group(self) -> Positions:

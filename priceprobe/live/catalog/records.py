@@ -1,8 +1,5 @@
 """A catalog's daily records. Each holds whole groups, and revises only those."""
 
-from typing import Any
-from zoneinfo import ZoneInfo
-
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
@@ -21,18 +18,17 @@ from priceprobe.live.store.events import Event
 
 #: A day's shares are a blend of at most this many allocations from around that date, and as many of the latest.
 _CANDIDATES = 8
-_BLENDING_STEPS = 200
+#: Steps of expectation–maximisation that find the blend, and the decimals to which its shares are stored.
+_BLENDING_STEPS, _SHARE_DECIMALS = 200, 6
 #: The share that a price is taken to get when an allocation gives it none.
 _UNBIDDEN = 1e-4
 #: Counts contradict shares at this many standard errors, where any price may have about this many visitors unbidden.
 _PLAINLY, _STRAY_VISITORS = 6.0, 0.25
 
 
-def add(connection: sa.Connection, plan: Plan, shelf: Shelf, counted: Counted, as_of: Any, replace: bool) -> None:
+def add(connection: sa.Connection, plan: Plan, shelf: Shelf, counted: Counted, replace: bool) -> None:
     """`Experiment.record` for one day, in an exclusive transaction."""
-    earlier, record = daily.dated(
-        connection, ZoneInfo(plan.timezone), counted.day, counted.as_of if as_of is None else as_of
-    )
+    earlier, record = daily.dated(connection, plan.zone, counted.day, counted.as_of)
     _check(shelf, counted)
     group = np.array(shelf.group)
     rows = np.flatnonzero(np.isin(group, group[counted.rows]))
@@ -90,7 +86,7 @@ def _served(
 ) -> Array:
     """The likeliest blend of the allocations that could have served a day: none that came after its first record."""
     zone, first = (
-        ZoneInfo(plan.timezone),
+        plan.zone,
         next((each["seq"] for each in earlier if np.isin(each["rows"], rows).any()), np.inf),
     )
     known = [(seq, times.day_of(at, zone)) for seq, at in events.times_of(connection, "allocation") if seq < first]
@@ -104,7 +100,7 @@ def _served(
     for _ in range(_BLENDING_STEPS * bool(shown.any())):
         weights *= likelihood @ (draws / (weights @ likelihood))
         weights /= weights.sum()
-    found = (weights @ shares).round(6)
+    found = (weights @ shares).round(_SHARE_DECIMALS)
     if shelf.one_price:
         drawn = groups.prices_of(connection, day)
         for at, row in enumerate(rows.tolist()):
@@ -127,13 +123,8 @@ def table(connection: sa.Connection) -> pd.DataFrame:
     found = pd.DataFrame({"day": days.repeat(sizes), "as_of": as_of.repeat(sizes)}).join(
         shelf.index()[rows].to_frame(index=False)
     )
-    for name, stored in {
-        "visitors": "visitors",
-        "sales": "sales",
-        "share": "shares",
-        "value": "value",
-        "units": "units",
-    }.items():
+    for name in ("visitors", "sales", "share", *WORTH):
+        stored = "shares" if name == "share" else name
         if name not in WORTH or any(stored in each for each in records):
             found[name] = np.concatenate(
                 [[], *(each.get(stored, np.full(len(each["rows"]), np.nan)) for each in records)]

@@ -13,9 +13,10 @@ from priceprobe.analysis.earning import Earning
 from priceprobe.analysis.summary import Summary
 from priceprobe.core.checks import Array, Mask
 from priceprobe.core.errors import InputError
+from priceprobe.core.limits import SHARE_DECIMALS
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.plan import Plan
-from priceprobe.live.replay import LEAST_BATCH, live_policy
+from priceprobe.live.replay import live_policy, next_batch
 from priceprobe.models import Pooled
 from priceprobe.models.catalog.counts import CatalogCounts
 from priceprobe.models.catalog.demand import FittedDemand, fit_demand
@@ -72,13 +73,13 @@ class CatalogReplay:
         days, plan = self.days, self.days.plan
         with seeded(self.seed()), one_thread(), torch.no_grad():
             policy, seen = policy_of(plan), int(days.cells["visitors"].sum())
-            horizon = plan.horizon if plan.horizon and (plan.horizon > seen or policy.needs_horizon) else None
+            horizon = plan.horizon_after(seen, policy.needs_horizon)
             at_work = on_catalog(
                 policy, CatalogSetting(days.groups, self.offered, days.traffic, 1, horizon, days.log.valued)
             )
             at_work.observe(self.outcomes(days.cells))
-            shares = at_work.shares(seen, max(LEAST_BATCH, seen // max(len(days.whole.dates), 1)), self.stocks)
-        pairs = zip(days.groups.by_row(shares[0]).round(14).tolist(), days.log.shelf.active, strict=True)
+            shares = at_work.shares(seen, next_batch(seen, len(days.whole.dates)), self.stocks)
+        pairs = zip(days.groups.by_row(shares[0]).round(SHARE_DECIMALS).tolist(), days.log.shelf.active, strict=True)
         return [share if active else None for share, active in pairs]
 
     def fit(self, cells: pd.DataFrame) -> Posterior:

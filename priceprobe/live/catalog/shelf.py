@@ -92,6 +92,11 @@ class Shelf:
         del body["at"], body["seq"]
         return cls(**body)
 
+    @property
+    def is_halted(self) -> bool:
+        """Whether the whole test is paused."""
+        return any(each is not None for each in self.halted)
+
     def groups(self) -> Groups:
         group, price = np.array(self.group), np.array(self.price)
         features: dict[Any, Any] = {name: _as_first_spelled(own) for name, own in self.features.items()}
@@ -101,16 +106,21 @@ class Shelf:
             has_list_price=self.has_list_price,
         )
 
-    def keys(self) -> list[str]:
-        return list(map(key_of, self.labels))
+    def _position_by_key(self) -> dict[tuple[str, ...], int]:
+        return {group_key(label): group for group, label in enumerate(self.labels)}
 
     def positions(self, labels: list[Any]) -> list[int]:
-        known = {key: group for group, key in enumerate(self.keys())}
+        known, found = self._position_by_key(), []
         for label in labels:
-            if key_of(as_label(label, self.by)) not in known:
+            if (group := known.get(group_key(as_label(label, self.by)))) is None:
                 error = unknown("group", label, map(self.name, range(len(known))), _NAMES_SHOWN)
                 raise type(error)(f"{error} {NEW_GROUPS}")
-        return [known[key_of(label)] for label in labels]
+            found.append(group)
+        return found
+
+    def chosen(self, group: Any) -> list[int]:
+        """The positions of a ``group=`` argument: one label, a list of them, or ``None`` for all."""
+        return list(range(len(self.labels))) if group is None else self.positions(as_labels(group))
 
     def position(self, label: Any) -> int:
         return self.positions([label])[0]
@@ -141,16 +151,16 @@ class Shelf:
 
     def add(self, table: CatalogTable, limits: Limits) -> None:
         """Append its groups. One that was retired comes back, with the prices that it has there."""
-        known = {key: group for group, key in enumerate(self.keys())}
+        known = self._position_by_key()
         if table.groups.has_list_price != self.has_list_price:
             raise InputError(f"Give a column {LIST_PRICE!r} exactly when the test's first catalog had one.")
         control = table.money("control")
         control = GroupLimits.of(limits, table.groups).control if control is None else control
         amounts = {"cost": table.cost, LIST_PRICE: table.groups.list_price, "control": control, "stock": table.stock()}
-        place, halted = np.zeros(len(table.labels), int), any(each is not None for each in self.halted)
+        place, halted = np.zeros(len(table.labels), int), self.is_halted
         for index, label in enumerate(table.labels):
-            place[index] = group = known.get(key := key_of(label), len(self.labels))
-            if len(key.encode()) > MAX_LABEL_BYTES:
+            place[index] = group = known.get(key := group_key(label), len(self.labels))
+            if len(json.dumps(key)) > MAX_LABEL_BYTES:
                 raise InputError(f"The label {repr(label)[:40]} is over {MAX_LABEL_BYTES} bytes; shorten it.")
             own: dict[str, Any] = {name: _number(each, index) for name, each in amounts.items()}
             features = [_plain(each[index]) for each in table.features.values()]
@@ -242,7 +252,13 @@ def as_label(label: Any, by: Sequence[str]) -> Any:
     return label
 
 
+def as_labels(group: Any) -> list[Any]:
+    """One group's label, or a list or an index of them."""
+    return list(group) if isinstance(group, list | pd.Index | pd.Series | np.ndarray) else [group]
+
+
 def key_of(label: Any) -> str:
+    """What a group is looked up by in the database."""
     return json.dumps(group_key(label))
 
 

@@ -1,9 +1,7 @@
 """The test of a catalog."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -13,17 +11,20 @@ from priceprobe.core import checks
 from priceprobe.core.errors import InputError
 from priceprobe.core.limits import SHARE_LIMITS, GroupLimits, Limits
 from priceprobe.data.catalogs import CatalogTable
-from priceprobe.live import background, counted, inputs, log, stock
-from priceprobe.live.catalog import offers, records, series
-from priceprobe.live.catalog.allocating import changing, publish
+from priceprobe.live import counted, history, inputs
+from priceprobe.live.calls import Recording, Visitors
+from priceprobe.live.catalog import allocating, offers, records, stock
+from priceprobe.live.catalog.allocating import changing
 from priceprobe.live.catalog.banded import banded
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.catalog.log import CatalogLog
 from priceprobe.live.catalog.recorded import WORTH
-from priceprobe.live.catalog.shelf import Shelf, as_label
-from priceprobe.live.outcomes import Given
+from priceprobe.live.catalog.series import from_series
+from priceprobe.live.catalog.shelf import Shelf, as_label, as_labels
+from priceprobe.live.outcomes import REVENUE_IS_FOR_AUCTIONS
 from priceprobe.live.plan import Plan
 from priceprobe.live.serving import Offer
+from priceprobe.live.status import Pauses
 from priceprobe.live.store import Store, events
 from priceprobe.live.times import Moment
 
@@ -31,77 +32,41 @@ if TYPE_CHECKING:
     from priceprobe.live.catalog.report import CatalogReport
 
 
-def first_events(plan: Plan, table: CatalogTable, one_price: bool, cost: Any) -> Any:
-    """What `Store.create` is to write. It refuses a policy or a model that could not run."""
-    shelf = Shelf.of(table, plan.limits, one_price, cost)
-
-    def write(connection: sa.Connection) -> None:
-        for kind, body in {"plan": asdict(plan), "shelf": vars(shelf), "refit": {"arrivals": 0, "record": 0}}.items():
-            events.append(connection, kind, body)
-        if plan.policy != "auto" or plan.options or plan.model is not None:
-            from priceprobe.live.catalog.replay import CatalogReplay
-
-            events.append(
-                connection, "wanted", {"shares": CatalogReplay(CatalogDays(CatalogLog.read(connection))).decide()}
-            )
-        publish(connection, plan, shelf)
-
-    return write
-
-
 class CatalogDesk:
     """The methods are those of `Experiment`, within a transaction."""
 
-    def __init__(self, connection: sa.Connection, plan: Plan) -> None:
-        shelf = Shelf.read(connection)
-        self._seed, self._zone = plan.seed, ZoneInfo(plan.timezone)
+    changing = staticmethod(allocating.changing_plan)
+
+    def __init__(self, plan: Plan, shelf: Shelf) -> None:
+        self._seed, self._zone = plan.seed, plan.zone
         self.by, self._one_price = tuple(shelf.by), shelf.one_price
 
-    def _labels(self, group: Any, ids: list[str], source: Any) -> list[Any]:
+    def _labels(self, who: Visitors) -> list[Any]:
+        group = who.group
         if isinstance(group, pd.DataFrame) and set(self.by) <= set(group.columns):
             group = pd.Series(list(group[list(self.by)].itertuples(index=False, name=None)), group.index)
         # A tuple is one group's label, unless there is one column and so it can only be a label for each id.
-        if (
-            isinstance(group, tuple)
-            and len(group) == len(self.by)
-            and not any(isinstance(each, tuple) for each in group)
-        ):
-            return [group] * len(ids)
-        return [as_label(each, self.by) for each in inputs.for_each(group, ids, "group", source)]
+        is_flat_tuple = isinstance(group, tuple) and not any(isinstance(each, tuple) for each in group)
+        if is_flat_tuple and len(group) == len(self.by):
+            return [group] * len(who.ids)
+        return [as_label(each, self.by) for each in inputs.for_each(group, who.ids, "group", who.source)]
 
-    def ask(
-        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
-    ) -> list[Offer]:
-        return offers.ask(connection, self._seed, self._one_price, ids, self._labels(group, ids, source), moments)
+    def ask(self, connection: sa.Connection, who: Visitors) -> list[Offer]:
+        return offers.ask(connection, self._seed, self._one_price, who.ids, self._labels(who), who.moments)
 
     def stored_id(self, connection: sa.Connection, id: str, moment: Moment, group: Any) -> str:
         return offers.stored_id(connection, self._one_price, id, as_label(group, self.by), moment)
 
-    def visits(
-        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
-    ) -> list[str]:
-        return offers.visits_of(connection, self._one_price, ids, self._labels(group, ids, source), moments)
+    def visits(self, connection: sa.Connection, who: Visitors) -> list[str]:
+        return offers.visits_of(connection, self._one_price, who.ids, self._labels(who), who.moments)
 
-    def record(
-        self,
-        connection: sa.Connection,
-        day: Any,
-        counts: tuple[Any, Any],
-        given: Given,
-        as_of: Any,
-        shares: Any,
-        replace: bool,
-    ) -> None:
-        plan, shelf, (visitors, sales) = Plan.read(connection), Shelf.read(connection), counts
-        if given.revenue is not None:
-            raise InputError("revenue= is for auctions; give the profit of the day's sales as value=, or their units=.")
-        if visitors is None or sales is None:
-            days = counted.from_table(shelf, day, counts, given, shares, WORTH)
-        else:
-            parts = {"visitors": visitors, "sales": sales, "value": given.value, "units": given.units, "shares": shares}
-            days = series.from_series(shelf, day, {name: each for name, each in parts.items() if each is not None})
+    def record(self, connection: sa.Connection, recording: Recording) -> None:
+        if recording.given.revenue is not None:
+            raise InputError(REVENUE_IS_FOR_AUCTIONS)
+        plan, shelf = Plan.read(connection), Shelf.read(connection)
+        days = counted.from_table(shelf, recording, WORTH) if recording.is_table else [from_series(shelf, recording)]
         for each in days:
-            records.add(connection, plan, shelf, each, as_of, replace)
+            records.add(connection, plan, shelf, each, recording.replace)
 
     def allocation(self, connection: sa.Connection) -> pd.Series:
         shares, shelf = events.latest(connection, "allocation")["shares"], Shelf.read(connection)
@@ -111,12 +76,8 @@ class CatalogDesk:
     def allocations(self, connection: sa.Connection) -> pd.DataFrame:
         stored, index = events.every(connection, "allocation"), Shelf.read(connection).index()
         sizes = [len(each["shares"]) for each in stored]
-        found = pd.DataFrame(
-            {
-                name: np.repeat([each[key] for each in stored], sizes)
-                for name, key in (("allocation", "seq"), ("set_at", "at"))
-            }
-        )
+        seq, at = (np.repeat([each[key] for each in stored], sizes) for key in ("seq", "at"))
+        found = pd.DataFrame({"allocation": seq, "set_at": at})
         rows = index[np.concatenate(list(map(np.arange, sizes)))].to_frame(index=False)
         return found.join(rows).assign(share=np.concatenate([each["shares"] for each in stored]))
 
@@ -131,12 +92,10 @@ class CatalogDesk:
         drawn = offers.for_the_day(connection, self._seed, allocations, [day] * len(running))
         return pd.Series([each["prices"][0] for each in drawn], shelf.groups().labels[running], name="price")
 
-    def pauses(self, connection: sa.Connection) -> dict[str, Any]:
+    def pauses(self, connection: sa.Connection) -> Pauses:
         shelf = Shelf.read(connection)
         own = [shelf.name(group) for group, price in enumerate(shelf.paused) if price is not None]
-        whole = any(each is not None for each in shelf.halted)
-        everyone = whole and None not in shelf.recalled_through
-        return {"paused": whole, "everyone": everyone, "paused_groups": own, "pause_prices": []}
+        return Pauses(shelf.is_halted, shelf.is_halted and None not in shelf.recalled_through, own, [])
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return CatalogLog.read(connection).counts()
@@ -145,20 +104,20 @@ class CatalogDesk:
         found = CatalogLog.read(connection)
         return banded(found).clock, sorted(set(found.cells["day"]))
 
-    def report(self, store: Store) -> "CatalogReport":
+    def report(self, store: Store, failure: str | None) -> "CatalogReport":
         from priceprobe.live.catalog.report import CatalogReport
 
         with store.transaction() as connection:
             found = CatalogLog.read(connection)
-        return CatalogReport(CatalogDays(found), background.failure(store), store.protect)
+        return CatalogReport(CatalogDays(found), failure, store.protect)
 
     def offers(self, connection: sa.Connection) -> tuple[pd.DataFrame, pd.DataFrame]:
-        made, shelf = log.offers(connection, self._zone), Shelf.read(connection)
+        made, shelf = history.offers(connection, self._zone), Shelf.read(connection)
         labels = shelf.groups().labels[made["position"].to_numpy(int)].to_frame(index=False)
         first = (
             offers.as_given(made["id"], self._one_price).to_frame().join(labels).join(made[["price", "probability"]])
         )
-        return first.assign(**log.outcome_columns(made, shelf.flat(Plan.read(connection)))), made
+        return first.assign(**history.outcome_columns(made, shelf.flat(Plan.read(connection)))), made
 
     def records(self, connection: sa.Connection) -> pd.DataFrame:
         return records.table(connection)
@@ -181,7 +140,7 @@ class CatalogDesk:
 
     def retire_group(self, connection: sa.Connection, group: Any) -> None:
         with changing(connection) as (_, shelf):
-            for each in shelf.positions(_listed(group)):
+            for each in shelf.positions(as_labels(group)):
                 shelf.closed[each] = True
             if all(shelf.closed):
                 raise InputError(f"Retiring {repr(group)[:60]} would leave no group; add another first.")
@@ -203,7 +162,7 @@ class CatalogDesk:
         with changing(connection) as (plan, shelf):
             if group is not None and "loss_budget" in changes:
                 raise InputError("A catalog has one loss budget; set it with no group=.")
-            limits, chosen = replace(plan.limits, **changes), self._chosen(shelf, group)
+            limits, chosen = replace(plan.limits, **changes), shelf.chosen(group)
             for name in changes.keys() & {*SHARE_LIMITS}:
                 for each in chosen:
                     getattr(shelf, name)[each] = getattr(limits, name)
@@ -217,47 +176,21 @@ class CatalogDesk:
             if group is None:
                 plan.set_limits(changes)
 
-    @staticmethod
-    def _chosen(shelf: Shelf, group: Any) -> list[int]:
-        return list(range(len(shelf.labels))) if group is None else shelf.positions(_listed(group))
-
     def set_stock(self, connection: sa.Connection, left: Any, horizon: Any, group: Any) -> None:
         with changing(connection) as (plan, shelf):
-            days = CatalogDays(CatalogLog.read(connection))
-            if horizon is not None:
-                plan.horizon = days.seen + checks.as_count(horizon, "horizon", low=0)
-            totals = {
-                own: None if units is None else checks.as_number(units, "stock", low=0) + float(days.log.sold[own])
-                for own, units in _by_group(shelf, left, group)
-            }
-            self._restock(connection, shelf, days.log, totals)
+            restocked = stock.restock(plan, shelf, CatalogLog.read(connection), left, horizon, group)
+            events.append(connection, "marked", {"stock": restocked})
 
     def add_stock(self, connection: sa.Connection, units: Any, group: Any) -> None:
         with changing(connection) as (_, shelf):
-            totals: dict[int, float | None] = {}
-            for own, more in _by_group(shelf, units, group):
-                if (had := totals.get(own, shelf.stock[own])) is None:
-                    raise InputError(
-                        f"Group {shelf.name(own)!r} has no stock to add {more!r} to; call set_stock first."
-                    )
-                totals[own] = had + checks.as_positive(more, "units")
-            self._restock(connection, shelf, CatalogLog.read(connection), totals)
-
-    def _restock(
-        self, connection: sa.Connection, shelf: Shelf, found: CatalogLog, totals: dict[int, float | None]
-    ) -> None:
-        if len(found.cells):
-            through = stock.held_through(int(found.cells["day"].max()), self._zone)
-            shelf.earlier_stock += [(group, through, shelf.stock[group]) for group in totals]
-        for group, units in totals.items():
-            shelf.stock[group] = units
-        events.append(connection, "marked", {"stock": len(totals)})
+            refilled = stock.refill(shelf, CatalogLog.read(connection), units, group)
+            events.append(connection, "marked", {"stock": refilled})
 
     def pause(self, connection: sa.Connection, price: float | None, everyone: bool, group: Any) -> None:
         with changing(connection) as (_, shelf):
             latest = events.latest(connection, "allocation")
             usual, held = shelf.usual_prices(latest["shares"]), shelf.halted if group is None else shelf.paused
-            for each in self._chosen(shelf, group):
+            for each in shelf.chosen(group):
                 held[each] = float(usual[each]) if price is None else checks.as_number(price, "price")
                 if everyone or shelf.recalled_through[each] is not None:
                     shelf.recalled_through[each] = latest["seq"]
@@ -266,21 +199,9 @@ class CatalogDesk:
         """A group's own pause and that of the whole test each outlast the other."""
         with changing(connection) as (_, shelf):
             ended, other = (shelf.halted, shelf.paused) if group is None else (shelf.paused, shelf.halted)
-            for each in self._chosen(shelf, group):
+            for each in shelf.chosen(group):
                 if group is not None and ended[each] is None and other[each] is not None:
                     raise InputError(f"Group {shelf.name(each)!r} is paused with the whole test; resume that.")
                 ended[each] = None
                 if other[each] is None:
                     shelf.recalled_through[each] = None
-
-
-def _listed(group: Any) -> list[Any]:
-    """One group's label, or a list or an index of them."""
-    return list(group) if isinstance(group, list | pd.Index | pd.Series | np.ndarray) else [group]
-
-
-def _by_group(shelf: Shelf, amounts: Any, group: Any) -> list[tuple[int, Any]]:
-    """One amount for the ``group``, or a dict or a Series of them by group."""
-    keyed = isinstance(amounts, Mapping | pd.Series) and group is None
-    pairs = list(amounts.items()) if keyed else [(label, amounts) for label in _listed(group)]
-    return list(zip(shelf.positions([label for label, _ in pairs]), (each for _, each in pairs), strict=True))

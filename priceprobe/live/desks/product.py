@@ -1,8 +1,6 @@
 """The test of one product."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NoReturn
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -10,38 +8,17 @@ import sqlalchemy as sa
 
 from priceprobe.core import checks
 from priceprobe.core.errors import InputError
-from priceprobe.live import daily, log, serving, stock
+from priceprobe.live import daily, history, log, serving, stock
+from priceprobe.live.calls import Recording, Visitors
 from priceprobe.live.days import Days
-from priceprobe.live.outcomes import Given
 from priceprobe.live.plan import Plan, changing
 from priceprobe.live.serving import Offer
+from priceprobe.live.status import Pauses
 from priceprobe.live.store import Store, events
 from priceprobe.live.times import Moment
 
 if TYPE_CHECKING:
     from priceprobe.live.report import Report
-
-
-def first_events(plan: Plan, model: Any, prior: Any) -> Any:
-    """What `Store.create` is to write. It refuses a policy or a model that could not run."""
-    # The default starts from an even split, which needs no model.
-    shares = [1 / len(plan.prices)] * len(plan.prices)
-    record: dict[str, Any] = {}
-    if plan.policy != "auto" or plan.options or model is not None or prior is not None:
-        from priceprobe.live.replay import first_shares
-
-        shares, record = first_shares(plan, model, prior)
-    first = {
-        "plan": asdict(plan),
-        "refit": {"shares": shares, "arrivals": 0, "record": 0},
-        "allocation": plan.allocation(shares),
-    }
-
-    def write(connection: sa.Connection) -> None:
-        for kind, body in (first | ({"prior": record} if record else {})).items():
-            events.append(connection, kind, body)
-
-    return write
 
 
 def _not_a_catalog(what: str) -> NoReturn:
@@ -64,41 +41,28 @@ class ProductDesk:
     """The methods are those of `Experiment`, within a transaction."""
 
     by: tuple[str, ...] = ()
+    changing = staticmethod(changing)
 
-    def __init__(self, connection: sa.Connection, plan: Plan) -> None:
-        self._seed, self._zone = plan.seed, ZoneInfo(plan.timezone)
+    def __init__(self, plan: Plan) -> None:
+        self._seed, self._zone = plan.seed, plan.zone
 
-    def ask(
-        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
-    ) -> list[Offer]:
-        _require_no(group)
-        return serving.ask(
-            connection, self._seed, ids, moments, [events.latest(connection, "allocation")] * len(ids), [{}] * len(ids)
-        )
+    def ask(self, connection: sa.Connection, who: Visitors) -> list[Offer]:
+        _require_no(who.group)
+        allocations = [events.latest(connection, "allocation")] * len(who.ids)
+        return serving.ask(connection, self._seed, who.ids, who.moments, allocations, [{}] * len(who.ids))
 
     def stored_id(self, connection: sa.Connection, id: str, moment: Moment, group: Any) -> str:
         """The id under which `ask` would store this visit."""
         _require_no(group)
         return id
 
-    def visits(
-        self, connection: sa.Connection, ids: list[str], moments: list[Moment], group: Any, source: Any
-    ) -> list[str]:
-        _require_no(group)
-        return ids
+    def visits(self, connection: sa.Connection, who: Visitors) -> list[str]:
+        """The stored id of the visit that each report is about."""
+        _require_no(who.group)
+        return who.ids
 
-    def record(
-        self,
-        connection: sa.Connection,
-        day: Any,
-        counts: tuple[Any, Any],
-        given: Given,
-        as_of: Any,
-        shares: Any,
-        replace: bool,
-    ) -> None:
-        add = daily.add_table if any(each is None for each in counts) else daily.add
-        add(connection, day, counts, given, as_of, shares, replace)
+    def record(self, connection: sa.Connection, recording: Recording) -> None:
+        (daily.add_table if recording.is_table else daily.add)(connection, recording)
 
     def allocation(self, connection: sa.Connection) -> pd.Series:
         stored = events.latest(connection, "allocation")
@@ -116,13 +80,11 @@ class ProductDesk:
     def prices(self, connection: sa.Connection, day: int) -> pd.Series:
         _not_a_catalog("prices()")
 
-    def pauses(self, connection: sa.Connection) -> dict[str, Any]:
-        """The fields of the `Status` that are about pauses."""
+    def pauses(self, connection: sa.Connection) -> Pauses:
         plan = Plan.read(connection)
         usual, active = _usual_price(plan, events.latest(connection, "allocation")), np.array(plan.prices)[plan.active]
         prices = sorted(active.tolist(), key=lambda price: (price != usual, price))
-        paused, everyone = plan.paused is not None, plan.recalled_through is not None
-        return {"paused": paused, "everyone": everyone, "paused_groups": [], "pause_prices": prices}
+        return Pauses(plan.paused is not None, plan.recalled_through is not None, [], prices)
 
     def counts(self, connection: sa.Connection) -> pd.DataFrame:
         return log.Log.read(connection).counts()
@@ -132,15 +94,15 @@ class ProductDesk:
         found = log.Log.read(connection)
         return found.clock, [each.day for each in found.days]
 
-    def report(self, store: Store) -> "Report":
+    def report(self, store: Store, failure: str | None) -> "Report":
         from priceprobe.live.report import Report
 
-        return Report(store)
+        return Report(store, failure)
 
     def offers(self, connection: sa.Connection) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The first columns of the history, and the offers behind it."""
-        made = log.offers(connection, self._zone)
-        return made[["id", "price", "probability"]].assign(**log.outcome_columns(made, Plan.read(connection))), made
+        made = history.offers(connection, self._zone)
+        return made[["id", "price", "probability"]].assign(**history.outcome_columns(made, Plan.read(connection))), made
 
     def records(self, connection: sa.Connection) -> pd.DataFrame:
         return daily.table(connection)
@@ -158,7 +120,7 @@ class ProductDesk:
             first_prices = events.every(connection, "plan")[0]["prices"]
         trial.add(price, margin)
         # This can take seconds, so it is done before the plan is locked.
-        if record or trial.policy != "auto" or trial.options:
+        if record or not trial.is_default:
             from priceprobe.live.replay import require_room_for
 
             require_room_for(trial, first_prices, record)

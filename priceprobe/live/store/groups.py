@@ -1,6 +1,7 @@
 """What `ask` needs of one group of a catalog, in time that does not depend on the number of groups."""
 
 import json
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,14 +21,14 @@ def find(connection: sa.Connection, keys: list[str]) -> dict[str, Event]:
     return {row.key: json.loads(row.allocation) | {"position": row.position} for row in rows}
 
 
-def write(connection: sa.Connection, keys: list[str], allocations: list[Event]) -> None:
-    """Every group's allocation, in order of position."""
+def write(connection: sa.Connection, allocations: Iterable[Event], key_at: Callable[[int], str]) -> None:
+    """Every group's allocation, in order of position. Only a new group's key is asked for."""
     known = connection.scalar(sa.select(sa.func.count()).select_from(groups)) or 0
     bodies = list(map(json.dumps, allocations))
     if known:
         update = groups.update().where(groups.c.position == sa.bindparam("row"))
         connection.execute(update, [{"row": row, "allocation": body} for row, body in enumerate(bodies[:known])])
-    if new := [{"position": row, "key": keys[row], "allocation": bodies[row]} for row in range(known, len(keys))]:
+    if new := [{"position": row, "key": key_at(row), "allocation": bodies[row]} for row in range(known, len(bodies))]:
         connection.execute(groups.insert(), new)
 
 
