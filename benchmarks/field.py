@@ -18,9 +18,7 @@ from speed import seconds
 
 import priceprobe as pp
 from priceprobe import envs, policies
-from priceprobe.fitting.comparison import held_out, log_scores
-from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.posterior import draws_of, loaded
+from priceprobe.fitting.folds import Folds
 from priceprobe.fitting.sales import SaleColumns, read_rows
 
 
@@ -65,12 +63,11 @@ def scores(options):
     }
     rows = {}
     for name, counts in (sets | dict(zip(loans.groups, loans.counts(), strict=True))).items():
-        shown, sold = held_out(counts, 10, np.random.default_rng(0))
-        folds = [Counts(counts.prices, counts.visitors - n, counts.sales - s) for n, s in zip(shown, sold, strict=True)]
-        found = {"default": draws_of(loaded("logit-gp", folds), folds, 2000).mean(1)}
+        folds = Folds.of_visitors(counts, 10, np.random.default_rng(0))
+        found = {"default": folds.draws("logit-gp", 2000).mean(1)}
         for rival in (logistic, isotonic):
-            found[rival.__name__] = np.array([rival(f.prices, f.visitors[0], f.sales[0]) for f in folds])
-        table = log_scores(found, shown, sold)
+            found[rival.__name__] = np.array([rival(f.prices, f.visitors[0], f.sales[0]) for f in folds.training])
+        table = folds.log_scores(found)
         rows[name] = table["log_score"].loc[list(found)].map("{:.5f}".format)
         rows[name]["± se of a score"] = f"{table['log_score_se'].max():.4f}"
         rows[name]["default behind the best"] = "{behind:.5f} ± {behind_se:.5f}".format(**table.loc["default"])
@@ -116,6 +113,17 @@ def speed(options):
     show(pd.Series(rows).to_frame("seconds"))
 
 
+def compare(options):
+    """The four built-in models in five folds, against one fit of the default, on the longest list that is allowed."""
+    prices = np.linspace(19, 99, 2000)
+    sales = np.random.default_rng(0).binomial(200, 0.06 * special.expit((49 - prices) / 15))
+    data = pd.DataFrame({"price": prices, "n": 200, "bought": sales})
+    pp.compare(data[::200], visitors="n")
+    fit = seconds(lambda: pp.fit(data, visitors="n").curve, 2)
+    took = seconds(lambda: pp.compare(data, visitors="n"), 2)
+    show(pd.DataFrame({"2,000 prices": [fit, took, took / fit]}, ["fit, s", "compare, s", "compare over fit"]).T)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(__doc__, {each.__name__: each for each in (monotone, scores, transfer, speed)})
+    main(__doc__, {each.__name__: each for each in (monotone, scores, transfer, speed, compare)})

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import io
 import runpy
 import sys
@@ -9,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from priceprobe.cli import experiment, fitting, planning, serving, studies
+from priceprobe.cli import experiment, fitting, planning, reproducing, serving, studies
 
 app = typer.Typer(
     help="Find the most profitable price while selling.",
@@ -22,7 +24,7 @@ app.command()(studies.demo)
 app.command()(fitting.fit)
 app.command()(planning.plan)
 app.command()(studies.simulate)
-app.command()(studies.reproduce)
+app.command()(reproducing.reproduce)
 app.command()(serving.serve)
 app.add_typer(experiment.app, name="experiment")
 
@@ -40,6 +42,8 @@ def _before_any_command(
 
 
 def main() -> None:
+    # Python would spend its last third of a second looking for garbage among torch's objects.
+    atexit.register(gc.freeze)
     # A label that the console cannot show must not cost the result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,16 +1,19 @@
-"""``priceprobe demo``, ``simulate`` and ``reproduce``"""
+"""``priceprobe demo`` and ``simulate``"""
 
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import priceprobe as pp
-from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, announce, numbers, save_figure, show
+from priceprobe.cli.output import FOLDER, Cost, Decimal, Folder, Json, Seed, numbers, save_figure, show
 from priceprobe.core.errors import InputError
 
 _POSTED, _AUCTION = ["ts", "gp-ts", "gp-ts-m", "auto"], ["rpzb", "mossa", "bmab-spar", "auto"]
+#: The default grid runs evenly up to this percentile of the valuations or top bids, with this many prices or reserves.
+_PERCENTILE, _PRICES, _RESERVES = 95, 20, 30
+#: The sets of column options that each describe a table.
+_LAYOUTS = {"wtp"}, {"top", "second"}, {"bid", "auction_id"}, {"bid", "auction_id", "bidder"}
 
 
 def _present(study: Any, name: str, out: Path, as_json: bool = False) -> None:
@@ -61,10 +64,10 @@ def simulate(
 
     from priceprobe.data import samples
 
-    given = [bool(each) for each in (wtp, top, second, bid, auction_id)]
-    if given not in ([1, 0, 0, 0, 0], [0, 1, 1, 0, 0], [0, 0, 0, 1, 1]) or (bidder and not bid):
+    columns = {"wtp": wtp, "top": top, "second": second, "bid": bid, "auction_id": auction_id, "bidder": bidder}
+    if {option for option, name in columns.items() if name} not in _LAYOUTS:
         raise InputError("Name the columns: --wtp; or --top and --second; or --bid and --auction-id (and --bidder).")
-    if replay if wtp else cost:
+    if (wtp and replay) or (not wtp and cost):
         raise InputError("--cost is for valuations and --replay is for bids; drop the one that does not apply.")
     if wtp:
         values = samples.read_valuations(file, wtp, decimal)
@@ -72,8 +75,9 @@ def simulate(
         values = samples.read_pairs(file, top, second, decimal)
     else:
         values = pp.envs.top_two(samples.read_bids(file, auction_id, bidder, bid, decimal))
-    highest = np.percentile(values if wtp else values[:, 0], 95) or 1.0
-    grid = numbers(prices, "--prices") if prices else np.linspace(0, highest, 21 if wtp else 30)[bool(wtp) :]
+    highest = np.percentile(values if wtp else values[:, 0], _PERCENTILE) or 1.0
+    even = np.linspace(0, highest, _PRICES + 1)[1:] if wtp else np.linspace(0, highest, _RESERVES)
+    grid = numbers(prices, "--prices") if prices else even
     market = (
         pp.envs.PostedPrice(grid, values, cost=cost)
         if wtp
@@ -81,32 +85,3 @@ def simulate(
     )
     names = [each.strip() for each in policies.split(",")] if policies else _POSTED if wtp else _AUCTION
     _present(pp.simulate(market, names, horizon, batch_size, runs, seed), file.stem, out, as_json)
-
-
-def reproduce(
-    study: Annotated[str | None, Argument(help="One study, or 'list' for their names.  [default: all]")] = None,
-    quick: Annotated[bool, Option("--quick", help="Few runs and short horizons.")] = False,
-    runs: Annotated[int | None, Option(help="Runs per study, instead of the papers' number.")] = None,
-    data: Annotated[list[Path] | None, Option(help="A table of valuations or of bids. Give one of each.")] = None,
-    wtp: Annotated[str, Option(help="The column of valuations.")] = "wtp",
-    top: Annotated[str, Option(help="The column of top bids.")] = "top_bid",
-    second: Annotated[str, Option(help="The column of second bids.")] = "second_bid",
-    decimal: Decimal = None,
-    workers: Annotated[int | None, Option(help="Local processes.  [default: all cores]")] = None,
-    out: Folder = FOLDER,
-) -> None:
-    """Rerun the studies of both papers. Each writes a table and a figure, and resumes if interrupted."""
-    from priceprobe.papers import STUDIES, run
-    from priceprobe.papers.context import Context, read_samples
-
-    if study == "list":
-        print("\n".join(f"{name:18} {each.__doc__}" for name, each in STUDIES.items()))
-        return
-    context = Context(*read_samples(data or [], wtp, top, second, decimal), out, quick, runs, workers)
-    for name in STUDIES if study is None else [study]:
-        start = time.perf_counter()
-        table, paths = run(name, context)
-        size = f"{table['runs'].iloc[0]:,} runs, {table['data'].iloc[0]}, " if "runs" in table else ""
-        print(f"{name}: {size}{time.perf_counter() - start:.0f} s")
-        for path in paths:
-            announce(path)

@@ -1,13 +1,11 @@
 """Rows that are not data: empty ones, further rows of the header, and remarks."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priceprobe.data.cells import distinct_cells, is_blank, is_error, is_number, scan_numbers
+from priceprobe.data.cells import cells_where, is_blank, is_error, is_number, scan_numbers
 from priceprobe.data.table import Mask, Table, name_key
 
 #: Qualtrics puts the questions and then their ids under the header.
@@ -23,28 +21,23 @@ def leave_out_asides(table: Table) -> None:
     if not wordy.any():
         return
     rows = table.rows[wordy]
-    filled = np.column_stack([~_where(column, is_blank, True) for _, column in rows.items()])
+    filled = np.column_stack([~cells_where(column, is_blank, True) for _, column in rows.items()])
     empty, comment, header, lone = np.zeros((4, len(wordy)), bool)
     empty[wordy] = ~filled.any(1)
-    comment[wordy] = _where(rows.iloc[:, 0], lambda cell: _COMMENT.match(str(cell)), False)
+    comment[wordy] = cells_where(rows.iloc[:, 0], lambda cell: _COMMENT.match(str(cell)), False)
     wanted = [table.column(name)[wordy] for name in table.wanted.names]
     header[wordy] = np.all([_repeats_name(column) for column in wanted], axis=0)
     if rows.shape[1] > 1 and len(table.wanted.names) > 1:
         lone[wordy] = (filled.sum(1) == 1) & ~np.any(
-            [_where(each, is_error, False) for _, each in rows.items()], axis=0
+            [cells_where(each, is_error, False) for _, each in rows.items()], axis=0
         )
     remarks = comment | _footnotes(table, empty, lone | comment)
     table.leave_out(remarks, "a remark, not data")
     table.leave_out((empty | header)[~remarks])
 
 
-def _where(column: pd.Series, test: Callable[[Any], object], missing: bool) -> Mask:
-    codes, cells = distinct_cells(column.map(str, na_action="ignore") if column.dtype == object else column)
-    return np.array([*(bool(test(cell)) for cell in cells), missing])[codes]
-
-
 def _repeats_name(column: pd.Series) -> Mask:
-    return _where(column, lambda cell: name_key(cell) == name_key(column.name), False)
+    return cells_where(column, lambda cell: name_key(cell) == name_key(column.name), False)
 
 
 def _footnotes(table: Table, empty: Mask, lone: Mask) -> Mask:

@@ -54,12 +54,8 @@ class CatalogTable:
             costs = groups.read_money(table, column, group, labels)
         return cls(table, names, labels, groups.read_features(table, shared, group, labels), group, price, costs)
 
-    def per_group(self, name: str) -> Array | None:
-        """The amounts in a column, if the table has it."""
-        return groups.read_per_group(self.table, name, self.group, self.labels) if self.table.has(name) else None
-
     def money(self, name: str) -> Array | None:
-        """`per_group`, in the prices' currency."""
+        """Each group's amount in a column, in the prices' currency, if the table has it."""
         return groups.read_money(self.table, name, self.group, self.labels) if self.table.has(name) else None
 
     def stock(self) -> Array | None:

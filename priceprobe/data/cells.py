@@ -3,7 +3,7 @@
 import numbers
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -107,11 +107,9 @@ def read_signed(table: Table, name: Hashable, idle: Mask | None) -> Array:
     _require_one_currency(table, name)
     bad = np.isnan(values)
     if idle is not None and bad[idle].sum() > idle.sum() / 2:
-        codes, cells = distinct_cells(column[bad & idle])
-        bad[bad & idle] = ~np.array([*map(is_blank, cells), True])[codes]
+        bad[bad & idle] = ~cells_where(column[bad & idle], is_blank, True)
     if bad.any():
-        codes, cells = distinct_cells(column[bad])
-        bad[bad] = ~np.array([*map(_is_dash, cells), False])[codes]
+        bad[bad] = ~cells_where(column[bad], _is_dash, False)
     if bad.any():
         cell = column.iloc[int(bad.argmax())]
         mend = "the cell is empty; give what the sale was worth, or 0 where nothing sold." * is_blank(cell)
@@ -172,6 +170,12 @@ def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the distinct cells, or -1 where it is empty."""
     codes, cells = pd.factorize(column)
     return codes, cells.categories[cells.codes] if isinstance(cells, pd.CategoricalIndex) else cells
+
+
+def cells_where(column: pd.Series, test: Callable[[Any], object], missing: bool) -> Mask:
+    """The rows whose cell passes a test, which is run once for each distinct one. Empty rows get ``missing``."""
+    codes, cells = distinct_cells(column.map(str, na_action="ignore") if column.dtype == object else column)
+    return np.array([*(bool(test(cell)) for cell in cells), missing])[codes]
 
 
 def sample_of(column: pd.Series) -> pd.Series:

@@ -9,7 +9,7 @@ import pandas as pd
 from priceprobe.core.checks import TIE, Array, Positions
 from priceprobe.core.errors import InputError, LimitError
 from priceprobe.core.groups import MAX_GROUPS
-from priceprobe.data.cells import distinct_cells, is_blank, read_numbers
+from priceprobe.data.cells import cells_where, is_blank, read_numbers
 from priceprobe.data.labels import label_key, read_labels
 from priceprobe.data.table import Table, name_key
 
@@ -21,6 +21,11 @@ def as_names(names: Names) -> list[Hashable]:
     if names is None:
         return []
     return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def as_typed(names: list[Hashable]) -> str:
+    """Names as an argument would be typed."""
+    return repr(names[0] if len(names) == 1 else names)
 
 
 def group_key(label: Any) -> tuple[str, ...]:
@@ -78,8 +83,7 @@ def read_money(table: Table, name: Hashable, group: Positions, labels: list[Any]
 
 def read_stock(table: Table, name: Hashable, group: Positions, labels: list[Any]) -> Array:
     """`read_per_group`, where a group whose cells are all empty has no limit."""
-    codes, cells = distinct_cells(table.column(name))
-    limited = np.bincount(group, ~np.array([*map(is_blank, cells), True])[codes]) > 0
+    limited = np.bincount(group, ~cells_where(table.column(name), is_blank, True)) > 0
     found, kept = np.full(len(labels), np.inf), limited[group].nonzero()[0]
     if len(kept):
         own = [label for label, has in zip(labels, limited, strict=True) if has]

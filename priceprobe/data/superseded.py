@@ -9,7 +9,7 @@ import pandas as pd
 
 from priceprobe.core import revisions
 from priceprobe.core.errors import DataError
-from priceprobe.data.cells import is_number, scan_numbers
+from priceprobe.data.cells import cells_where, is_number, scan_numbers
 from priceprobe.data.labels import label_key, read_labels
 from priceprobe.data.table import Table, name_key
 
@@ -31,7 +31,7 @@ def leave_out_superseded(table: Table) -> None:
     if table.wanted.price is None:
         return
     if all(map(table.has, _HISTORY)):
-        moved = np.isin([label_key(cell).casefold() for cell in table.column("moved")], ["true", "1"])
+        moved = cells_where(table.column("moved"), lambda cell: label_key(cell).casefold() in ("true", "1"), False)
         table.leave_out(moved, "a visitor's later offer, which was not made at random")
     day = next(filter(table.has, ("day", "date")), None)
     if (

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 
 import pandas as pd
-from bs4 import UnicodeDammit
 
 from priceprobe.core.errors import DataError
 from priceprobe.data.cells import is_number
@@ -35,6 +34,8 @@ def read_text(data: bytes, wanted: Columns) -> Table:
 
 def _decode(data: bytes) -> str:
     """By its byte-order mark, or as UTF-8, or as Windows-1252. Detectors that guess misread £ and é in short files."""
+    from bs4 import UnicodeDammit
+
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if "\0" in text or (text and decoded.contains_replacement_characters):

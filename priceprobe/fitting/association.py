@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from priceprobe.core.checks import Array
 from priceprobe.data.bands import BANDS
 from priceprobe.data.table import Mask
-from priceprobe.fitting.counts import Codes, Rows, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import Rows
 
 #: A column of randomised data passes each of the two tests about this often.
 _SIGNIFICANT = 1e-4
@@ -68,7 +69,7 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
     columns = rows.visitors, rows.sales, *rows.outcome, *(rows.money or ())
     sums = np.stack([np.bincount(cell, each) for each in columns], dtype=float)
     row, (size, sales, total, squares, *money) = row[sums[0] > 0], sums[:, sums[0] > 0]
-    group = 0 * row if rows.group is None else rows.group[row]
+    group = rows.group_codes[row]
     stratum, level = crossed(group, None if held is None else held[row]), crossed(group, labels[row])
     place = _place(group, rows.price[row])
     band = (place * BANDS).astype(np.intp)
@@ -80,7 +81,7 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
     def chance(tests: Array) -> Array:
         statistic, expected, freedom = tests.transpose(1, 0, 2)
         scaled = statistic * freedom / expected.clip(min=1e-9) / design_effect
-        return stats.chi2.sf(scaled, freedom.clip(min=1)).min(0) * len(tests)
+        return special.chdtrc(freedom.clip(min=1), scaled).min(0) * len(tests)
 
     def of_price(size: Array) -> Array:
         """A trend in the price, or more of any one band of prices."""
@@ -105,7 +106,7 @@ def associate(rows: Rows, labels: Codes, held: Codes | None, design_effect: floa
 
 def price_bands(rows: Rows) -> Codes:
     """Which of `BANDS` bands of its group's prices each row was offered."""
-    return (_place(0 * rows.price if rows.group is None else rows.group, rows.price) * BANDS).astype(np.intp)
+    return (_place(rows.group_codes, rows.price) * BANDS).astype(np.intp)
 
 
 def _place(group: Codes, price: Codes) -> Array:
@@ -135,7 +136,7 @@ def _score(
     statistic = np.bincount(key, total - size * summed / count) ** 2 / variance
     margin_of, group_of = np.zeros(len(variance), np.intp), np.zeros(margin.max() + 1, np.intp)
     margin_of[key], group_of[margin] = margin, group
-    statistic, mean, spread = (np.bincount(margin_of, each) for each in (statistic, expected, expected**2))
+    statistic, mean, squared = (np.bincount(margin_of, each) for each in (statistic, expected, expected**2))
     # Satterthwaite's degrees of freedom.
-    freedom = np.where(mean > 1e-9, (mean**2 / spread.clip(min=1e-300) - 1).clip(min=1), 0)
+    freedom = np.where(mean > 1e-9, (mean**2 / squared.clip(min=1e-300) - 1).clip(min=1), 0)
     return np.stack([np.bincount(group_of, each, groups) for each in (statistic, mean, freedom)])

@@ -17,12 +17,14 @@ from priceprobe.envs import Market, SecondPriceAuction
 from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.fitting.posterior import DRAWS
+from priceprobe.fitting.result import Fit
 from priceprobe.models import AuctionModel, PriceModel
 from priceprobe.models.auction import AuctionDraws
 from priceprobe.models.checking import contradictions
 
-_FEW = 30  # auctions
+#: A reserve with fewer auctions than this gets a warning.
+_FEW = 30
 
 
 class AuctionFit(Fit):

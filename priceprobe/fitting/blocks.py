@@ -8,7 +8,8 @@ import numpy as np
 from priceprobe.data.bands import BANDS
 from priceprobe.data.dates import HOURS, hours_of, periods
 from priceprobe.fitting.association import associate, price_bands
-from priceprobe.fitting.counts import LEAST_BLOCK, MAX_BLOCKS, Codes, Rows, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import LEAST_BLOCK, MAX_BLOCKS, Rows
 from priceprobe.fitting.covariates import Covariate
 from priceprobe.fitting.linkage import unlinked
 from priceprobe.fitting.pooling import alike_in_mix
@@ -129,5 +130,5 @@ def _room(rows: Rows, codes: Codes) -> tuple[int, int]:
     """Into how many parts each block could be cut while they stay few enough, and while they stay large enough."""
     block = crossed(rows.group, rows.block, codes)
     group = np.zeros(block.max() + 1, np.intp)
-    group[block] = 0 if rows.group is None else rows.group
+    group[block] = rows.group_codes
     return int(MAX_BLOCKS // np.bincount(group).max()), int(rows.visitors.sum() // (LEAST_BLOCK * len(group)))

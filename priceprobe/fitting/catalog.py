@@ -12,8 +12,9 @@ from priceprobe.core.errors import DataError
 from priceprobe.core.groups import LIST_PRICE, Groups
 from priceprobe.data.groups import as_index, read_features, read_money
 from priceprobe.data.table import name_key
+from priceprobe.fitting.codes import crossed
 from priceprobe.fitting.costs import Margins
-from priceprobe.fitting.counts import Rows, crossed
+from priceprobe.fitting.counts import Rows
 from priceprobe.fitting.people import answers_of
 from priceprobe.fitting.pooling import counts_in_blocks
 from priceprobe.models.catalog.counts import CatalogCounts

@@ -9,9 +9,11 @@ from priceprobe.analysis.summary import CONFIDENCE, TOLERANCE
 from priceprobe.analysis.text import amount
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import ConfoundingError
+from priceprobe.data.groups import as_typed
 from priceprobe.fitting.association import associate
 from priceprobe.fitting.blocks import Blocks, spans_of, with_dates
-from priceprobe.fitting.counts import MAX_BLOCKS, Codes, Rows, as_typed, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import MAX_BLOCKS, Rows
 from priceprobe.fitting.covariates import Covariate
 from priceprobe.fitting.result import Fit
 

@@ -1,32 +1,23 @@
 """A table of visitors or of counts, summed by group, block and price."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from priceprobe.analysis.values.evidence import DISPERSION
-from priceprobe.core.checks import MAX_PRICES, TIE, Array
+from priceprobe.core.checks import MAX_PRICES, Array
 from priceprobe.core.errors import DataError, LimitError
-from priceprobe.data.bands import BANDS, are_codes, in_bands
-from priceprobe.data.cells import guess_numbers
-from priceprobe.data.dates import periods, read_days
-from priceprobe.data.groups import Names, as_names, read_groups
-from priceprobe.data.labels import read_labels
 from priceprobe.data.table import Table
+from priceprobe.fitting.codes import Codes
 
 MAX_BLOCKS = 2000
 #: Visitors that an average block needs, if its level is to be told from chance.
 LEAST_BLOCK = 20
-#: Rows that decide what kind a left-out column is. More would only cost time.
-SAMPLED_ROWS = 20_000
 #: The share of values, at either end, that a test for confounding draws in.
 _CLIPPED = 0.02
-Codes = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -63,6 +54,11 @@ class Rows:
     def summed(self) -> bool:
         """Whether rows are counts, and not single visitors."""
         return bool(self.visitors.max() > 1)
+
+    @property
+    def group_codes(self) -> Codes:
+        """Each row's group, where one product is group 0."""
+        return np.zeros_like(self.price) if self.group is None else self.group
 
     @property
     def outcome(self) -> tuple[Array, Array]:
@@ -129,59 +125,3 @@ class Rows:
             table = table[np.lexsort(table.reshape(len(table), -1).T)]
             found.append(Counts(prices, table[:, 0], table[:, 1]))
         return found
-
-
-def distinct_prices(values: Array) -> tuple[Codes, Array]:
-    """Each value's position among the distinct ones, ascending. Values that differ by rounding are one."""
-    code, prices = pd.factorize(values, sort=True)
-    new = np.diff(prices, prepend=-np.inf) > TIE * prices
-    return (code, prices) if new.all() else ((new.cumsum() - 1)[code], prices[new])
-
-
-def crossed(*labels: Codes | None) -> Codes:
-    """A code for each combination that occurs, in ascending order of the labels. At least one must be given."""
-    given = [each for each in labels if each is not None]
-    found = np.zeros_like(given[0])
-    for each in given:
-        key = found * (each.max() + 1) + each
-        # Counting is quicker than hashing, where the keys are few.
-        found = ((np.bincount(key) > 0).cumsum() - 1)[key] if key.max() < len(key) else pd.factorize(key, sort=True)[0]
-    return found
-
-
-def as_typed(names: list[Hashable]) -> str:
-    """Names as an argument would be typed."""
-    return repr(names[0] if len(names) == 1 else names)
-
-
-def sampled(positions: Codes) -> Codes:
-    """At most `SAMPLED_ROWS` of them, and the same ones on every call."""
-    if len(positions) <= SAMPLED_ROWS:
-        return positions
-    return np.random.default_rng(0).choice(positions, SAMPLED_ROWS, replace=False)
-
-
-def labelled(table: Table, price: Array, visitors: Array, sales: Array, block: Names, by: Names, ignore: Names) -> Rows:
-    """The rows with their groups and blocks."""
-    code, prices = distinct_prices(price)
-    blocks = [_read_blocks(table, name, visitors.sum()) for name in as_names(block)]
-    left_out = table.left_out(as_names(ignore))
-    group, labels = read_groups(table, as_names(by)) if as_names(by) else (None, [None])
-    return Rows(table, prices, code, visitors, sales, crossed(*blocks) if blocks else None, group, labels, left_out)
-
-
-def _read_blocks(table: Table, name: Hashable, visitors: float) -> Codes:
-    """Each label is a block, except that times and measures with few visitors each are taken together."""
-    column = table.column(name)
-    distinct = column.nunique()
-    if distinct > BANDS and (distinct > MAX_BLOCKS or visitors < LEAST_BLOCK * distinct) and column.notna().all():
-        if (days := read_days(column)) is not None:
-            return next(periods(days))[1]
-        values = guess_numbers(column)
-        if values is not None and np.isfinite(values).all() and not are_codes(name, np.unique(values)):
-            table.notes.append(
-                f"The numbers in {name!r} were cut into {BANDS} bands, which are the blocks. If they are labels, "
-                "end the column's name with 'id'."
-            )
-            return in_bands(values)
-    return read_labels(table, name)[0]

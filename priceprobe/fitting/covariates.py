@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from priceprobe.core.checks import Array
 from priceprobe.data.bands import BANDS, in_bands, named_as_id, named_as_people
@@ -14,7 +13,8 @@ from priceprobe.data.cells import distinct_cells, guess_numbers, sample_of
 from priceprobe.data.dates import hours_of, periods, read_times
 from priceprobe.data.labels import spelled_alike
 from priceprobe.data.table import Mask
-from priceprobe.fitting.counts import LEAST_BLOCK, MAX_BLOCKS, Codes, Rows, crossed, sampled
+from priceprobe.fitting.codes import Codes, crossed, sampled
+from priceprobe.fitting.counts import LEAST_BLOCK, MAX_BLOCKS, Rows
 
 #: The share of rows that may break a rule, as refunds and slips of typing do, while it still counts as holding.
 EXCEPTIONS = 0.05
@@ -182,7 +182,7 @@ def _worked_out(levels: Codes, values: Array, rows: Rows, some: Codes) -> bool:
         return not _labels_rows(levels, price)
 
     def ranks(numbers: Array) -> Array:
-        ranked = stats.rankdata(np.nan_to_num(numbers))
+        ranked = pd.Series(np.nan_to_num(numbers)).rank().to_numpy(copy=True)
         ranked -= (np.bincount(price, ranked) / np.bincount(price))[price]
         return ranked / max(np.linalg.norm(ranked), 1e-300)
 

@@ -7,11 +7,16 @@ from priceprobe.analysis.text import amount, figure
 from priceprobe.core.checks import Array
 from priceprobe.fitting.counts import Counts
 
-_CLEAR = 3  # standard errors
+#: Standard errors by which sales must rise with the price for a warning.
+_CLEAR = 3
+#: Prices that a warning names.
+_NAMED = 8
 
 
 def listed(prices: Array) -> str:
-    return ", ".join(map(amount, prices[:8])) + (f" and {prices.size - 8} more" if prices.size > 8 else "")
+    return ", ".join(map(amount, prices[:_NAMED])) + (
+        f" and {prices.size - _NAMED} more" if prices.size > _NAMED else ""
+    )
 
 
 def at_edge(prices: Array, best: int, what: str = "price") -> list[str]:

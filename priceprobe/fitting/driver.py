@@ -8,12 +8,12 @@ from priceprobe.core.checks import as_count
 from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import auction_of
 from priceprobe.data.files import Source
-from priceprobe.data.groups import Names, as_names, feature_names
+from priceprobe.data.groups import Names, as_names, as_typed, feature_names
 from priceprobe.fitting import costs
 from priceprobe.fitting.blocks import with_dates
 from priceprobe.fitting.catalog import Described
 from priceprobe.fitting.confounding import Check
-from priceprobe.fitting.counts import Rows, as_typed
+from priceprobe.fitting.counts import Rows
 from priceprobe.fitting.covariates import covariates, named_times
 from priceprobe.fitting.demand import Demand
 from priceprobe.fitting.floors import FloorFit
@@ -22,6 +22,7 @@ from priceprobe.fitting.linkage import unlinked
 from priceprobe.fitting.logs import read_log, require_second_price
 from priceprobe.fitting.people import design_effect
 from priceprobe.fitting.reserves import Reserves
+from priceprobe.fitting.result import Fit
 from priceprobe.fitting.sales import SaleColumns, read_rows
 from priceprobe.fitting.slots import Slots
 from priceprobe.fitting.surveys import require_people, with_implied_answers
@@ -71,10 +72,12 @@ def fit(
             that has a column of costs is refused.
         margin: In place of a cost: a mapping from price to profit per sale, or a list with one per price, in the
             order of the rows if each price has one, and otherwise ascending.
-        value: The column of what each row's sales brought, net of all costs. Or ``units`` is that of how many were
-            bought, each at the margin. With no column of sales, any amount but 0 is a sale.
+        value: The column of what each row's sales brought, net of all costs. With no column of sales, any amount
+            but 0 is a sale.
+        units: In place of ``value``, the column of how many units were bought, each at the margin.
         stock: Units left to sell to ``horizon`` more visitors. Profit is then that of one price kept until the end.
-            With ``by``, it is the column of each group's units, and the visitors are those of all groups.
+            With ``by``, it is the column of each group's units.
+        horizon: The visitors that the stock must last for, over all groups.
         block: A column or a list of them, such as a village or an ad slot, whose values differ in demand. There is
             one curve, for the same mix of them at every price. A column of dates is allowed for unasked.
         by: A column such as a product, or a list of them, whose values each get a curve of their own.
@@ -88,7 +91,8 @@ def fit(
             model, model class or ``ExactGP`` subclass. `models.Valued` also chooses the model of values. With
             ``by``, it can be a `models.CatalogModel`.
         train: ``"marginal"``, ``"nuts"`` or a `NUTS` trains the hyperparameters; with ``by``, one set for all groups.
-        reserve: For auctions, the column of reserves; ``revenue`` is the column of what was paid.
+        reserve: For auctions, the column of reserves.
+        revenue: For auctions, the column of what was paid.
         auction: The auction's type, which must be stated: ``"second-price"`` or ``"first-price"``.
         decimal: ``"."`` or ``","``, where a number such as 1,299 could be read either way.
         seed: For the posterior draws.
@@ -136,8 +140,21 @@ def fit(
         rows = with_implied_answers(rows)
     described = Described.read(rows, names, margins, shared, list_price) if names else None
     fitter = _pooling(together, described, separate) if together and described else separate
+    return _fitted(rows, fitter, separate, described, source, block, ignore, seed)
 
-    separates = fitter.separates_blocks(rows.listed[0])
+
+def _fitted(
+    rows: Rows,
+    fitter: Demand | Reserves | AllGroups | Slots,
+    separate: Demand | Reserves,
+    described: Described | None,
+    source: ModelSource | None,
+    block: Names,
+    ignore: Names,
+    seed: int,
+) -> Fit | Fits:
+    """The fit, once it has been checked against the columns that were left out."""
+    named, separates = as_names(block), fitter.separates_blocks(rows.listed[0])
     if named and not separates:
         raise InputError(
             f"This model pools all blocks, so block={block!r} would do nothing; drop it or use the default model."
@@ -147,14 +164,8 @@ def fit(
     with seeded(seed):
         pooled = fitter.pooled(blocks.rows) if isinstance(fitter, AllGroups | Slots) else None
         fits = pooled[0] if pooled else separate(blocks.rows, list(range(len(rows.groups))))
-        check = Check(
-            rows,
-            named,
-            fitter.untrained(source if separates else None),
-            separates,
-            repeats,
-            isinstance(fitter, AllGroups),
-        )
+        refit = fitter.untrained(source if separates else None)
+        check = Check(rows, named, refit, separates, repeats, pooled=isinstance(fitter, AllGroups))
         found = check.settle(fits, blocks, columns)
     if isinstance(separate, Reserves) and not separate.totals:
         require_second_price(rows, randomised=blocks.rows.block is None and not found and ignore is None)

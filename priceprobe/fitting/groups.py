@@ -22,6 +22,9 @@ from priceprobe.models import PriceModel
 from priceprobe.models.catalog import explaining
 from priceprobe.models.catalog.hierarchy import Hierarchy
 
+#: Labels that the error for an unknown one lists.
+_LABELS_NAMED = 50
+
 
 class Fits(Mapping[Any, Fit]):
     """A `Fit` per group, by label, and what they come to as a catalog.
@@ -47,7 +50,7 @@ class Fits(Mapping[Any, Fit]):
             # The file may have stored or spelled it another way.
             label = next((each for each in self._fits if group_key(each) == group_key(label)), label)
         if label not in self._fits:
-            raise KeyError(*unknown("group", label, self._fits, 50).args)
+            raise KeyError(*unknown("group", label, self._fits, _LABELS_NAMED).args)
         return self._fits[label]
 
     def __iter__(self) -> Iterator[Any]:
@@ -82,11 +85,8 @@ class Fits(Mapping[Any, Fit]):
         prices = PriceList(groups, summaries, counts[0].sum(1), groups.base, np.array([fit.best for fit in fits]))
         base_name = "the list prices" if groups.has_list_price else "the middle tested prices"
         words = prices.sentences(self._first.earnings, self._first.mechanism.customer, base_name)
-        words = (
-            words
-            if counts[1].any()
-            else ["Nothing sold, so the curves are only upper bounds and the best prices are guesses."]
-        )
+        if not counts[1].any():
+            words = ["Nothing sold, so the curves are only upper bounds and the best prices are guesses."]
         notes = [*self.notes, *prices.concerns(groups.listed, base_name), *self._first.general_warnings]
         return Findings(
             prices,
@@ -177,7 +177,6 @@ def _stacked(batch: Batch, fits: list[Fit]) -> Summary:
     size = min(len(each.profit) for each in parts)
     profit = np.stack([each.profit[:size] for each in parts], 1)
     rates = None if parts[0].rates is None else np.stack([fits[index].draws[:size] for index in batch.members], 1)
-    rest = {
-        name: np.array([getattr(each, name) for each in parts]) for name in ("prices", "margin", "dearest", "sales")
-    }
-    return Summary(profit, rest["prices"], rest["margin"], rest["dearest"], rest["sales"], rates=rates)
+    names = "prices", "margin", "dearest", "sales"
+    prices, margin, dearest, sales = (np.array([getattr(each, name) for each in parts]) for name in names)
+    return Summary(profit, prices, margin, dearest, sales, rates=rates)

@@ -1,10 +1,11 @@
 """Whether a fit's blocks compare every price with the others."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from priceprobe.analysis.text import amount
-from priceprobe.fitting.counts import Rows, crossed
+from priceprobe.fitting.codes import crossed
+from priceprobe.fitting.counts import Rows
 
 
 def unlinked(rows: Rows, block: str) -> list[str]:
@@ -12,12 +13,12 @@ def unlinked(rows: Rows, block: str) -> list[str]:
     if rows.block is None:
         return []
     seen = rows.visitors > 0
-    group = np.zeros(seen.sum(), np.intp) if rows.group is None else rows.group[seen]
+    group = rows.group_codes[seen]
     price, label = crossed(group, rows.price[seen]), crossed(group, rows.block[seen])
     prices, nodes = price.max() + 1, price.max() + label.max() + 2
     link = np.unique(price * nodes + label + prices)
-    graph = sparse.coo_array((np.ones(len(link), bool), np.divmod(link, nodes)), (nodes, nodes))
-    part = sparse.csgraph.connected_components(graph, directed=False)[1][:prices]
+    graph = scipy.sparse.coo_array((np.ones(len(link), bool), np.divmod(link, nodes)), (nodes, nodes))
+    part = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][:prices]
     owner, value = np.zeros(prices, np.intp), np.zeros(prices)
     owner[price], value[price] = group, rows.prices[rows.price[seen]]
     gaps = np.flatnonzero((np.diff(part) != 0) & (np.diff(owner) == 0))

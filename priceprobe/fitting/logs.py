@@ -14,7 +14,9 @@ from priceprobe.data.cells import read_numbers
 from priceprobe.data.files import Source, read_table
 from priceprobe.data.groups import Names, as_names
 from priceprobe.data.table import Columns
-from priceprobe.fitting.counts import Rows, crossed, labelled
+from priceprobe.fitting.codes import crossed
+from priceprobe.fitting.counts import Rows
+from priceprobe.fitting.labelling import labelled
 
 #: Totals hide how much the price paid above the reserve varies. Its variance is taken as this × its mean squared.
 PREMIUM_DISPERSION = 2.0

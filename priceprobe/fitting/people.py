@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array
-from priceprobe.fitting.counts import Codes, Counts, Rows, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import Counts, Rows
+from priceprobe.fitting.posterior import interpolation
 from priceprobe.fitting.result import Fit
 
 
@@ -39,7 +41,7 @@ class Answers:
         error = np.sqrt(shown * rate * (1 - rate)).clip(min=1e-12)
         seen = sold / shown.clip(min=1)
         people = person.max() + 1
-        residual = sparse.csr_array(
+        residual = scipy.sparse.csr_array(
             ((sales - visitors * seen[price]) / error[price], (person, price)), (people, prices)
         )
         # What each answer adds alone is known to be binomial, so only pairs of answers are counted.
@@ -69,8 +71,7 @@ class Answers:
         stretch = (turned * (np.sqrt(ratio.clip(min=0)) - 1)) @ turned.T
         change = (deviation @ (axes / sd)) @ stretch @ (axes * sd).T / unit
         at = fitted.prices if prices is None else np.append(fitted.prices, prices)
-        between = np.stack([np.interp(at, fitted.prices, each) for each in np.eye(tested)])
-        found = np.sin((angle + change @ between).clip(0, np.pi / 2)) ** 2
+        found = np.sin((angle + change @ interpolation(at, fitted.prices)).clip(0, np.pi / 2)) ** 2
         # A curve that fell still falls.
         order = at.argsort(kind="stable")
         falling = np.flatnonzero((np.diff(draws[:, order]) <= 1e-12).all(1))

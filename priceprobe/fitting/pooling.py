@@ -1,12 +1,13 @@
 """Pooling blocks whose mixes of prices are alike."""
 
 import numpy as np
-from scipy.cluster import hierarchy
+import scipy
 
 from priceprobe.core.checks import Array
 from priceprobe.data.bands import BANDS
 from priceprobe.fitting.association import associate
-from priceprobe.fitting.counts import Codes, Counts, Rows, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import Counts, Rows
 
 #: With this many sales a block's level is known to 7%, so that one of any consequence is hardly drawn in.
 _AMPLE = 200
@@ -41,5 +42,6 @@ def pooled_by_mix(counts: Counts) -> Counts:
 
 def alike_in_mix(visitors: Array, pools: int) -> Codes:
     """A pool for each row of ``(blocks, prices)`` visitors, of at most ``pools``."""
+    hierarchy = scipy.cluster.hierarchy
     tree = hierarchy.linkage(visitors.cumsum(1) / visitors.sum(1, keepdims=True).clip(min=1), "ward")
     return crossed(hierarchy.fcluster(tree, pools, "maxclust").astype(np.intp))

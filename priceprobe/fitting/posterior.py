@@ -11,10 +11,12 @@ from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError, NumericalError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.fitting.counts import Counts
-from priceprobe.fitting.result import DRAWS
 from priceprobe.models.base import PriceModel
 from priceprobe.models.registry import ModelSource, build
 
+#: Posterior draws of one product.
+DRAWS = 4000
+#: Groups that one model holds.
 _BATCH = 250
 #: Up to this many groups get all the draws, and none gets fewer than these.
 _FULLY_DRAWN, _FEWEST_DRAWS = 25, 400
@@ -75,10 +77,19 @@ def draws_of(model: PriceModel, groups: list[Counts], n: int) -> Array:
     with torch.no_grad():
         shared = torch.tensor(groups[0].prices)
         draws = model.curves(n, shared) if _same_prices(groups) else cast(PricedByRun, model).own_curves(n)
-    if not draws.isfinite().all():
-        raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
-    return draws.clamp(0, 1).transpose(0, 1).contiguous().double().numpy()
+    return require_finite(draws, model).clamp(0, 1).transpose(0, 1).contiguous().double().numpy()
 
 
 def _same_prices(groups: list[Counts]) -> bool:
     return all(np.array_equal(each.prices, groups[0].prices) for each in groups)
+
+
+def require_finite(draws: torch.Tensor, model: PriceModel) -> torch.Tensor:
+    if not draws.isfinite().all():
+        raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
+    return draws
+
+
+def interpolation(prices: Array, tested: Array) -> Array:
+    """``(tested, prices)`` weights that take values at the tested prices along straight lines to others."""
+    return np.stack([np.interp(prices, tested, each) for each in np.eye(len(tested))])

@@ -13,11 +13,12 @@ from priceprobe.core.mechanisms import POSTED, SECOND_PRICE
 from priceprobe.envs.bids import Scenarios
 from priceprobe.fitting.association import associate
 from priceprobe.fitting.auctions import AuctionFit, from_model
-from priceprobe.fitting.counts import MAX_BLOCKS, Codes, Counts, Rows, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import MAX_BLOCKS, Counts, Rows
 from priceprobe.fitting.diagnostics import listed
 from priceprobe.fitting.logs import PREMIUM_DISPERSION
-from priceprobe.fitting.posterior import draws_of, loaded, sold_before
-from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.fitting.posterior import DRAWS, draws_of, loaded, sold_before
+from priceprobe.fitting.result import Fit
 from priceprobe.fitting.strata import Cells, level_ratios, stratify
 from priceprobe.models import AuctionModel, CensoredBids, PriceModel
 from priceprobe.models.registry import ModelSource, build

@@ -21,6 +21,7 @@ from priceprobe.envs import Market, PostedPrice
 from priceprobe.envs.values import SaleValues
 from priceprobe.fitting import diagnostics
 from priceprobe.fitting.counts import Counts
+from priceprobe.fitting.posterior import DRAWS
 from priceprobe.fitting.worth import Worth
 from priceprobe.models.base import PriceModel
 from priceprobe.models.checking import contradictions
@@ -28,8 +29,6 @@ from priceprobe.models.training import Training
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-DRAWS = 4000
 
 
 class Fit:

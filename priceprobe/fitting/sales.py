@@ -14,7 +14,8 @@ from priceprobe.data.groups import Names, as_names, read_groups
 from priceprobe.data.labels import read_labels
 from priceprobe.data.superseded import is_export
 from priceprobe.data.table import Columns, Table, name_key
-from priceprobe.fitting.counts import Rows, labelled
+from priceprobe.fitting.counts import Rows
+from priceprobe.fitting.labelling import labelled
 
 #: The column of sales, unless the user names another.
 BOUGHT = "bought"

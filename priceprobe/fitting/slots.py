@@ -30,10 +30,6 @@ class Slots:
     def untrained(self, source: Any) -> Reserves:
         return self.separate
 
-    def __call__(self, rows: Rows, groups: list[int]) -> list[Fit]:
-        fits = self.pooled(rows)[0]
-        return [fits[index] for index in groups]
-
     def pooled(self, rows: Rows) -> tuple[list[Fit], Hierarchy | None]:
         groups, size = self.described.groups, draws_for(len(rows.groups))
         own = cast(list[AuctionFit], self.separate(rows, list(range(len(groups)))))

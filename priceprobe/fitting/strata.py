@@ -12,7 +12,8 @@ from scipy import linalg, special
 
 from priceprobe.core.checks import Array
 from priceprobe.data.bands import BANDS
-from priceprobe.fitting.counts import LEAST_BLOCK, Codes, crossed
+from priceprobe.fitting.codes import Codes, crossed
+from priceprobe.fitting.counts import LEAST_BLOCK
 
 #: More strata would each be too thin for a curve, and the levels take up what these leave.
 _MOST_STRATA = 8
@@ -22,6 +23,14 @@ _IMPUTATIONS = 5
 _ALIKE = 1.25
 #: Steps of EM. Classes that have not settled by then are still sound strata.
 _STEPS = 100
+#: EM has settled once the log likelihood moves by less than this.
+_SETTLED = 0.01
+#: Rounds of redrawing blocks and classes between two imputations.
+_SWEEPS = 5
+#: One imputation is enough if fewer blocks than this are expected to be in the wrong class.
+_MISPLACED = 0.5
+#: What a class has in each band of reserves: a share of the auctions, a fill rate and a mean premium.
+_PARAMETERS = 3
 
 
 @dataclass(frozen=True)
@@ -87,9 +96,10 @@ class _Mixture:
             member, likelihood = np.eye(classes)[(start * classes).astype(int)], -np.inf
             for _ in range(_STEPS):
                 before, (member, likelihood) = likelihood, self.step(member)
-                if abs(likelihood - before) < 0.01:
+                if abs(likelihood - before) < _SETTLED:
                     break
-            found.append((member, classes * 3 * self.auctions.shape[1] * np.log(len(member)) - 2 * likelihood))
+            parameters = classes * _PARAMETERS * self.auctions.shape[1]
+            found.append((member, parameters * np.log(len(member)) - 2 * likelihood))
         return min(found, key=lambda each: each[1])
 
 
@@ -102,9 +112,9 @@ def stratify(cells: Cells, rng: np.random.Generator) -> list[Codes]:
     fits = (mixture.fit(classes) for classes in range(1, min(len(cells.auctions), _MOST_STRATA) + 1))
     member = min(fits, key=lambda each: each[1])[0]
     found = []
-    for _ in range(1 if (1 - member.max(1)).sum() < 0.5 else _IMPUTATIONS):
+    for _ in range(1 if (1 - member.max(1)).sum() < _MISPLACED else _IMPUTATIONS):
         # Redrawing the classes as well as the blocks carries some of the doubt about the classes too.
-        for _ in range(_IMPUTATIONS):
+        for _ in range(_SWEEPS):
             drawn = (member.cumsum(1)[:, :-1] < rng.random((len(member), 1))).sum(1)
             member = mixture.step(np.eye(member.shape[1])[drawn])[0]
         found.append(_joined(cells, crossed(drawn)))

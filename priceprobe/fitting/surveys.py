@@ -4,14 +4,15 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from priceprobe.core.checks import Array
 from priceprobe.core.errors import RepeatedAnswers
 from priceprobe.data.bands import named_as_people
 from priceprobe.data.dates import read_days
 from priceprobe.data.table import name_key
-from priceprobe.fitting.counts import SAMPLED_ROWS, Codes, Rows, crossed, sampled
+from priceprobe.fitting.codes import SAMPLED_ROWS, Codes, crossed, sampled
+from priceprobe.fitting.counts import Rows
 from priceprobe.fitting.covariates import EXCEPTIONS, holds_labels
 
 #: Fewer labels than this, each with a row or two per price, could be anything.
@@ -78,7 +79,7 @@ def _holds_people(column: pd.Series, rows: Rows) -> bool:
     # ...and their answers must hang together, which those of a count of the rows at each price do not.
     residual = _residual(rows.sales[at], price)
     pairs, variance = ((np.bincount(person, each) ** 2).sum() - each @ each for each in (residual, residual**2))
-    alike = stats.norm.sf(pairs / np.sqrt(2 * abs(variance) + 1e-9)) < _FALSE_ALARM
+    alike = special.ndtr(-pairs / np.sqrt(2 * abs(variance) + 1e-9)) < _FALSE_ALARM
     return alike or _steered(person, price, price, rows.sales[at])
 
 
@@ -96,7 +97,7 @@ def _steered(person: Codes, price: Codes, cell: Codes, sales: Array) -> bool:
         steps.append(_residual(step, cell))
     noise = np.sqrt(np.bincount(cell, surprise**2) / (np.bincount(cell) - 1).clip(min=1))[cell]
     found = [surprise @ step / (np.linalg.norm(noise * step) + 1e-9) for step in steps]
-    return bool(stats.norm.sf(max(found)) < _FALSE_ALARM / len(steps))
+    return bool(special.ndtr(-max(found)) < _FALSE_ALARM / len(steps))
 
 
 def with_implied_answers(rows: Rows) -> Rows:

@@ -13,10 +13,10 @@ from priceprobe.core.checks import Array
 from priceprobe.core.groups import Groups
 from priceprobe.core.values import Values
 from priceprobe.fitting.catalog import Described, catalog_counts
-from priceprobe.fitting.counts import Rows
+from priceprobe.fitting.counts import Counts, Rows
 from priceprobe.fitting.demand import Demand
 from priceprobe.fitting.floors import FloorFit
-from priceprobe.fitting.posterior import draws_for, loaded
+from priceprobe.fitting.posterior import draws_for, interpolation, loaded
 from priceprobe.fitting.result import Fit
 from priceprobe.fitting.worth import Worth, values_of, worth_of
 from priceprobe.models import CatalogModel, LogitGP, PriceModel
@@ -49,7 +49,7 @@ class PooledFit(Fit):
         return misfit.in_words(found, self.mechanism.rate_name)
 
     def _draws_between(self, prices: Array) -> Array:
-        weights = np.stack([np.interp(prices, self.prices, each) for each in np.eye(len(self.prices))])
+        weights = interpolation(prices, self.prices)
         return special.expit(special.logit(self.draws.clip(1e-300, 1 - 1e-16)) @ weights)
 
 
@@ -108,7 +108,7 @@ class AllGroups:
         ]
 
 
-def _own_model(counts: Any) -> list[PriceModel]:
+def _own_model(counts: Counts) -> list[PriceModel]:
     return [loaded(None, [counts])]
 
 

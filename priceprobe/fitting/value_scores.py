@@ -10,7 +10,8 @@ from priceprobe.core.checks import Array, positions
 from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.core.values import Values
-from priceprobe.fitting.counts import Rows, crossed
+from priceprobe.fitting.codes import crossed
+from priceprobe.fitting.counts import Rows
 from priceprobe.fitting.worth import fed, sales_with_worth, values_of
 from priceprobe.models.registry import ModelSource, build, value_model_of
 

@@ -8,12 +8,14 @@ import torch
 
 from priceprobe.analysis.earning import Earning
 from priceprobe.core.checks import Array, as_count, positions
-from priceprobe.core.errors import InputError, NumericalError
+from priceprobe.core.errors import InputError
 from priceprobe.core.stock import Stock, as_stock, units_per_sale
 from priceprobe.core.values import Values
 from priceprobe.data.groups import read_stock
+from priceprobe.fitting.codes import Codes, crossed
 from priceprobe.fitting.costs import cost_column
-from priceprobe.fitting.counts import Codes, Rows, crossed
+from priceprobe.fitting.counts import Rows
+from priceprobe.fitting.posterior import require_finite
 from priceprobe.models import PriceModel, ValueModel
 from priceprobe.models.registry import value_model_of
 
@@ -33,9 +35,7 @@ class Worth:
     def learned(self, model: ValueModel, prices: Array, values: Values, size: int) -> "Worth":
         """With ``size`` draws from a ``model`` that holds the ``values``, which are laid out by ``prices``."""
         with torch.no_grad():
-            draws = model.curves(size, torch.tensor(prices))[:, 0].double().numpy()
-        if not np.isfinite(draws).all():
-            raise NumericalError(f"The {type(model).__name__} gave draws that are NaN or infinite; check its belief().")
+            draws = require_finite(model.curves(size, torch.tensor(prices))[:, 0], model).double().numpy()
         sales, total = values.by_price(1, len(prices))[:2, 0]
         return Worth(replace(self.earning, worth=draws), model, total / sales.clip(min=1e-300), self.net)
 
