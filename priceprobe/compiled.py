@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,25 +29,29 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(function, **_OPTIONS))
 
 
-def on_tensors(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile a function that fills some of its array arguments, and let it be called with tensors.
+def formula(function: Function) -> Function:
+    """Arithmetic that serves both as it stands, on tensors, and inside compiled functions, on numbers."""
+    return register_jitable(**_OPTIONS)(function)
 
-    Those that it fills must be contiguous and on the CPU, as `empty` makes them. No gradient passes through it.
+
+def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function of arrays, and let it take and give tensors, on the device of its first argument.
+
+    No gradient passes through it.
     """
     loop = compiled(function)
 
     @wraps(function)
-    def call(*arguments: Any) -> None:
-        loop(*[each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments])
+    def call(*arguments: Any) -> Any:
+        found = loop(*[each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments])
+        if isinstance(found, tuple):
+            return [_as_tensor(each, arguments[0]) for each in found]
+        return _as_tensor(found, arguments[0])
 
     return call
 
 
-def empty(*shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
-    """Room for a compiled function's result."""
-    return torch.empty(shape, dtype=dtype)
-
-
-def next_seed() -> int:
-    """A seed for a compiled function's ``np.random``, from torch's generator so that `seeded` governs both."""
-    return int(torch.randint(np.iinfo(np.uint32).max, ()))
+def _as_tensor(value: Any, beside: Tensor) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return torch.from_numpy(value) if beside.is_cpu else torch.from_numpy(value).to(beside.device)

@@ -79,7 +79,10 @@ class _Auctions(Traffic):
 
     def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
         top, second = customers.unbind()
-        return torch.maximum(self.reserves.take(arm), second).mul_(self.floors.take(arm).le_(top))
+        return torch.maximum(self.reserves.take(arm), second).mul_(self.floors.take(arm) <= top)
+
+    def respond_to_all(self, customers: Tensor) -> Tensor:
+        return self.respond(customers.contiguous()[..., None], torch.arange(len(self.reserves), device=self.device))
 
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
         profit = revenue = self.respond(customers, arm)

@@ -73,6 +73,10 @@ class Traffic(ABC):
         """Take their purchases from the stock, and give ``(runs, n)`` 1 for each who found some; or ``None``."""
         return None
 
+    def respond_to_all(self, customers: Tensor) -> Tensor | None:
+        """``(runs, n, prices)`` what `respond` would give at each price. With it, some policies run much faster."""
+        return None
+
     def tensor(self, array: NDArray[np.float64]) -> Tensor:
         return torch.tensor(array, dtype=torch.float64, device=self.device)
 
@@ -91,6 +95,12 @@ class Traffic(ABC):
             self._tape = torch.from_numpy(drawn.transpose(2, 0, 1).copy()).to(self.device).permute(1, 2, 0)
             self._cursor = 0
         return self._tape.shape[-1] - self._cursor
+
+    def peek(self, n: int, taken: int) -> Tensor:
+        """Up to ``n`` customers, from the last few that were ``taken`` on. Those to come stay to be taken."""
+        if not taken:
+            self.available()
+        return self._tape[..., self._cursor - taken :][..., :n]
 
     def take(self, n: int) -> Tensor:
         """The next ``n`` customers, at most `available`."""

@@ -1,17 +1,22 @@
 """The auction model's priors: on the second bid's hazards, and on q, the chance that the top bid meets a reserve."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
+import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 from torch.nn.functional import pad
 
+from priceprobe.core.checks import Array
 from priceprobe.models.prior import Component, DemandSettings, Steps
 
 _RARE = 1e-12
 #: The fewest that give a second bid, and enough that more would hardly differ. Some may bid nothing.
 _BIDDERS = 2, 10
+#: Enough that interpolating between them moves the log odds of q by less than 0.001.
+_TABLE_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -94,5 +99,12 @@ def implied_log_odds(hazard: Tensor, at_next: Tensor, bidders: int | None) -> Te
         return torch.zeros_like(hazard)
     at_most = second_at_most(hazard).clamp(min=_RARE)
     below = (at_most * (1 - pad(hazard * at_next, (1, 0))[..., :-1])).clamp(_RARE, 1 - _RARE)
-    each_below = hazard.new_tensor(special.betaincinv(bidders - 1, 2, below.cpu().numpy()))
-    return -(each_below**bidders / at_most).logit(_RARE)
+    none_above = np.interp(below.logit().cpu().numpy(), *_top_given_second(bidders))
+    return -(hazard.new_tensor(none_above).exp_() / at_most).logit(_RARE)
+
+
+@cache
+def _top_given_second(bidders: int) -> tuple[Array, Array]:
+    """A table from the log odds that the second bid is below some amount to the log chance that the top one is."""
+    log_odds = np.linspace(special.logit(_RARE), -special.logit(_RARE), _TABLE_ROWS)
+    return log_odds, bidders * np.log(special.betaincinv(bidders - 1, 2, special.expit(log_odds)))

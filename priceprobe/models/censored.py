@@ -14,11 +14,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from priceprobe.core.checks import TIE, as_number, positions
+from priceprobe.compiled import on_tensors
+from priceprobe.core.checks import TIE, Array, as_number, positions
 from priceprobe.models.auction import AuctionDraws, AuctionModel
 from priceprobe.models.bid_prior import (
     BIDS,
@@ -32,6 +34,7 @@ from priceprobe.models.bid_prior import (
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
 from priceprobe.models.inference.mixture import LogitMixture, Sites
+from priceprobe.models.inference.noise import beta_draws, normal_noise
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
 from priceprobe.models.prior import Prior, smooth_parts
 from priceprobe.models.time.history import Slot
@@ -53,15 +56,15 @@ class RevenueCurve:
     cell: dist.Normal  # (runs, reserves): the mean second bid within each cell
     wins: LogitMixture  # q
     unsold: float
-    order: Tensor
+    order: Tensor | slice
 
     def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
         """Expected profit and the chance of a sale, in the order of the results."""
-        below = second_at_most(hazard).flip(-1)
-        mass = -below.diff(prepend=torch.ones_like(below[..., :1]))
-        above, below = (mass * cell.flip(-1)).cumsum(-1).flip(-1), below.flip(-1)
-        profit = above + below * (wins * self.reserves + (1 - wins) * self.unsold)
-        return profit[..., self.order], (1 - below * (1 - wins))[..., self.order]
+        parts = (each.reshape(-1, *each.shape[-2:]).transpose(0, 1) for each in (hazard, cell, wins))
+        profit, fill = (
+            each.transpose(0, 1).reshape(hazard.shape) for each in _profit(*parts, self.reserves, self.unsold)
+        )
+        return profit[..., self.order], fill[..., self.order]
 
     @cached_property
     def mean(self) -> Tensor:
@@ -76,7 +79,28 @@ class RevenueCurve:
 
     def draws(self, sample_shape: Any) -> tuple[Tensor, Tensor]:
         """Joint draws of expected profit and of the chance of a sale."""
-        return self.profit(*(each.sample(sample_shape) for each in (self.hazard, self.cell, self.wins)))
+        parts = self.parts(torch.Size(sample_shape).numel())
+        return self.profit(*(each.reshape(*sample_shape, *each.shape[1:]) for each in parts))
+
+    def parts(self, n: int) -> tuple[Tensor, Tensor, Tensor]:
+        """``(n, runs, reserves)`` draws of the hazards, the cells' mean bids, and q."""
+        hazard = beta_draws(self.hazard.concentration1, self.hazard.concentration0, n)
+        cell = normal_noise(*hazard.shape).to(hazard).mul_(self.cell.scale[:, None]).add_(self.cell.loc[:, None])
+        return hazard.transpose(0, 1), cell.transpose(0, 1), self.wins.sample((n,))
+
+
+@on_tensors
+def _profit(hazard: Array, cell: Array, wins: Array, reserves: Array, unsold: float) -> tuple[Array, Array]:
+    profit, fill = np.empty(hazard.shape), np.empty(hazard.shape)
+    for run in range(hazard.shape[0]):
+        for draw in range(hazard.shape[1]):
+            at_most, above = 1.0, 0.0
+            for reserve in range(len(reserves) - 1, -1, -1):
+                inside, win = at_most * hazard[run, draw, reserve], wins[run, draw, reserve]
+                at_most, above = at_most - inside, above + inside * cell[run, draw, reserve]
+                profit[run, draw, reserve] = above + at_most * (win * reserves[reserve] + (1 - win) * unsold)
+                fill[run, draw, reserve] = 1 - at_most * (1 - win)
+    return profit, fill
 
 
 class CensoredBids(TimedModel, AuctionModel):
@@ -136,8 +160,7 @@ class CensoredBids(TimedModel, AuctionModel):
         return self._fit(None, FINE)
 
     def joint_draws(self, n: int) -> AuctionDraws:
-        curve = self.curve()
-        return self.draws_from(*(each.sample((n,)) for each in (curve.hazard, curve.cell, curve.wins)))
+        return self.draws_from(*self.curve().parts(n))
 
     def draws_from(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> AuctionDraws:
         """Given draws of the three parts of a `RevenueCurve`."""
@@ -148,7 +171,7 @@ class CensoredBids(TimedModel, AuctionModel):
 
     def effective_counts(self) -> EffectiveCounts:
         total = self._statistics()
-        return EffectiveCounts(self.x[self.order], total[_ROUNDS], total[_SOLD], order=self.order.argsort())
+        return EffectiveCounts(self.x[self.order], total[_ROUNDS], total[_SOLD], order=self._sorting()[1])
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
         return self.curve().sample((n,))[..., positions(prices, self.prices.cpu().numpy(), "reserve")] * self.scale
@@ -190,7 +213,7 @@ class CensoredBids(TimedModel, AuctionModel):
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
         cell = dist.Normal(mean, ((scatter + width.square() / 12 / count) / count).sqrt(), validate_args=False)
-        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self.order.argsort())
+        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self._sorting()[1])
 
     def _digest(self) -> None:
         """Turn the waiting rounds into one slot of statistics."""

@@ -7,6 +7,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from priceprobe.compiled import formula
 from priceprobe.core.checks import as_positive
 from priceprobe.models.base import PriceModel
 from priceprobe.models.inference.noise import beta_draws
@@ -55,13 +56,27 @@ class NormalRevenue(PriceModel):
         return mean
 
     def belief(self) -> "_Normal":
-        prior_count = (self.noise_sd / self.prior_sd) ** 2
-        count = self.visitors + prior_count
-        return _Normal(self.sales.add(self.x, alpha=prior_count) / count, count, self.noise_sd)
+        mean = shrunk_mean(self.sales, self.visitors, self.x, self.prior_count)
+        return _Normal(mean, self.visitors + self.prior_count, self.noise_sd)
+
+    @property
+    def prior_count(self) -> float:
+        """The revenues that the prior is worth."""
+        return (self.noise_sd / self.prior_sd) ** 2
 
     def distribution(self) -> dist.Normal:
         """The posterior as a Pyro distribution of shape ``(runs, reserves)``."""
         return self.belief().distribution()
+
+
+@formula
+def beta_variance(mean: Any, trials: Any) -> Any:
+    return mean * (1 - mean) / (trials + 1)
+
+
+@formula
+def shrunk_mean(total: Any, count: Any, prior_mean: Any, prior_count: float) -> Any:
+    return (total + prior_count * prior_mean) / (count + prior_count)
 
 
 # Building a Pyro distribution takes longer than a whole round of an index rule, so these wait until a draw.
@@ -71,7 +86,7 @@ class _Beta:
 
     @property
     def variance(self) -> Tensor:
-        return self.mean.addcmul(self.mean, self.mean, value=-1).div_(self.trials + 1)
+        return beta_variance(self.mean, self.trials)
 
     def distribution(self) -> dist.Beta:
         return dist.Beta(self.successes, self.trials - self.successes, validate_args=False)

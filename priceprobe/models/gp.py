@@ -139,6 +139,8 @@ class DemandGP(PriceModel):
         return self._values(self._fitted().weights)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
+        if torch.equal(prices, self.prices) and not prices.requires_grad:
+            return self.belief().sample((n,))
         mean, matrix = self.moments(prices)
         return Gaussian(mean, covariance_root(matrix)).sample((n,))
 

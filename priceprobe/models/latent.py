@@ -145,13 +145,14 @@ class LatentGP:
         def per_component(shared: Tensor) -> Tensor:
             return shared.repeat_interleave(runs // len(shared), 0).flatten(0, 1)
 
-        design, offset = per_component(self._design), per_component(self._offset)
+        design, offset = self._design.flatten(0, 1), per_component(self._offset)
         offset[:, :prices] += added.expand(runs, components, -1).flatten(0, 1)
         if levels is not None:
             offset[:, :prices] += levels.offset.repeat_interleave(components, 0)
+        if levels is not None and levels.error.numel():
             error = levels.error.new_zeros(len(levels.error), offset.shape[1], levels.error.shape[-1])
             error[:, :prices] = levels.error
-            design = torch.cat([design, error.repeat_interleave(components, 0)], -1)
+            design = torch.cat([per_component(self._design), error.repeat_interleave(components, 0)], -1)
         trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
         strict = self._strict.repeat(runs)
 

@@ -166,7 +166,7 @@ class LogitGP(TimedModel):
             visitors, sales = visitors * weight, sales * weight
         prices = None if any(slot.timed for slot in self.history.slots) else self.features[..., 0]
         levels = block_levels(visitors, sales, prices) if visitors.shape[1] > 1 else None
-        return EffectiveCounts(self.x[self.order], visitors.sum(1), sales.sum(1), levels, self.order.argsort())
+        return EffectiveCounts(self.x[self.order], visitors.sum(1), sales.sum(1), levels, self._sorting()[1])
 
     def learn(self, batches: Sequence[PriceModel], method: Method) -> Training:
         """Trains the first GP of the prior, on the Gaussian sites that stand for the counts."""
@@ -195,7 +195,7 @@ class LogitGP(TimedModel):
         counts = self.effective_counts()
         latent = self._latent(self._resolution(accuracy))
         mixture = latent.fit(counts.visitors, counts.sales, counts.levels, sites, accuracy)
-        return replace(mixture, order=self.order.argsort())
+        return replace(mixture, order=self._sorting()[1])
 
     def _resolution(self, accuracy: Accuracy) -> int:
         """Detail between knots can only be learned from much data, and costs the cube of their number."""

@@ -15,7 +15,7 @@ from priceprobe.models.caching import until_data_changes
 from priceprobe.models.effective import binomial_variance
 from priceprobe.models.inference.basis import hats
 from priceprobe.models.inference.covariance import covariance_root
-from priceprobe.models.inference.gaussian import Gaussian, conditioned
+from priceprobe.models.inference.gaussian import Gaussian, seen_through
 from priceprobe.models.inference.kernels import covariance
 from priceprobe.models.inference.mixture import make_falling
 from priceprobe.models.monotone import MAX_KNOTS, MonotoneGP
@@ -97,15 +97,13 @@ class PiecewiseGP(MonotoneGP):
         (precision, residual), weights = self.sites(), hats(self.inputs(), self.knots)
         prior = self._prior_at(self.knots)
         # One smooth GP cannot suit both a cliff and a plain. A knot that it misses gets a variance of its own.
-        rows = torch.cat([weights, weights])
-        missed = residual - conditioned(rows @ prior @ rows.T, precision, residual)[0]
+        missed = residual - seen_through(weights, covariance_root(prior), precision, residual).mean @ weights.T
         information = precision @ weights
         miss = (precision * missed) @ weights / information.clamp(min=1e-300)
         own = _FREEDOM * (miss.square() - _MISSED**2 / information).clamp(min=0)
         # A knot with little or no data must not hold such a neighbour back.
         own = own.maximum(own.amax(-1, keepdim=True).minimum(1 / information))
         own = own + torch.where(information > 0, _SLACK / information, 0)
-        eye = torch.eye(len(self.knots)).to(weights)
-        rows = torch.cat([weights, eye[:1], eye.diff(dim=0)])
-        shift, matrix = conditioned(rows @ (prior + own.diag_embed()) @ rows.T, precision, residual)
-        return Gaussian(self.joint_prior + shift, covariance_root(matrix))
+        values = seen_through(weights, covariance_root(prior + own.diag_embed()), precision, residual)
+        shift, root = (each.diff(dim=1, prepend=0 * each[:, :1]) for each in (values.mean, values.root))
+        return Gaussian(self.joint_prior + shift, root)

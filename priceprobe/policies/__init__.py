@@ -6,7 +6,6 @@ from priceprobe.policies.auto import Auto
 from priceprobe.policies.base import BasePolicy, Setting, winners
 from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
 from priceprobe.policies.baselines.index import (
-    KLUCB,
     MOSSA,
     OCUCB,
     UCB1,
@@ -16,6 +15,7 @@ from priceprobe.policies.baselines.index import (
     IndexPolicy,
     PostedUCB,
 )
+from priceprobe.policies.baselines.klucb import KLUCB
 from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.botorch import BoTorchAcquisition
 from priceprobe.policies.bounds import HorizonBound, TemperedThompson

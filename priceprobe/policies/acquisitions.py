@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from priceprobe.core.mechanisms import POSTED, Mechanism
@@ -86,7 +87,8 @@ class Progress:
             # Early on, a round also tells how its reserve compares with the higher ones.
             above = (self._reserves(draws)[:, None] >= self._reserves(draws)).to(draws)
             early = OUTLOOK.early_share / (1 + self.seen / OUTLOOK.early_auctions)
-            return (draws - early * draws @ (above / above.sum(0))) * self.noise(draws.mean(1, keepdim=True)).rsqrt()
+            contrast = torch.eye(len(above)).to(draws) - early * above / above.sum(0)
+            return (draws @ contrast).mul_(self.noise(draws.mean(1, keepdim=True)).rsqrt())
         return draws.clamp(0, 1).sqrt_().asin_().mul_(2)
 
     def noise(self, mean: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from priceprobe.outcomes import Outcomes, still_takes_groups
 
 #: Draws behind shares that are estimated by sampling.
 SPLIT_DRAWS = 256
+#: The most auctions that a `StretchPolicy` is handed at once.
+STRETCH = 128
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,21 @@ class OnePricePolicy(BasePolicy):
     @final
     def shares(self, seen: int, batch: int) -> Tensor:
         return self.setting.only(self.best(seen))
+
+
+class StretchPolicy(BasePolicy):
+    """An auction policy that can play many single rounds in one compiled loop, which `simulate` then asks for."""
+
+    @abstractmethod
+    def stretch(self) -> int:
+        """How many of the next rounds it can play so, from 0 to `STRETCH`."""
+
+    @abstractmethod
+    def choices(self, revenues: Tensor) -> Tensor:
+        """``(runs, rounds)`` what `shares` and `observe` would choose in turn. It learns nothing until told of them.
+
+        Of the ``(runs, rounds, reserves)`` revenues, it may read only those of its choices so far.
+        """
 
 
 def winners(scores: Tensor) -> Tensor:

@@ -1,12 +1,17 @@
 """The default acquisition: information-directed sampling that knows how many customers are left."""
 
+import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.core.checks import as_count, as_positive
+from priceprobe.compiled import compiled, on_tensors
+from priceprobe.core.checks import Array, Mask, Positions, as_count, as_positive
+from priceprobe.core.errors import NumericalError
 from priceprobe.models.beliefs import Belief
+from priceprobe.models.inference.algebra import dot
 from priceprobe.policies.acquisitions import Progress
 from priceprobe.policies.caution import Reach, blocks_differ, linked
 
@@ -45,70 +50,137 @@ class LookAhead:
         as_count(self.portions, "portions")
 
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
-        values = posterior.sample((self.draws,)).transpose(0, 1)
-        profit, reach = values * margin, torch.as_tensor(self.reach(progress)).to(values)
-        if (reach < 1).any():
-            # What a reserve earns when nothing sells is not in doubt.
-            sure = profit.amin(1, keepdim=True) * progress.mechanism.sees_revenue
-            profit = sure.lerp(profit, reach[:, None])
-        profit = profit / profit.abs().amax(-1, keepdim=True).clamp(min=_TINY)
-        top, winner = profit.max(-1, keepdim=True)
-        regret = top.mean(1) - profit.mean(1)
-        least, leader = regret.min(1, keepdim=True)
-        stake = (top - profit.gather(2, leader[:, None].expand_as(top))).sqrt()
-        rivals = _Rivals(progress.signal(values), winner, stake, progress.share * progress.batch / self.portions)
-
-        # The plan starts with the whole batch at the leader, and each portion may then move to a better use.
-        doubt, extra = least.clamp(min=_TINY), regret - least
-        hurdle = self.payback * doubt * progress.batch / max(progress.after, 1e-9)
-        settled, cost = rivals.try_out(leader, self.portions) + hurdle, self.urgency * doubt * self.portions
-        shares = torch.zeros_like(regret)
-        for portion in range(self.portions):
-            gain = rivals.gains().scatter_(1, leader, 0.0)
-            chosen = ((settled + gain) / (cost + extra)).argmax(1, keepdim=True)
-            if portion % 2:
-                chosen = leader.where(blocks_differ(progress, leader), chosen)
-            if torch.equal(chosen, leader) and not portion % 2:
-                break
-            settled, cost = settled + rivals.try_out(chosen, chosen != leader), cost + extra.gather(1, chosen)
-            shares.scatter_add_(1, chosen, torch.ones_like(cost))
-        shares.scatter_add_(1, leader, self.portions - shares.sum(1, keepdim=True))
-        return linked(shares / self.portions, progress, 1 / self.portions)
+        values = posterior.sample((self.draws,)).transpose(0, 1).double()
+        runs, _, prices = values.shape
+        reach = torch.as_tensor(self.reach(progress)).to(values).expand(runs, prices)
+        # What a reserve earns when nothing sells is not in doubt.
+        regret, winner, stake = _regrets(
+            values, margin.to(values).expand_as(reach), reach, progress.mechanism.sees_revenue
+        )
+        if not math.isfinite(regret.sum()):
+            raise NumericalError("The posterior's draws hold NaN or infinity; check the model.")
+        size = torch.as_tensor(progress.share * progress.batch / self.portions).to(values).expand(runs, 1)
+        hurdle = self.payback * progress.batch / max(progress.after, 1e-9)
+        anchored = blocks_differ(progress, size)
+        counts = _plan(
+            progress.signal(values), regret, winner, stake, size, anchored, hurdle, float(self.urgency), self.portions
+        )
+        return linked(counts / self.portions, progress, 1 / self.portions)
 
 
-class _Rivals:
-    """What is at stake with each rival, per draw, as portions of a batch settle it.
+@on_tensors
+def _regrets(values: Array, margin: Array, reach: Array, has_floor: bool) -> tuple[Array, Positions, Array]:
+    """``(runs, prices)`` expected regret, and ``(runs, draws)`` each draw's best price and what is at stake with it.
+
+    Only the share ``reach`` of a price's profit counts: all of it, or if it ``has_floor`` what is above its lowest.
+    """
+    runs, draws, prices = values.shape
+    regret, winner, stake = np.zeros((runs, prices)), np.empty((runs, draws), np.int64), np.empty((runs, draws))
+    sure, behind = np.empty(prices), np.empty((draws, prices))
+    for run in range(runs):
+        for price in range(prices):
+            sure[price] = 0.0
+            if has_floor and reach[run, price] < 1:
+                sure[price] = (1 - reach[run, price]) * (values[run, :, price] * margin[run, price]).min()
+        for draw in range(draws):
+            profit, top, largest, best = behind[draw], -math.inf, _TINY, 0
+            for price in range(prices):
+                profit[price] = sure[price] + reach[run, price] * margin[run, price] * values[run, draw, price]
+            for price in range(prices):
+                best = price if profit[price] > top else best
+                top, largest = max(top, profit[price]), max(largest, abs(profit[price]))
+            for price in range(prices):
+                profit[price] = (top - profit[price]) / largest
+                regret[run, price] += profit[price] / draws
+            winner[run, draw] = best
+        leader = regret[run].argmin()
+        for draw in range(draws):
+            stake[run, draw] = math.sqrt(behind[draw, leader])
+    return regret, winner, stake
+
+
+@compiled
+def _rivals(signal: Array, winner: Positions, stake: Array, variance: Array, divergence: Array, owed: Array) -> int:
+    """Fill in what one run's draws say of its rivals, and give their number.
 
     Args:
-        signal: ``(runs, draws, prices)`` on a scale where one customer's noise is 1.
-        winner: ``(runs, draws, 1)`` each draw's best price, and ``stake`` is what hangs on it.
-        size: The customers in a portion.
+        signal: ``(draws, prices)`` on a scale where one customer's noise is 1, and ``variance`` gets its variance.
+        divergence: Gets ``(rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
+        owed: Gets ``(rivals,)`` what is at stake with each, per draw.
     """
+    draws, prices = signal.shape
+    mean, wins, place, rivals = np.zeros(prices), np.zeros(len(owed)), np.full(prices, -1), 0
+    for draw in range(draws):
+        for price in range(prices):
+            mean[price] += signal[draw, price] / draws
+    variance.fill(0.0)
+    for draw in range(draws):
+        for price in range(prices):
+            variance[price] += (signal[draw, price] - mean[price]) ** 2 / draws
+        if stake[draw] > 0:
+            if place[winner[draw]] < 0:
+                divergence[rivals].fill(0.0)
+                place[winner[draw]], owed[rivals], rivals = rivals, 0.0, rivals + 1
+            rival = place[winner[draw]]
+            wins[rival], owed[rival] = wins[rival] + 1, owed[rival] + stake[draw] / draws
+            for price in range(prices):
+                divergence[rival, price] += signal[draw, price] - mean[price]
+    for rival in range(rivals):
+        for price in range(prices):
+            # A rival's few draws differ from the rest by chance too, at prices that say nothing of it.
+            by_chance = variance[price] / wins[rival]
+            divergence[rival, price] = max((divergence[rival, price] / wins[rival]) ** 2 - by_chance, 0.0) / 2
+    return rivals
 
-    def __init__(self, signal: Tensor, winner: Tensor, stake: Tensor, size: Tensor | float) -> None:
-        signal = signal - signal.mean(1, keepdim=True)
-        self._variance, self._size = signal.square().mean(1), size
-        wins = torch.zeros_like(signal).scatter_(2, winner, (stake > 0).to(signal)).mT
-        count = wins.sum(2, keepdim=True).clamp(min=1)
-        # A rival's few draws differ from the rest by chance too, at prices that say nothing of it.
-        by_chance = self._variance[:, None] / count
-        #: ``(runs, rivals, prices)`` evidence per customer, as a Kullback–Leibler divergence.
-        self._divergence = ((wins @ signal / count).square_() - by_chance).clamp_(min=0) / 2
-        self._owed = wins @ stake / signal.shape[1]
-        self._planned = torch.zeros_like(self._variance)
 
-    def _worth(self, more: Tensor | float) -> Tensor:
-        """``(runs, prices)`` what ``more`` customers add. A price tells no more once its own demand is known."""
-        before, after = self._planned, self._planned + more
-        return after / (1 + self._variance * after) - before / (1 + self._variance * before)
+@compiled
+def _settles(divergence: float, variance: float, planned: float, more: float) -> float:
+    """The share of a rival's stake that ``more`` customers settle. A price tells no more once its demand is known."""
+    worth = more / ((1 + variance * planned) * (1 + variance * (planned + more)))
+    return -math.expm1(-divergence * worth) if divergence else 0.0
 
-    def gains(self) -> Tensor:
-        """``(runs, prices)`` what one more portion would settle."""
-        return -(self._owed.mT @ (self._divergence * -self._worth(self._size)[:, None]).expm1_())[:, 0]
 
-    def try_out(self, price: Tensor, portions: Tensor | int) -> Tensor:
-        """Plan some portions at each run's ``(runs, 1)`` price, and give what they settle."""
-        more = torch.zeros_like(self._planned).scatter_(1, price, 1.0) * self._size * portions
-        settled = self._owed * -(self._divergence @ -self._worth(more)[..., None]).expm1_()
-        self._owed, self._planned = self._owed - settled, self._planned + more
-        return settled.sum(1)
+@on_tensors
+def _plan(
+    signal: Array,
+    regret: Array,
+    winner: Positions,
+    stake: Array,
+    size: Array,
+    anchored: Mask,
+    hurdle: float,
+    urgency: float,
+    portions: int,
+) -> Array:
+    """``(runs, prices)`` portions of ``(runs, 1)`` ``size``. An ``anchored`` run keeps every other at its leader."""
+    runs, draws, prices = signal.shape
+    counts, variance, owed = np.zeros((runs, prices)), np.empty(prices), np.empty(min(draws, prices))
+    divergence, settles = np.empty((len(owed), prices)), np.empty((prices, len(owed)))
+    for run in range(runs):
+        rivals = _rivals(signal[run], winner[run], stake[run], variance, divergence, owed)
+        leader, customers = regret[run].argmin(), size[run, 0]
+        doubt = max(regret[run, leader], _TINY)
+        # The plan starts with the whole batch at the leader, and each portion may then move to a better use.
+        settled, cost, counts[run, leader] = hurdle * doubt, urgency * doubt * portions, portions
+        for rival in range(rivals):
+            gain = owed[rival] * _settles(divergence[rival, leader], variance[leader], 0.0, customers * portions)
+            settled, owed[rival] = settled + gain, owed[rival] - gain
+            for price in range(prices):
+                settles[price, rival] = _settles(divergence[rival, price], variance[price], 0.0, customers)
+        for _ in range(0, portions, 1 + anchored[run, 0]):
+            chosen, best = leader, settled / cost
+            for price in range(prices):
+                ratio = (settled + dot(owed, settles[price], rivals)) / (
+                    cost + regret[run, price] - regret[run, leader]
+                )
+                if price != leader and (ratio > best or (ratio == best and price < chosen)):
+                    chosen, best = price, ratio
+            if chosen == leader:
+                break
+            counts[run, chosen], counts[run, leader] = counts[run, chosen] + 1, counts[run, leader] - 1
+            cost, planned = cost + regret[run, chosen] - regret[run, leader], counts[run, chosen] * customers
+            for rival in range(rivals):
+                gain = owed[rival] * settles[chosen, rival]
+                settled, owed[rival] = settled + gain, owed[rival] - gain
+                settles[chosen, rival] = _settles(divergence[rival, chosen], variance[chosen], planned, customers)
+    return counts

@@ -16,7 +16,8 @@ from priceprobe.policies.acquisitions import Thompson, UpperConfidenceBound
 from priceprobe.policies.auto import Auto
 from priceprobe.policies.base import BasePolicy
 from priceprobe.policies.baselines.adversarial import Exp3BGZ, Exp3P, Exp3S, ShiftBand
-from priceprobe.policies.baselines.index import KLUCB, MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
+from priceprobe.policies.baselines.index import MOSSA, OCUCB, UCB1, UCB2, UCBV, CoinThompson, PostedUCB
+from priceprobe.policies.baselines.klucb import KLUCB
 from priceprobe.policies.baselines.mucb import MUCB
 from priceprobe.policies.fixed import Fixed, Uniform
 from priceprobe.policies.policy import PaperPolicy

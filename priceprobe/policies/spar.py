@@ -5,21 +5,25 @@ The selection rules are the supplement's. The updates and the drifting variant a
 
 import math
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from priceprobe.core.checks import TIE, as_count, as_number, unknown
 from priceprobe.core.errors import InputError
 from priceprobe.core.mechanisms import POSTED
 from priceprobe.models.conjugate import BetaBernoulli, NormalRevenue
+from priceprobe.models.inference.noise import next_seed, normal_noise
 from priceprobe.models.registry import ModelSource, build
+from priceprobe.models.settings import is_built_in
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, Setting, pick, winners
+from priceprobe.policies.base import SPLIT_DRAWS, STRETCH, Setting, StretchPolicy, pick, winners
+from priceprobe.policies.spar_rounds import NOISE, Terms, evidence_of, play_rounds, score
 
 
-class SPAR(BasePolicy):
+class SPAR(StretchPolicy):
     """Plays the reserve with the highest (chance of a sale) × (revenue given a sale).
 
     No sale is a failure for every reserve at or above the one set. A sale for y is a success for every reserve
@@ -43,8 +47,8 @@ class SPAR(BasePolicy):
         revenue_model: ModelSource = NormalRevenue,
         split: bool = False,
     ) -> None:
-        if rule not in ("index", "alt1", "alt2"):
-            raise unknown("rule", rule, ["index", "alt1", "alt2"])
+        if rule not in NOISE:
+            raise unknown("rule", rule, list(NOISE))
         if split and rule == "index":
             raise InputError("The 'index' rule has one best reserve and cannot split; use 'alt1' or 'alt2'.")
         self.rule, self.split, self._sources = rule, split, (sale_model, revenue_model)
@@ -62,51 +66,55 @@ class SPAR(BasePolicy):
                 raise InputError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
         self._starting = True
-        self._floors = setting.prices * (1 - TIE)
-        self._at_or_above = (setting.prices >= setting.prices[:, None]).to(setting.prices)
+        self._floors = (setting.prices * (1 - TIE)).cpu().numpy()
 
     def scores(self, draws: int = 1) -> Tensor:
         """``(draws, runs, reserves)`` values of the rule, as a fraction of the top reserve."""
         sale, revenue = self.sale.belief(), self.revenue.belief().mean
         chance = (sale.variance + sale.mean).unsqueeze(0) if self.rule == "index" else sale.sample((draws,))
-        if self.rule == "alt2":
-            revenue = revenue + torch.randn_like(chance) * self.selected.clamp(min=1).rsqrt()
-        if self.setting.unsold:
-            revenue = revenue - self.setting.unsold / self.setting.scale
-        return chance * revenue
+        doubt = normal_noise(*chance.shape).to(chance) if self.rule == "alt2" else 0.0
+        return score(chance, revenue, doubt, self.selected.clamp(min=1), self.setting.unsold / self.setting.scale)
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if self._starting:
-            untried = self.selected[:, self.setting.ascending] == 0
-            self._starting = bool(untried.any())
-            if self._starting:
-                return self.setting.only(self.setting.ascending[untried.any(0).byte().argmax()])
+        if len(untried := self._untried()):
+            return self.setting.only(untried[0])
         return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
 
+    def _untried(self) -> Tensor:
+        """The reserves that some run has yet to play, lowest first. Each is played once before the rule applies."""
+        if not self._starting:
+            return self.setting.ascending[:0]
+        untried = self.setting.ascending[(self.selected[:, self.setting.ascending] == 0).any(0)]
+        self._starting = bool(len(untried))
+        return untried
+
     def observe(self, outcomes: Outcomes) -> None:
-        if self._starting or self.rule == "alt2":
-            self.selected += outcomes.visitors
         arms, paid = outcomes.rounds()
-        unsold = self._floors.take(arms).gt_(paid)
-        # An unsold round reaches no reserve, not even 0.
-        columns = arms, paid - unsold, self.setting.scaled(paid), unsold
-        if outcomes.groups is not None:
-            counts = self._counts(*(each[0, :, None] for each in columns))
-            self._teach(*(outcomes.groups[0] @ each for each in counts))
-            return
-        for one in [columns] if arms.shape[1] == 1 else zip(*(each.split(1, dim=1) for each in columns), strict=True):
-            self._teach(*self._counts(*one))
-
-    def _counts(self, arm: Tensor, reached: Tensor, revenue: Tensor, failed: Tensor) -> tuple[Tensor, ...]:
-        """``(n, reserves)`` trials and sales, and revenues and their sum, from ``(n, 1)`` rounds."""
-        above = self._at_or_above.index_select(0, arm.squeeze(1))
-        success = torch.le(self._floors, reached, out=torch.empty_like(above))
-        counted = success * above
-        return torch.addcmul(success, above, failed), success, counted, counted * revenue
-
-    def _teach(self, trials: Tensor, sales: Tensor, revenues: Tensor, paid: Tensor) -> None:
+        counts = outcomes.counted(torch.ones_like(paid))
+        self.selected.scatter_add_(1, arms, counts)
+        trials, sales, revenues, total = evidence_of(arms, paid, counts, self._floors, self.setting.scale).unbind(1)
         self.sale.observe(Outcomes(trials, sales))
-        self.revenue.observe(Outcomes(revenues, paid))
+        self.revenue.observe(Outcomes(revenues, total))
+
+    def stretch(self) -> int:
+        default_models = (type(self.sale), type(self.revenue)) == (BetaBernoulli, NormalRevenue)
+        return STRETCH if default_models and is_built_in(type(self)) else 0
+
+    def choices(self, revenues: Tensor) -> Tensor:
+        sale, revenue, setting = cast(BetaBernoulli, self.sale), cast(NormalRevenue, self.revenue), self.setting
+        forced = self._forced()[:, : revenues.shape[1]]
+        noise = normal_noise(STRETCH, setting.runs, NOISE[self.rule] * len(setting.prices))
+        held = self._totals().transpose(0, 1), self.selected
+        terms = Terms(sale.a, sale.b, revenue.prior_count, setting.scale, setting.unsold / setting.scale)
+        return play_rounds(revenues, forced, noise, next_seed(), *held, revenue.x, self._floors, terms)
+
+    def _forced(self) -> Tensor:
+        """``(runs, STRETCH)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
+        untried = self._untried()[:STRETCH]
+        return pad(untried, (0, STRETCH - len(untried)), value=-1).expand(self.setting.runs, -1)
+
+    def _totals(self) -> Tensor:
+        return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
 
 
 class NonStationarySPAR(SPAR):
@@ -145,8 +153,14 @@ class NonStationarySPAR(SPAR):
         self._rounds = 0
         self._last_mean: Tensor | None = None
 
-    def _totals(self) -> Tensor:
-        return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
+    def stretch(self) -> int:
+        # While reserves are untried, one that was explored by chance changes which comes next.
+        return 0 if len(self._untried()) else min(super().stretch(), self.block - self._rounds)
+
+    def _forced(self) -> Tensor:
+        forced = super()._forced()
+        exploring = torch.rand(forced.shape, device=forced.device) < self.explore
+        return torch.where(exploring, torch.randint_like(forced, len(self.setting.prices)), forced)
 
     def shares(self, seen: int, batch: int) -> Tensor:
         shares = self._even.add(super().shares(seen, batch), alpha=1 - self.explore)

@@ -15,10 +15,10 @@ from priceprobe.core.values import Values
 from priceprobe.envs.base import Market, Traffic
 from priceprobe.envs.catalog import Catalog
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting
+from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting, StretchPolicy
 from priceprobe.seeding import derive, one_thread, seeded
 from priceprobe.simulation import catalog
-from priceprobe.simulation.assigning import by_shares, everyone
+from priceprobe.simulation.assigning import by_shares, everyone, in_turn
 from priceprobe.simulation.job import Job, Result
 from priceprobe.simulation.scoring import Score, hindsight
 
@@ -63,17 +63,28 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: W
     serve = (
         _Auctions(setting, traffic, score) if setting.mechanism.sees_revenue else _Sales(setting, traffic, score, job)
     )
-    for seen in range(0, job.customers, job.batch_size):
+    in_stretches, seen = isinstance(policy, StretchPolicy) and job.batch_size == 1, 0
+    while seen < job.customers:
         batch = min(job.batch_size, job.customers - seen)
-        if isinstance(policy, OnePricePolicy):
+        stretch = min(cast(StretchPolicy, policy).stretch(), job.customers - seen) if in_stretches else 0
+        if stretch and (revenues := traffic.respond_to_all(score.ahead(stretch))) is not None:
+            batch, assign = revenues.shape[1], in_turn(cast(StretchPolicy, policy).choices(revenues))
+        elif isinstance(policy, OnePricePolicy):
             assign = everyone(policy.best(seen))
         else:
             assign = by_shares(policy.shares(seen, batch), shape, ranks, job.label)
+        seen += batch
         told = serve(batch, assign)
         if watch:
-            watch(told)
+            for step in _single_rounds(setting, told[0]) if batch > job.batch_size else [told]:
+                watch(step)
         for outcomes in told:
             policy.observe(outcomes)
+
+
+def _single_rounds(setting: Setting, auctions: Outcomes) -> list[list[Outcomes]]:
+    rounds = zip(*(each.split(1, 1) for each in auctions.rounds()), strict=True)
+    return [[Outcomes.of_auctions(setting.prices, *one)] for one in rounds]
 
 
 class _Auctions:

@@ -40,6 +40,10 @@ class Score:
             if not self._left:
                 self._settle()
 
+    def ahead(self, customers: int) -> Tensor:
+        """Up to so many of those that `pieces` will give next, wherever the checkpoints fall."""
+        return self.traffic.peek(customers, self._left)
+
     def _settle(self) -> None:
         if self.offers:
             arm = torch.cat(self.offers, 1)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import botorch
 import torch
-from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP
 from botorch.models.model import Model
 from gpytorch.mlls import ExactMarginalLogLikelihood
@@ -62,7 +62,7 @@ class BoTorchModel(PriceModel):
             return None
         columns = self.x, sales / visitors, 0.25 / visitors
         model = instance_of(self.build, *(each[seen] for each in columns))
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        botorch.fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         return model
 
     def _draw(self, fits: list[Model | None], n: int, prices: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
 from priceprobe.core.checks import Array
@@ -23,8 +22,8 @@ def basis(groups: Groups) -> Tensor:
     listed = x[groups.listed]
     half = np.ptp(listed) / 2
     # Midway between price and rank, so that one group's far-out price does not squeeze all the others together.
-    steps, first = np.unique(listed, return_index=True)
-    rank = np.interp(x, steps, stats.rankdata(listed)[first])
+    steps, ties = np.unique(listed, return_counts=True)
+    rank = np.interp(x, steps, ties.cumsum() - ties / 2)
     place = (x - steps[0]) / max(2 * half, 1e-12) + (rank - rank.min()) / max(np.ptp(rank), 1e-12) - 1
     bends = np.polynomial.legendre.legvander(place, 1 + BENDS)[..., 2:] * min(half, 2 * listed.std())
     slope = x - listed.mean() + _PIVOT * (listed.mean() - steps[0])

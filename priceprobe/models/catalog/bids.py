@@ -47,10 +47,9 @@ class PooledBids:
             wins, hazards = falling(wins, common).sigmoid(), hazards.sigmoid()
             for row, group in np.ndenumerate(batch.members):
                 if (slot := self._slots[group]) is not None:
-                    curve, at = slot.curve(), (slice(None), slice(None), *row)
-                    hazard = curve.hazard.sample((n,)).where(hazards_apart[at][..., None], hazards[at])
-                    win = curve.wins.sample((n,)).where(wins_apart[at][..., None], wins[at])
-                    yield int(group), slot.draws_from(hazard, curve.cell.sample((n,)), win)
+                    (hazard, cell, win), at = slot.curve().parts(n), (slice(None), slice(None), *row)
+                    hazard = hazard.where(hazards_apart[at][..., None], hazards[at])
+                    yield int(group), slot.draws_from(hazard, cell, win.where(wins_apart[at][..., None], wins[at]))
 
 
 def _log_beta(a: Tensor, b: Tensor) -> Tensor:

@@ -18,6 +18,19 @@ def dot(first: Array, second: Array, size: int) -> float:
 
 
 @compiled
+def add_rows(total: Array, weights: Array, rows: Array, count: int, length: int) -> None:
+    """Add ``weights @ rows`` for the first ``count`` rows, four at a time, to the first ``length`` entries."""
+    for first in range(0, count - 3, 4):
+        a, b, c, d = weights[first], weights[first + 1], weights[first + 2], weights[first + 3]
+        one, two, three, four = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
+        for index in range(length):
+            total[index] += a * one[index] + b * two[index] + c * three[index] + d * four[index]
+    for row in range(count - count % 4, count):
+        for index in range(length):
+            total[index] += weights[row] * rows[row, index]
+
+
+@compiled
 def fill_gram(gram: Array, columns: Array, size: int, length: int) -> None:
     """The products of the first ``size`` rows of ``columns``, over their first ``length`` entries."""
     for row in range(size):

@@ -43,6 +43,16 @@ def conditioned(prior: Tensor, precision: Tensor, residual: Tensor) -> tuple[Ten
     return (gain.mT @ pull)[..., 0], prior[..., n:, n:] - gain.mT @ gain
 
 
+def seen_through(design: Tensor, root: Tensor, precision: Tensor, residual: Tensor) -> Gaussian:
+    """The posterior of ``f = root @ ε``, after ``(runs, n)`` observations of ``design @ f``. It costs n, and not n³."""
+    weighted = precision.sqrt()[..., None] * design @ root
+    eye = torch.eye(root.shape[-1]).to(root)
+    factor = torch.linalg.cholesky(weighted.mT @ weighted + eye)
+    inverse = torch.linalg.solve_triangular(factor, eye, upper=False)
+    pull = inverse @ (weighted.mT @ (precision.sqrt() * residual)[..., None])
+    return Gaussian((root @ inverse.mT @ pull)[..., 0], root @ inverse.mT)
+
+
 def log_marginal(prior: Tensor, precision: Tensor, residual: Tensor) -> Tensor:
     """``(...,)`` log marginal likelihood up to a constant, or −∞ where the covariance is not valid."""
     root = precision.sqrt()[..., None]

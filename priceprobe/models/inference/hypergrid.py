@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from priceprobe.compiled import empty, on_tensors
+from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import Array, Positions
 from priceprobe.core.errors import NumericalError
 from priceprobe.models.inference.algebra import dot, factorise, fill_gram, fill_root, solve
@@ -45,7 +45,7 @@ class HyperGrid:
         for prior in priors:
             root = principal_root(prior, _ROUNDING)
             # Rotate the root so that data touches as few of its columns as possible.
-            _, sds, rotation = torch.linalg.svd(root[:observed])
+            _, sds, rotation = torch.linalg.svd(root[:observed], full_matrices=observed < root.shape[1])
             rank = int((sds > _UNSEEN * sds[0]).sum())
             root = root @ rotation.T
             features.append(root[:observed, :rank])
@@ -60,13 +60,11 @@ class HyperGrid:
 
         It climbs from the cells in ``start``, or without them from the best cell of the whole grid.
         """
-        runs, rank = len(precision), self.features.shape[-1]
-        cell = empty(runs, 2, dtype=torch.long).copy_(start if start is not None else torch.zeros(2))
-        mean, root = empty(runs, rank), empty(runs, rank, rank)
-        _fit(cell, mean, root, self.features, self._ranks, self.signal_sds, precision, residual, start is None)
+        cell = precision.new_zeros(len(precision), 2, dtype=torch.long) if start is None else start
+        cell, mean, root = _fit(precision, residual, cell, start is None, self.features, self._ranks, self.signal_sds)
         if not math.isfinite(mean.sum()):
             raise NumericalError("The GP's posterior is NaN; check the kernel and the size of the counts.")
-        return Weights(cell.to(precision.device), mean.to(precision)[..., None], root.to(precision))
+        return Weights(cell, mean[..., None], root)
 
 
 def _stack(matrices: list[Tensor]) -> Tensor:
@@ -76,18 +74,11 @@ def _stack(matrices: list[Tensor]) -> Tensor:
 
 @on_tensors
 def _fit(
-    cells: Positions,
-    means: Array,
-    roots: Array,
-    features: Array,
-    ranks: Positions,
-    sds: Array,
-    precision: Array,
-    residual: Array,
-    everywhere: bool,
-) -> None:
-    """Move each run to its best cell, from the neighbours of each in turn or at first from ``everywhere``."""
+    precision: Array, residual: Array, start: Positions, everywhere: bool, features: Array, ranks: Positions, sds: Array
+) -> tuple[Positions, Array, Array]:
+    """Each run's best cell, with its mean and root. It tries ever the best one's neighbours, or else ``everywhere``."""
     lengths, points, width = features.shape
+    cells, means, roots = start.copy(), np.empty((len(start), width)), np.empty((len(start), width, width))
     design, target = np.empty((width, points)), np.empty(points)
     grams, pulls = np.empty((lengths, width, width)), np.empty((lengths, width))
     factor, best_factor, solved = np.empty((width, width)), np.empty((width, width)), np.empty(width)
@@ -129,3 +120,4 @@ def _fit(
         fill_root(roots[run], best_factor, ranks[length])
         for feature in range(width):
             means[run, feature] = dot(roots[run, feature], solved, ranks[length]) if math.isfinite(best) else math.nan
+    return cells, means, roots

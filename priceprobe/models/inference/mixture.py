@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import isotonic_regression
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from priceprobe.compiled import compiled, on_tensors
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.models.beliefs import MOMENT_DRAWS
+from priceprobe.models.inference.algebra import add_rows
+from priceprobe.models.inference.noise import next_seed, normal_noise, position_at, start_from, uniform
 from priceprobe.models.inference.steps import StepPosterior
 from priceprobe.seeding import seeded
 
 Sites = tuple[Tensor, Tensor]
+#: Draws from one GP that are worked out together, which keeps them in the cache.
+_TOGETHER = 64
 
 
 @dataclass(frozen=True)
@@ -56,35 +60,106 @@ class LogitMixture:
 
     def logits(self, n: int) -> Tensor:
         """``(n, runs, prices)`` joint draws, at ascending prices."""
-        runs, gps, prices, rank = self.root.shape
-        chosen = torch.multinomial(self.weights, n, replacement=True)
-        stepped, gp = chosen == gps, chosen.clamp(max=gps - 1)
-        noise = one_hot(gp, gps)[..., None] * self.root.new_empty(runs, n, 1, rank).normal_()
-        rows = gp[..., None].expand(-1, -1, prices)
-        draws = torch.baddbmm(self.center.gather(1, rows), noise.flatten(2), self.root.mT.flatten(1, 2))
-        draws.clamp_(max=self.ceiling[:, None])
-        falling = self.strict[gp]
-        if self.steps is not None and stepped.any():
-            wanted = stepped.sum(1, keepdim=True)
-            steps = self.steps.logits(int(wanted.max()))
-            used = torch.arange(steps.shape[1], device=steps.device) < wanted
-            falling[stepped] = self.step_error is not None and (steps.diff() <= 0).all(-1)[used]
-            if self.step_error is not None:
-                steps += steps.new_empty(*steps.shape[:2], self.step_error.shape[-1]).normal_() @ self.step_error.mT
-            draws[stepped] = steps[used]
+        _, gps, prices, rank = self.root.shape
+        chosen = _components(self.weights.cumsum(1), n, next_seed())
+        run, draw = (chosen == gps).nonzero(as_tuple=True)
+        stepped = self.center.new_empty(0, prices)
         # A Gaussian fitted to a falling curve still rises here and there.
-        variance = (self.log_weights[:, None, :gps].softmax(-1) @ self.root.square().sum(-1)).expand_as(draws)
-        draws[falling] = make_falling(draws[falling], variance[falling])
-        return draws.transpose(0, 1)
+        spread = torch.linalg.vector_norm(self.root, dim=-1).square_()
+        variance = (self.log_weights[:, None, :gps].softmax(-1) @ spread)[:, 0]
+        if self.steps is not None and len(run):
+            stepped = self.steps.logits(run)
+            if self.step_error is not None:
+                falling = (stepped.diff() <= 0).all(-1)
+                noise = normal_noise(len(chosen), n, self.step_error.shape[-1]).to(stepped)
+                stepped += (noise @ self.step_error.mT).flatten(0, 1).index_select(0, run * n + draw)
+                stepped[falling] = make_falling(stepped[falling], variance[run[falling]])
+        noise = normal_noise((chosen.numel() - len(run)) * rank)
+        return _draws(self.center, self.root, self.strict, self.ceiling, variance, chosen, noise, stepped).transpose(
+            0, 1
+        )
+
+
+@on_tensors
+def _components(running: Array, n: int, seed: int) -> Positions:
+    """``(runs, n)`` the component of each draw, from running sums of their weights."""
+    start_from(seed)
+    chosen = np.empty((len(running), n), np.int64)
+    for run in range(len(running)):
+        for draw in range(n):
+            chosen[run, draw] = position_at(running[run], uniform())
+    return chosen
+
+
+@on_tensors
+def _draws(
+    center: Array,
+    root: Array,
+    strict: Mask,
+    ceiling: Array,
+    variance: Array,
+    chosen: Positions,
+    noise: Array,
+    stepped: Array,
+) -> Array:
+    """``(runs, n, prices)`` from the ``chosen`` GPs. The other draws are taken in turn from ``stepped``."""
+    (runs, gps, prices, rank), n = root.shape, chosen.shape[1]
+    draws, members = np.empty((runs, n, prices)), np.empty(n, np.int64)
+    normals, row, pools = np.empty((rank, _TOGETHER)), np.empty(_TOGETHER), np.empty((3, prices))
+    used = taken = 0
+    for run in range(runs):
+        for gp in range(gps + 1):
+            count = 0
+            for draw in range(n):
+                members[count] = draw
+                count += chosen[run, draw] == gp
+            if gp == gps:
+                for member in range(count):
+                    for price in range(prices):
+                        draws[run, members[member], price] = stepped[taken + member, price]
+                taken += count
+                break
+            for first in range(0, count, _TOGETHER):
+                size = min(_TOGETHER, count - first)
+                for weight in range(rank):
+                    part, used = noise[used : used + size], used + size
+                    for member in range(size):
+                        normals[weight, member] = part[member]
+                for price in range(prices):
+                    row.fill(center[run, gp, price])
+                    add_rows(row, root[run, gp, price], normals, rank, size)
+                    for member in range(size):
+                        draws[run, members[first + member], price] = min(row[member], ceiling[run, price])
+            for member in range(count if strict[gp] else 0):
+                _pool_rises(draws[run, members[member]], variance[run], pools)
+    return draws
 
 
 def make_falling(draws: Tensor, variance: Tensor) -> Tensor:
     """The nearest falling curve to each of ``(..., prices)`` draws, with well-known prices moving least."""
-    rising = (draws.diff() > 0).any(-1)
-    curves, weights = draws[rising].cpu().numpy(), variance.reciprocal().expand_as(draws)[rising].cpu().numpy()
-    if len(curves):
-        # Laid end to end, each wholly below the one before, they take a single call.
-        steps = np.cumsum(np.append(0, curves[1:].max(1) - curves[:-1].min(1) + 1))[:, None]
-        fitted = isotonic_regression((curves - steps).ravel(), weights=weights.ravel(), increasing=False).x
-        draws[rising] = torch.from_numpy(fitted.reshape(curves.shape) + steps).to(draws)
-    return draws
+    return _falling(draws.flatten(0, -2), variance.expand_as(draws).flatten(0, -2)).view(draws.shape)
+
+
+@on_tensors
+def _falling(draws: Array, variance: Array) -> Array:
+    curves, pools = draws.copy(), np.empty((3, draws.shape[1]))
+    for index in range(len(curves)):
+        _pool_rises(curves[index], variance[index], pools)
+    return curves
+
+
+@compiled
+def _pool_rises(curve: Array, variance: Array, pools: Array) -> None:
+    """Isotonic regression in place, by pooling adjacent violators. ``pools`` is ``(3, prices)`` scratch space."""
+    count = 0
+    for price in range(len(curve)):
+        level, weight, first = curve[price], 1 / variance[price], float(price)
+        while count and pools[0, count - 1] < level:
+            count -= 1
+            level += (pools[0, count] - level) * pools[1, count] / (pools[1, count] + weight)
+            weight, first = weight + pools[1, count], pools[2, count]
+        pools[0, count], pools[1, count], pools[2, count] = level, weight, first
+        count += 1
+    for price in range(len(curve) - 1, -1, -1):
+        curve[price] = pools[0, count - 1]
+        count -= price == pools[2, count - 1]

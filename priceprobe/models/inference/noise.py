@@ -1,4 +1,7 @@
-"""Random draws in bulk, from torch's generator. A policy's time goes mostly on these."""
+"""Random draws for compiled loops, all governed by torch's generator. A policy's time goes mostly on these."""
+
+# In compiled code ``np.random`` is Numba's own generator, one to a thread, and NumPy's is left alone.
+# ruff: noqa: NPY002
 
 import math
 
@@ -6,8 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.compiled import compiled, empty, next_seed, on_tensors
+from priceprobe.compiled import compiled, on_tensors
 from priceprobe.core.checks import Array
+
+#: The rows of scratch space that `fill_betas` needs.
+GAMMA_ROWS = 4
+
+
+def next_seed() -> int:
+    """A seed for `start_from`."""
+    return int(torch.randint(np.iinfo(np.uint32).max, ()))
+
+
+@compiled
+def start_from(seed: int) -> None:
+    """A compiled loop that draws calls this first."""
+    np.random.seed(seed)
+
+
+@compiled
+def uniform() -> float:
+    return np.random.random()
 
 
 def normal_noise(*shape: int) -> Tensor:
@@ -18,49 +40,64 @@ def normal_noise(*shape: int) -> Tensor:
 def beta_draws(successes: Tensor, failures: Tensor, n: int) -> Tensor:
     """``(runs, n, prices)`` exact draws, from ``(runs, prices)`` parameters."""
     runs, prices = successes.shape
-    draws = empty(runs, n, prices)
-    _fill_beta(draws, successes, failures, normal_noise(runs, prices, 2, n), next_seed())
-    return draws.to(successes)
-
-
-@on_tensors
-def _fill_beta(draws: Array, successes: Array, failures: Array, noise: Array, seed: int) -> None:
-    np.random.seed(seed)
-    runs, n, prices = draws.shape
-    gammas, credit = np.empty((2, n)), np.random.exponential(1.0)
-    for run in range(runs):
-        for price in range(prices):
-            for side, shape in enumerate((successes[run, price], failures[run, price])):
-                # A shape under 1 is one above it, times a power of a uniform draw.
-                base = shape + (shape < 1) - 1 / 3
-                spread = 1 / math.sqrt(9 * base)
-                for draw in range(n):
-                    gamma, credit = _gamma(base, spread, noise[run, price, side, draw], credit)
-                    if shape < 1:
-                        gamma = max(gamma * np.random.random() ** (1 / shape), 1e-300)
-                    gammas[side, draw] = gamma
-            for draw in range(n):
-                draws[run, draw, price] = gammas[0, draw] / (gammas[0, draw] + gammas[1, draw])
+    return _beta(torch.cat([successes, failures], 1), normal_noise(runs, n, 2 * prices), next_seed())
 
 
 @compiled
-def _gamma(base: float, spread: float, normal: float, credit: float) -> tuple[float, float]:
-    """Marsaglia and Tsang's (2000) draw from Gamma(base + ⅓), given a normal and an exponential draw.
+def position_at(running: Array, share: float) -> int:
+    """The position at which a running sum of weights passes this share of its total."""
+    point, passed = share * running[-1], 0
+    for index in range(len(running) - 1):
+        passed += running[index] <= point
+    return passed
 
-    A proposal stands if the exponential ``credit`` is above its cost. What is left over a bound on that cost is
-    exponential again, and is handed back for the next draw, so that most need no logarithm and no further randomness.
+
+@on_tensors
+def _beta(shapes: Array, noise: Array, seed: int) -> Array:
+    start_from(seed)
+    runs, n, prices = noise.shape[0], noise.shape[1], noise.shape[2] // 2
+    draws, scratch = np.empty((runs, n, prices)), np.empty((GAMMA_ROWS, 2 * prices))
+    for run in range(runs):
+        fill_betas(draws[run], shapes[run], noise[run], scratch)
+    return draws
+
+
+@compiled
+def fill_betas(draws: Array, shapes: Array, noise: Array, scratch: Array) -> None:
+    """Fill in ``(n, k)`` Beta draws, each from two of Marsaglia and Tsang's (2000) Gamma draws.
+
+    A proposal stands if an exponential credit is above its cost. What is left over a bound on that cost is exponential
+    again and serves the next, so that most proposals need no logarithm and no randomness but their normal draw.
+
+    Args:
+        shapes: ``(2k,)`` the first parameters, and then the second.
+        noise: ``(n, 2k)`` standard normal.
+        scratch: ``(GAMMA_ROWS, 2k)``.
     """
-    while True:
-        step = spread * normal
-        cube = (1 + step) ** 3
-        if step > -1:
-            bound = 0.75 * base * step**4 / min(1 + step, 1.0)
-            if not credit <= bound:
-                return base * cube, credit - bound
-            stands = credit > base * (cube - 1 - math.log(cube)) - normal**2 / 2
-            credit = np.random.exponential(1.0)
-            if stands:
-                return base * cube, credit
-        elif math.isnan(step):
-            return math.nan, credit
-        normal = np.random.standard_normal()
+    count, credit = draws.shape[1], np.random.exponential(1.0)
+    base, step_sd, gamma, bound = scratch[0], scratch[1], scratch[2], scratch[3]
+    for each in range(2 * count):
+        # A shape under 1 is one above it, times a power of a uniform draw.
+        base[each] = shapes[each] + (shapes[each] < 1) - 1 / 3
+        step_sd[each] = 1 / math.sqrt(9 * base[each])
+    for draw in range(len(draws)):
+        for each in range(2 * count):
+            step = step_sd[each] * noise[draw, each]
+            gamma[each] = base[each] * (1 + step) * (1 + step) * (1 + step)
+            bound[each] = 0.75 * base[each] * (step * step) * (step * step) / min(max(1 + step, 1e-100), 1.0)
+        for each in range(2 * count):
+            if credit > bound[each]:
+                credit -= bound[each]
+            else:
+                if not _stands(base[each], gamma[each], noise[draw, each], credit):
+                    gamma[each] = np.random.standard_gamma(base[each] + 1 / 3)
+                credit = np.random.exponential(1.0)
+            if shapes[each] < 1:
+                gamma[each] = max(gamma[each] * uniform() ** (1 / shapes[each]), 1e-300)
+        for each in range(count):
+            draws[draw, each] = gamma[each] / (gamma[each] + gamma[count + each])
+
+
+@compiled
+def _stands(base: float, gamma: float, normal: float, credit: float) -> bool:
+    return gamma > 0 and credit > gamma - base - base * math.log(gamma / base) - normal * normal / 2

@@ -14,7 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from priceprobe.compiled import on_tensors
+from priceprobe.core.checks import Array, Positions
 from priceprobe.core.errors import NumericalError, NumericalWarning
+from priceprobe.models.inference.algebra import add_rows, dot, factorise, fill_gram, fill_root, solve
 
 #: Log normaliser, mean and variance of (cavity × factor), each ``(rows, factors)``.
 Moments = tuple[Tensor, Tensor, Tensor]
@@ -56,23 +59,15 @@ def propagate(
     """Damped parallel sweeps until each row meets ``tolerance``. Finished rows leave the batch.
 
     Args:
-        design: ``(rows, factors, d)``.
+        design: ``(rows, factors, d)``, or fewer that the rows take in turn.
         offset: ``(rows, factors)``.
         sites: Precision and shift to start from.
     """
     precision, shift = sites if sites is not None else (torch.zeros_like(offset), torch.zeros_like(offset))
-    rows = torch.arange(len(design), device=design.device)
-    eye = torch.eye(design.shape[-1], dtype=design.dtype, device=design.device)
+    rows, columns = torch.arange(len(offset), device=offset.device), design.mT.contiguous()
     result = None
     for sweep in range(sweeps):
-        factor = torch.linalg.cholesky(torch.baddbmm(eye, design.mT * precision[:, None], design))
-        root = torch.linalg.solve_triangular(factor, eye, upper=False).mT
-        projected = design @ root
-        pull = (shift - precision * offset)[:, None] @ projected
-        center = (pull @ root.mT)[:, 0]
-        mean = offset + (pull @ projected.mT)[:, 0]
-        variance = torch.linalg.vector_norm(projected, dim=-1).square().clamp(min=1e-200)
-
+        center, root, mean, variance, penalty = _posterior(offset, precision, shift, columns, rows)
         kept = (1 - precision * variance).clamp(min=1e-12)
         cavity_variance = variance / kept
         cavity_mean = mean + cavity_variance * (precision * mean - shift)
@@ -80,11 +75,7 @@ def propagate(
         # A negative site precision could make the posterior improper, so such a site matches the mean alone.
         new_variance = torch.minimum(new_variance, cavity_variance)
         error = ((new_mean - mean).abs() * variance.rsqrt() + (new_variance / variance).log().abs() / 2).amax(-1)
-        evidence = (
-            (log_z - kept.log() / 2 + (mean - cavity_mean).square() / (2 * cavity_variance)).sum(-1)
-            - factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-            - center.square().sum(-1) / 2
-        )
+        evidence = (log_z - kept.log() / 2 + (mean - cavity_mean).square() / (2 * cavity_variance)).sum(-1) - penalty
         matched = torch.stack(
             [1 / new_variance - 1 / cavity_variance, new_mean / new_variance - cavity_mean / cavity_variance], 1
         )
@@ -102,13 +93,47 @@ def propagate(
         step = max(0.9 * 0.85**sweep, 0.25 if sweep < 40 else 0.1)
         precision, shift = precision.lerp(matched[:, 0], step), shift.lerp(matched[:, 1], step)
         if len(working) < len(rows):
-            rows, design, offset, precision, shift = (
-                each[working] for each in (rows, design, offset, precision, shift)
-            )
+            rows, offset, precision, shift = (each[working] for each in (rows, offset, precision, shift))
     assert result is not None
     if not result.evidence.isfinite().all():
         raise NumericalError("Expectation propagation gave NaN; check the kernel and the size of the counts.")
     return result
+
+
+@on_tensors
+def _posterior(offset: Array, precision: Array, shift: Array, columns: Array, rows: Positions) -> tuple[Array, ...]:
+    """The latent's center and root, the factors' means and variances, and log det L + ‖center‖² / 2."""
+    (count, factors), d = offset.shape, columns.shape[1]
+    centers, roots, penalty = np.empty((count, d)), np.empty((count, d, d)), np.empty(count)
+    means, variances = offset.copy(), np.full((count, factors), 1e-200)
+    work, gram, factor = np.empty((d, factors)), np.empty((d, d)), np.empty((d, d))
+    weights, residual, target, pull = np.empty(factors), np.empty(factors), np.empty(d), np.empty(d)
+    for row in range(count):
+        design = columns[rows[row] % len(columns)]
+        for each in range(factors):
+            weights[each] = math.sqrt(max(precision[row, each], 0.0))
+            residual[each] = shift[row, each] - precision[row, each] * offset[row, each]
+        for latent in range(d):
+            target[latent] = dot(design[latent], residual, factors)
+            for each in range(factors):
+                work[latent, each] = design[latent, each] * weights[each]
+        fill_gram(gram, work, d, factors)
+        log_determinant = factorise(factor, gram, 1.0, d)
+        solve(pull, factor, target, 1.0, d)
+        fill_root(roots[row], factor, d)
+        for latent in range(d):
+            centers[row, latent] = dot(roots[row, latent], pull, d)
+            # This becomes a row of L⁻¹·designᵀ.
+            projected, scale = work[latent], -1 / factor[latent, latent]
+            for each in range(factors):
+                residual[each] = -design[latent, each]
+            add_rows(residual, factor[latent], work, latent, factors)
+            for each in range(factors):
+                projected[each] = scale * residual[each]
+                variances[row, each] += projected[each] * projected[each]
+        add_rows(means[row], pull, work, d, factors)
+        penalty[row] = log_determinant + dot(centers[row], centers[row], d) / 2
+    return centers, roots, means, variances, penalty
 
 
 def positive_moments(mean: Tensor, variance: Tensor) -> Moments:

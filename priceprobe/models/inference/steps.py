@@ -7,12 +7,18 @@ the sum over all higher cells is a running total, and a step costs as much as th
 Here the grid measures depth, the log odds against buying, which ascends as demand falls.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
+
+from priceprobe.compiled import on_tensors
+from priceprobe.core.checks import Array, Positions
+from priceprobe.models.inference.algebra import dot
+from priceprobe.models.inference.noise import next_seed, position_at, start_from, uniform
 
 #: The grid has about one cell per standard error within this many of each price's log odds.
 _WINDOW = 3.5
@@ -21,8 +27,6 @@ _COVERED, _WIDEST, _LAST_WIDTH = (-6.0, 9.0), 0.5, 6.0
 _MOST_CELLS = 400
 #: Exponents that double precision holds with room to spare.
 _LARGEST_EXPONENT, _TINY = 300.0, 1e-300
-#: Wider than the range of a double's logarithm, so that several sorted rows laid end to end stay sorted.
-_ROW_GAP = 2000.0
 
 
 @dataclass(frozen=True)
@@ -49,92 +53,141 @@ class StepChain:
         return replace(self, lasts=self.lasts[chosen], drop=self.drop[chosen], trend=self.trend[chosen])
 
 
-class _Step(NamedTuple):
-    """What a draw needs to go back one price. Each is ``(runs, kinds, cells)``."""
-
-    #: The state at the cheaper price, given the counts up to it, and split by whether its stretch goes on.
-    continued: Tensor
-    ended: Tensor
-    #: On one scale: the weight of arriving in a cell from any cell above, and that of having been there already.
-    arrived: Tensor
-    stayed: Tensor
-
-
 class StepPosterior:
     """The chain after ``(runs, prices)`` counts whose log odds are the curve's plus ``offset``."""
 
     def __init__(self, chain: StepChain, trials: Tensor, successes: Tensor, offset: Tensor, fineness: float) -> None:
         failures, offset, self._trend = (trials - successes).clamp(min=0), offset + chain.trend, chain.trend
-        self._edges, kinds = _edges(successes, failures, offset, fineness), chain.lasts.shape[-1]
+        self._edges, self._lasts = (
+            _edges(successes, failures, offset, fineness),
+            chain.lasts.expand(len(trials), -1, -1),
+        )
         width = self._edges.diff()
         depth = self._edges[:, :-1] + width / 2
         logit = (offset[..., None] if offset.any() else 0) - depth[:, None]
-        log_likelihood = -failures[..., None] * softplus(logit) - successes[..., None] * softplus(-logit)
+        log_likelihood = (-failures[..., None] * softplus(logit)).addcmul_(successes[..., None], -softplus(-logit))
         top = log_likelihood.amax(-1, keepdim=True)
-        likelihood = (log_likelihood - top).exp_()
+        likelihood = log_likelihood.sub_(top).exp_()
 
-        fallen = softplus(self._edges, threshold=40)[:, None]
-        centred, height = fallen - fallen[..., -1:] / 2, fallen.diff()
+        fallen = softplus(self._edges, threshold=40)
+        centred = (fallen - fallen[:, -1:] / 2)[:, None, None]
         # A drop too small for the exponents becomes a larger one that happens less often.
-        size = torch.maximum(chain.drop, centred[..., -1:] / _LARGEST_EXPONENT)
+        size = torch.maximum(chain.drop[..., None], centred[..., -1:] / _LARGEST_EXPONENT)
+        growth = (centred * size.reciprocal().div_(math.log(2))).exp2_()
         start = (width.log() - ((depth + chain.level) / chain.level_sd).square() / 2).softmax(-1)
+        self._own = likelihood * start[:, None]
         # An untried price is no outlier, or every dear one would be worth a try.
         chance = chain.outlier * (successes > 0)[..., None].to(start)
-        self._own = likelihood * start[:, None]
         apart = chance * self._own.sum(-1, keepdim=True)
-        likelihood = (1 - chance) * likelihood + apart
+        likelihood = likelihood.mul_(1 - chance).add_(apart)
         self._apart = apart / (likelihood + _TINY)
-        self._steps: list[_Step] = []
-        state, totals = (start[:, None] / kinds).expand(-1, kinds, -1), []
-        for price in range(trials.shape[1]):
-            if price:
-                lasts, drop, scale = (each[:, price - 1, :, None] for each in (chain.lasts, chain.drop, size))
-                state = self._advance(state, lasts, drop / height, (centred / scale).exp_())
-            weighed = state * likelihood[:, price, None]
-            totals.append(weighed.sum((1, 2), keepdim=True))
-            # Where the counts rise too far for a double to hold their chance, the evidence is 0 and nothing is drawn.
-            state = torch.where(totals[-1] > 0, weighed / totals[-1], state)
-        self._last = state
+        self._states, self._arrived, self._stays, totals = _filter(
+            likelihood, start, self._lasts, chain.drop.expand_as(self._lasts), fallen.diff(), growth
+        )
         #: ``(runs,)`` log marginal likelihood.
-        self.evidence = (top + torch.cat(totals, 1).log()).sum((1, 2))
+        self.evidence = (top[..., 0] + totals.log()).sum(1)
 
-    def _advance(self, state: Tensor, lasts: Tensor, drop_per_height: Tensor, growth: Tensor) -> Tensor:
-        """The state at the next price. ``growth`` is exp(−log rate / size of a drop) at the cells' edges."""
-        continued, ended = lasts * state, (1 - lasts) * state
-        state = continued + ended.mean(1, keepdim=True)
-        # The curve is anywhere in its cell with equal chance, and nothing leaves the last one.
-        decay = growth.reciprocal()
-        decay[..., -1] = 0
-        leaving = state * drop_per_height * growth.diff()
-        stayed = torch.addcmul(state, leaving, decay[..., 1:], value=-1).clamp_(min=0)
-        arrived, landing = pad(leaving[..., :-1].cumsum(-1), (1, 0)), -decay.diff()
-        self._steps.append(_Step(continued, ended, arrived, stayed / landing))
-        return torch.addcmul(stayed, arrived, landing)
+    def logits(self, runs: Tensor) -> Tensor:
+        """``(draws, prices)`` a joint draw for each of these runs."""
+        filtered = self._states, self._arrived, self._stays, self._lasts
+        return self._trend.expand(len(self._edges), -1)[runs] - _depths(
+            runs, *filtered, self._apart, self._own, self._edges, next_seed()
+        )
 
-    def logits(self, n: int) -> Tensor:
-        """``(runs, n, prices)`` joint draws, made from the dearest price down."""
-        runs, kinds, cells = self._last.shape
-        state = torch.multinomial(self._last.flatten(1), n, replacement=True)
-        kind, path = state // cells, [state % cells]
-        rows = _ROW_GAP * torch.arange(kinds).to(self._last)
-        for step in reversed(self._steps):
-            first, uniform = kind * cells, self._last.new_empty(2, runs, n).uniform_()
-            point = uniform[0] * (step.arrived + step.stayed).flatten(1).gather(1, first + path[-1])
-            totals = ((step.arrived + _TINY).log_() + rows[:, None]).flatten(1)
-            source = torch.searchsorted(totals, (point + _TINY).log_() + rows.take(kind), right=True) - 1 - first
-            path.append(torch.minimum(source, path[-1]))
-            ended = step.ended.cumsum(1).gather(2, path[-1][:, None].expand(-1, kinds, -1))
-            continued = kinds * step.continued.flatten(1).gather(1, first + path[-1])
-            earlier = (ended <= (uniform[1] * (ended[:, -1] + continued))[:, None]).sum(1)
-            kind = torch.where(earlier == kinds, kind, earlier)
-        cell = torch.stack(path[::-1], 1)
-        apart = self._apart.gather(2, cell)
-        run, price, draw = (apart > torch.rand_like(apart)).nonzero(as_tuple=True)
-        if len(run):
-            cell[run, price, draw] = torch.multinomial(self._own[run, price], 1)[:, 0]
-        chosen = cell.mT.flatten(1)
-        low, width = (each.gather(1, chosen).view(runs, n, -1) for each in (self._edges, self._edges.diff()))
-        return self._trend[:, None] - torch.addcmul(low, width, low.new_empty(runs, n, 1).uniform_())
+
+@on_tensors
+def _filter(
+    likelihood: Array, start: Array, lasts: Array, drop: Array, height: Array, growth: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Go from the cheapest price up. ``growth`` is exp(−log rate / size of a drop) at the cells' edges.
+
+    Gives three ``(runs, prices, kinds, cells)``: the state given the counts so far, a running total of what left the
+    cells above on the way here, and the chance of having stayed in the cell. Then the chance of each price's counts.
+    """
+    runs, prices, cells = likelihood.shape
+    kinds = lasts.shape[-1]
+    shape = runs, prices, kinds, cells
+    states, arrived, stays, totals = np.empty(shape), np.empty(shape), np.empty(shape), np.empty((runs, prices))
+    ended, leaving, decay = np.empty(cells), np.empty(cells), np.zeros(cells + 1)
+    for run in range(runs):
+        for price in range(prices):
+            state, before = states[run, price], states[run, price - 1]
+            ended.fill(0.0)
+            for kind in range(kinds if price else 0):
+                for cell in range(cells):
+                    ended[cell] += (1 - lasts[run, price - 1, kind]) / kinds * before[kind, cell]
+            total = 0.0
+            for kind in range(kinds):
+                here, came, stayed = state[kind], arrived[run, price, kind], stays[run, price, kind]
+                if price:
+                    goes_on, falls = lasts[run, price - 1, kind], drop[run, price - 1, kind]
+                    grown = growth[run, price - 1, kind]
+                    # The curve is anywhere in its cell with equal chance, and nothing leaves the last one.
+                    for cell in range(cells):
+                        decay[cell] = 1 / grown[cell]
+                    for cell in range(cells):
+                        here[cell] = goes_on * before[kind, cell] + ended[cell]
+                    for cell in range(cells):
+                        leaving[cell] = here[cell] * falls / height[run, cell] * (grown[cell + 1] - grown[cell])
+                    left = 0.0
+                    for cell in range(cells):
+                        came[cell], left = left, left + leaving[cell]
+                    for cell in range(cells):
+                        kept = max(here[cell] - leaving[cell] * decay[cell + 1], 0.0)
+                        here[cell] = kept + came[cell] * (decay[cell] - decay[cell + 1])
+                        stayed[cell] = kept / (here[cell] + _TINY)
+                else:
+                    for cell in range(cells):
+                        here[cell] = start[run, cell] / kinds
+                total += dot(here, likelihood[run, price], cells)
+            totals[run, price] = total
+            # Where the counts rise too far for a double to hold their chance, the evidence is 0 and nothing is drawn.
+            for kind in range(kinds if total > _TINY else 0):
+                for cell in range(cells):
+                    state[kind, cell] *= likelihood[run, price, cell] / total
+    return states, arrived, stays, totals
+
+
+@on_tensors
+def _depths(
+    runs: Positions,
+    states: Array,
+    arrived: Array,
+    stays: Array,
+    lasts: Array,
+    apart: Array,
+    own: Array,
+    edges: Array,
+    seed: int,
+) -> Array:
+    """Draws that are made from the dearest price down."""
+    start_from(seed)
+    _, prices, kinds, cells = states.shape
+    depths, earlier, last = np.empty((len(runs), prices)), np.empty(kinds), np.empty(kinds * cells)
+    for draw, run in enumerate(runs):
+        if not draw or run != runs[draw - 1]:
+            last = states[run, -1].cumsum()
+        kind, cell = divmod(position_at(last, uniform()), cells)
+        within = uniform()
+        for price in range(prices - 1, -1, -1):
+            shown = cell
+            if apart[run, price, cell] and uniform() < apart[run, price, cell]:
+                shown = position_at(own[run, price].cumsum(), uniform())
+            depths[draw, price] = edges[run, shown] + within * (edges[run, shown + 1] - edges[run, shown])
+            if not price:
+                break
+            rank, stay = uniform(), stays[run, price, kind, cell]
+            if rank >= stay:
+                point = (rank - stay) / (1 - stay) * arrived[run, price, kind, cell]
+                while cell and arrived[run, price, kind, cell] > point:
+                    cell -= 1
+            total = 0.0
+            for each in range(kinds):
+                goes_on = lasts[run, price - 1, each]
+                total += states[run, price - 1, each, cell] * ((1 - goes_on) / kinds + goes_on * (each == kind))
+                earlier[each] = total
+            kind = position_at(earlier, uniform())
+    return depths
 
 
 def _edges(successes: Tensor, failures: Tensor, offset: Tensor, fineness: float) -> Tensor:

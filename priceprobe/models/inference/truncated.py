@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priceprobe.compiled import compiled, empty, on_tensors
+from priceprobe.compiled import compiled, on_tensors
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.errors import NumericalError
 from priceprobe.models.inference.algebra import dot
@@ -78,18 +78,16 @@ class TruncatedGaussian:
 
     def _travel(self, start: Tensor, runs: Tensor, duration: Tensor, trajectories: int) -> tuple[Tensor, Tensor]:
         """End points ``(n, runs, d)`` after several trajectories, and the chains that had all of theirs rejected."""
-        n, count, d = start.shape
-        draws, stuck = empty(n, count, d).copy_(start), empty(n, count, dtype=torch.bool)
-        noise = normal_noise(count, n, trajectories, self.root.shape[-1])
-        _move_chains(draws, stuck, self.mean, self.root, self.upper, runs, duration, noise)
-        return draws.to(start), stuck.to(start.device)
+        noise = normal_noise(len(runs), len(start), trajectories, self.root.shape[-1])
+        return _move_chains(start, self.mean, self.root, self.upper, runs, duration, noise)
 
 
 @on_tensors
 def _move_chains(
-    draws: Array, stuck: Mask, mean: Array, root: Array, upper: Array, runs: Positions, duration: Array, noise: Array
-) -> None:
+    start: Array, mean: Array, root: Array, upper: Array, runs: Positions, duration: Array, noise: Array
+) -> tuple[Array, Mask]:
     d, rank = root.shape[1:]
+    draws, stuck = start.copy(), np.empty(start.shape[:2], np.bool_)
     mirror, walls, x, v, hits = np.empty((d, d)), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
     for place, run in enumerate(runs):
         for row in range(d):
@@ -109,6 +107,7 @@ def _move_chains(
                     stuck[chain, place] = False
                     for row in range(d):
                         draws[chain, place, row] = min(x[row] + mean[run, row], upper[row])
+    return draws, stuck
 
 
 @compiled

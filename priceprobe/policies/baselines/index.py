@@ -89,24 +89,6 @@ class UCBV(IndexPolicy):
         rewards.add_to(self.squares, power=2)
 
 
-class KLUCB(IndexPolicy):
-    """The largest q with n·kl(mean, q) ≤ ln t (Garivier and Cappé, 2011)."""
-
-    bounded = True
-
-    def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
-        # In u = −ln(1 − q) the divergence is convex and nearly linear, so Newton's method falls fast from above.
-        x, room = mean.clamp(1e-12, 1 - 1e-12), max(math.log(t), 1e-12) / n
-        rest = 1 - x
-        target = room - x * x.log() - rest * rest.log()
-        bound = (x + room + (room * (room + 2 * x * rest)).sqrt()).clamp(max=1)
-        u = torch.minimum(target / rest, -(1 - bound).log())
-        for _ in range(4):
-            q = 1 - (-u).exp()
-            u = u - (rest * u - x * q.log() - target) / (1 - x / q).clamp(min=1e-300)
-        return 1 - (-u).exp()
-
-
 class UCB2(IndexPolicy):
     """Plays the chosen arm for an epoch that grows by the factor 1 + α (Auer, Cesa-Bianchi and Fischer, 2002)."""
 
