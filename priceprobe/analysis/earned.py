@@ -35,6 +35,11 @@ class Earned:
     high: float
     modelled: bool = False
 
+    @classmethod
+    def around(cls, control: float | str, gain: float, half: float) -> "Earned":
+        """With an interval of ``half`` either side."""
+        return cls(control, float(gain), float(gain - half), float(gain + half))
+
     def __str__(self) -> str:
         verb = "lost" if self.gain < 0 else "earned"
         control = self.control if isinstance(self.control, str) else amount(self.control)

@@ -6,7 +6,7 @@ could as well be a cliff in demand.
 """
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from priceprobe.core.checks import Array
 
@@ -24,8 +24,8 @@ def level_sd(seen: Array, prices: Array, estimate: Array, variance: Array) -> fl
     tried = seen.any(0)
     if (seen[:, tried] > 0).all(1).any():
         return 0.0
-    links = sparse.csr_array(seen[:, tried] > 0, dtype=float)
-    parts, part = sparse.csgraph.connected_components(links.T @ links, directed=False)
+    links = scipy.sparse.csr_array(seen[:, tried] > 0, dtype=float)
+    parts, part = scipy.sparse.csgraph.connected_components(links.T @ links, directed=False)
     if np.count_nonzero(np.diff(part[prices[tried].argsort()])) < parts:
         return 0.0
     x, weight = np.interp(prices[tried], (prices.min(), prices.max()), (-1, 1)), 1 / (variance[tried] + _QUIRK_SD**2)

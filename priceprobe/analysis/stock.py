@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.text import amount
@@ -64,7 +65,7 @@ def best_over_periods(rates: Array, worth: Array, shares: Array, pace: float) ->
     """`best_mix` for ``(periods, prices)`` demand. Each period has a share of the customers and its own mix."""
     taken = shares[:, None] * rates
     limits = np.vstack([taken.ravel(), np.kron(np.eye(len(rates)), np.ones(len(worth)))])
-    return -optimize.linprog(-(taken * worth).ravel(), limits, [pace, *np.ones(len(rates))]).fun
+    return -scipy.optimize.linprog(-(taken * worth).ravel(), limits, [pace, *np.ones(len(rates))]).fun
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from priceprobe.analysis.earned import Earned, Takings, earned_by_block, with_stock
 from priceprobe.analysis.lag import Reported
 from priceprobe.analysis.values.evidence import weigh
-from priceprobe.core.checks import Array, Mask
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.stock import Stock
 from priceprobe.live.days import EXCLUDED, SOLD_OUT, Days
 from priceprobe.live.stock import stock_on
@@ -83,8 +83,8 @@ class Accounts:
     def earned(self) -> Earned | None:
         if self.control is None or (self._by_day is None and len(self._days.dates)):
             return None
-        gain, half = (float(each[-1]) for each in self._by_day or ([0], [0]))
-        return Earned(float(self._days.prices[self.control]), gain, gain - half, gain + half)
+        gain, half = (each[-1] for each in self._by_day or ([0], [0]))
+        return Earned.around(float(self._days.prices[self.control]), gain, half)
 
     def _profit_per_visitor(self) -> Array:
         """``(prices,)`` plain averages, allowing for what is still to come."""
@@ -109,15 +109,20 @@ class Accounts:
         columns = {"day": day_index(self._dates), "visitors": visitors, "sales": sales}
         columns |= {"profit": self._money.sum(1) / visitors}
         table = pd.DataFrame(columns | {"state": list(map(self._days.states().get, self._dates.tolist()))})
-        if self._by_day is None:
-            return table
-        gain, half = (pd.Series(each, np.flatnonzero(self._sound)) for each in self._by_day)
-        return table.assign(earned=gain, low=gain - half, high=gain + half)
+        return with_earned(table, self._by_day, np.flatnonzero(self._sound))
 
     def shares(self) -> pd.DataFrame:
         """`Report.shares`."""
         visitors, prices = self._counts[:, 0], pd.Index(self._days.prices, name="price")
         return pd.DataFrame(visitors / visitors.sum(1, keepdims=True), day_index(self._dates), prices)
+
+
+def with_earned(daily: pd.DataFrame, by_day: tuple[Array, Array] | None, rows: Positions) -> pd.DataFrame:
+    """The table of days with the gain so far and its interval, if they are known, in the ``rows`` of the sound ones."""
+    if by_day is None:
+        return daily
+    gain, half = (pd.Series(each, rows) for each in by_day)
+    return daily.assign(earned=gain, low=gain - half, high=gain + half)
 
 
 def _final_values(days: Days) -> tuple[Array, Array, Mask, Array]:

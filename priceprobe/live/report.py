@@ -1,9 +1,6 @@
 """Where a live test stands, and whether to stop."""
 
 import math
-import os
-from datetime import date
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -13,16 +10,16 @@ from priceprobe.analysis import figures
 from priceprobe.analysis.bands import band
 from priceprobe.analysis.days_left import DaysLeft
 from priceprobe.analysis.deciding import gain_to_come
-from priceprobe.analysis.earned import Earned
 from priceprobe.analysis.summary import Gain
 from priceprobe.analysis.text import amount, as_text, confidence_percent, figure, in_notebook, percent
 from priceprobe.core.checks import positions
-from priceprobe.live import rounds, traffic
+from priceprobe.live import rounds
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.log import Log
 from priceprobe.live.notices import PRIOR_VALUES_UNUSED, notices, window
 from priceprobe.live.replay import Replay
+from priceprobe.live.reporting import BROKEN, CONTRADICTED, MISMATCHED, BaseReport
 from priceprobe.live.served import padded
 from priceprobe.live.store import Store, events
 from priceprobe.live.verdict import Verdict
@@ -31,10 +28,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Report:
+class Report(BaseReport):
     """A test's state, from a fresh fit of its model to all its sound days.
 
     Attributes:
+        best_price: The leader among the prices that are still offered.
+        expected_loss: The profit per visitor that stopping now at the best price is expected to forgo.
         curve: Per price: visitors, sales, any mean ``value`` of a sale, profit per visitor with a 90% interval
             (``low``, ``high``), ``p_best``, and ``expected_loss``, the profit per visitor that stopping now at that
             price is expected to forgo.
@@ -47,6 +46,7 @@ class Report:
         earned: The money made so far over serving the control to everyone, once the control has had visitors.
         stock: If that is limited: the units left, and the expected sell-out and leftover at the best price.
         set_aside: The reason for each day that it leaves out.
+        warnings: Whatever may make the answer wrong, each with what to do about it.
         fit: The underlying `Fit`.
     """
 
@@ -56,13 +56,11 @@ class Report:
             self._days = days = Days(log)
             replay = Replay.read(connection, days, store.transaction)
             self._mislabelled = rounds.mislabelled(log, connection)
-        plan, self._protect = log.plan, store.protect
-        records = [each for each in log.records if each["day"] not in days.set_aside]
-        self._mismatch = traffic.mismatch(records, len(plan.prices))
+        plan, accounts = log.plan, Accounts(days)
+        super().__init__(days, accounts, store.protect, check_split=True)
         self._verdict = verdict = Verdict(replay, days, padded(shares, len(plan.prices)))
         self.fit = fit = verdict.fit
-        self.best_price, self.confidence, self.matures = fit.best_price, verdict.confidence, days.window
-        self.stock = fit.stock
+        self.best_price, self.confidence, self.stock = fit.best_price, verdict.confidence, fit.stock
         self.stop = verdict.met and not self._blocked
 
         summary, (low, high), (visitors, sales) = fit.summary, band(fit.profit), replay.totals.astype(int)
@@ -75,9 +73,7 @@ class Report:
 
         control = plan.limits.control_position(fit.prices)
         self.gain: Gain | None = None if control is None else gain_to_come(fit.profit, fit.prices, fit.best, control)
-        self._accounts = Accounts(days)
-        self.earned: Earned | None = self._accounts.earned()
-        self.set_aside = {date.fromordinal(day): reason for day, reason in days.set_aside.items()}
+        self.earned = accounts.earned()
         self.warnings = [
             *[PRIOR_VALUES_UNUSED] * (replay.brings_values and not replay.valued),
             *(fit.warnings if fit.visitors else []),
@@ -102,15 +98,13 @@ class Report:
     def _sold_out(self) -> bool:
         return self.stock is not None and self.stock.left <= 0
 
-    @cached_property
-    def daily(self) -> pd.DataFrame:
-        """A row per day: visitors, sales, profit per visitor so far, its ``state``, and ``earned`` up to it."""
-        return self._accounts.daily()
+    @property
+    def _earnings(self) -> str:
+        return self.fit.earnings
 
-    @cached_property
-    def shares(self) -> pd.DataFrame:
-        """The share of each day's visitors that each price had."""
-        return self._accounts.shares()
+    @property
+    def _totals(self) -> tuple[int, int]:
+        return self.fit.visitors, self.fit.sales
 
     def recommendation(self) -> str:
         """The answer in words: the decision, and then a line for each thing behind it."""
@@ -126,20 +120,8 @@ class Report:
 
     @property
     def _no_forecast(self) -> str | None:
-        return (
-            None
-            if self.stop
-            else figures.no_forecast(self._days.plan.paused is not None, self._blocked, self.fit.sales)
-        )
-
-    def key_figures(self) -> list[figures.KeyFigure]:
-        """Those at the top of its page, each with a name, a value and a remark, as text."""
-        return [
-            figures.money(self.earned, self.fit.sales > 0),
-            figures.days_left(self._no_forecast or self.days_left),
-            figures.confidence(self.confidence, self._verdict.stopping.confidence),
-            figures.traffic(self.fit.mechanism, self.fit.visitors, self.fit.sales),
-        ]
+        paused = self._plan.paused is not None
+        return None if self.stop else figures.no_forecast(paused, self._blocked, self.fit.sales)
 
     def _decision(self) -> str:
         fit, verdict, rule = self.fit, self._verdict, self._verdict.stopping
@@ -152,13 +134,13 @@ class Report:
         if self._sold_out:
             return "There is nothing to decide until there is more stock."
         if self._mismatch:
-            return f"Do not decide yet: the recorded traffic does not match the shares. The leader is {best}."
+            return f"{MISMATCHED} The leader is {best}."
         if self._mislabelled:
             return f"Do not decide by this test: its auction does not seem to be second-price. The leader is {best}."
         if self._days.trouble:
-            return f"Do not decide yet: the latest counts are broken. The leader is {best}."
+            return f"{BROKEN} The leader is {best}."
         if not verdict.trusted:
-            return f"Do not decide by this model: the data contradicts it. Its leader is {best}."
+            return f"{CONTRADICTED} Its leader is {best}."
         if verdict.sales < rule.sales_needed:
             sales = f"{verdict.sales:,} {'matured ' * (verdict.sales != fit.sales)}sales so far"
             leader = f" The leader is {best}." * (fit.sales > 0)
@@ -182,23 +164,11 @@ class Report:
         return as_text(self.curve.sort_values("price").rename(columns={"profit": self.fit.earnings}))
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
+        """Plot the fitted curves, as `Fit.plot` does."""
         return self.fit.plot(axes)
 
-    def plot_days(self, axes: "list[Axes] | None" = None) -> "list[Axes]":
-        """Over time: the shares, the profit per visitor and, with a control, the money earned."""
-        from priceprobe.analysis.timeline import plot_days
-
-        return plot_days(self.daily, self.shares, self.fit.mechanism, self.fit.earnings, axes)
-
-    def html(self, path: str | os.PathLike[str], title: str = "Live price test") -> None:
-        """Write one self-contained HTML page."""
-        from priceprobe.analysis import page
-
-        self._protect(path)
-        page.write(self.as_html(), path, title)
-
     def as_html(self) -> Markup:
-        """The content of that page."""
+        """The content of the page that `html` writes."""
         from priceprobe.analysis import page
 
         return page.of_product(self.fit, self, history=self if len(self.daily) else None)
@@ -216,7 +186,7 @@ class Report:
             "earned": self.earned and vars(self.earned),
             **({"stock": vars(self.stock)} if self.stock else {}),
             "days_left": self.days_left.to_dict(),
-            "set_aside": {str(day): reason for day, reason in self.set_aside.items()},
+            "set_aside": self._set_aside_by_name(),
             "curve": self.curve.to_dict("records"),
             "warnings": self.warnings,
         }

@@ -6,15 +6,14 @@ to another cell, at the age that the visit had then. The log stays the truth: a 
 
 import io
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
-from priceprobe.core.checks import TIE, Array
+from priceprobe.core.checks import TIE, Array, Positions
 from priceprobe.core.values import size_class
 from priceprobe.live import times, told
 from priceprobe.live.plan import Plan
@@ -41,7 +40,39 @@ FEWEST_ROWS, MOST_ROWS = 100, 4000
 _CHUNK = 200_000
 #: A row whose time is within these seconds of the call was given none.
 _UNTIMED = 60.0
-_NO_SALE = {"money": 0.0, "bucket": 0, "paid": -1, "units": 0.0}
+
+#: A column for each of the `KEYS` and the `SUMS`.
+Cells = dict[str, Any]
+
+
+class _Offers(NamedTuple):
+    """What the first offers of some visitors decide of their cells."""
+
+    day: Positions
+    block: Positions
+    price: Positions
+    odds: Array
+
+    @classmethod
+    def of(cls, visits: pd.DataFrame, plan: Plan) -> Self:
+        if plan.catalog:
+            block = _positions(visits, plan, "control")
+        else:
+            block = visits["visit" if plan.mechanism.sees_revenue else "allocation"].to_numpy(int)
+        odds = 1 / visits["probability"].to_numpy(float) - 1
+        return cls(visits["visit_day"].to_numpy(int), block, _positions(visits, plan), odds)
+
+
+class _Outcomes(NamedTuple):
+    """What their outcomes decide. Each is one value for all, or one each."""
+
+    money: Any
+    bucket: Any
+    paid: Any
+    units: Any
+
+
+_NO_SALE = _Outcomes(0.0, 0, -1, 0.0)
 
 
 @dataclass(frozen=True)
@@ -81,68 +112,93 @@ class Tally:
 
     def up_to(self, mark: Mark, connection: sa.Connection, plan: Plan) -> "Tally":
         """This tally, and the rows from its mark to a later one."""
-        zone, parts, clock = plan.zone, [], self.clock
+        parts, clock = [], self.clock
         # Reports come first, so that the visit of each is there to be read.
         for after in range(self.mark.report, mark.report, _CHUNK):
             reports = visitors.reports_around(connection, after, min(after + _CHUNK, mark.report))
-            new, created = reports["seq"] > after, events.created(connection)
-            # Format 1 did not log when a row was stored, but none was before the test began.
-            stored = {"visit_stored_at": created, "stored_at": reports["at"].clip(lower=created)}
-            reports = reports.astype(dict.fromkeys(stored, float)).fillna(stored)
-            parts.append(self._of_changes(told.changes(reports, zone), plan, zone))
-            if not new.all():
-                undone = self._of_changes(told.changes(reports[~new], zone), plan, zone)
-                parts.append(undone | {name: -undone[name] for name in SUMS})
-            clock = max(clock, times.clock(reports["counts_from"], reports["day"], zone).max(initial=0))
+            parts += self._of_reports(reports, after, plan, events.created(connection))
+            clock = max(clock, times.clock(reports["counts_from"], reports["day"], plan.zone).max(initial=0))
         for after in range(self.mark.visit, mark.visit, _CHUNK):
             visits = visitors.visits_between(connection, after, min(after + _CHUNK, mark.visit))
-            parts.append(self._rows(visits, plan, 0, _NO_SALE))
-            clock = max(clock, times.clock(visits["at"], visits["visit_day"], zone).max(initial=0))
+            parts.append(_cells(_Offers.of(visits, plan), 0, _NO_SALE))
+            clock = max(clock, times.clock(visits["at"], visits["visit_day"], plan.zone).max(initial=0))
         if not parts:
             return self
         mark = Mark(*map(max, self.mark, mark))
-        cells = {name: np.concatenate([self.cells[name], *(each[name] for each in parts)]) for name in KEYS + SUMS}
+        cells = {
+            name: np.concatenate([self.cells[name].to_numpy(), *(each[name] for each in parts)]) for name in KEYS + SUMS
+        }
         if plan.mechanism.sees_revenue:
             cells["block"] = _blocks(cells["block"], mark.visit)
-        summed = pd.DataFrame(cells).groupby(KEYS, as_index=False).sum()
-        kept = (summed["count"] != 0) | (summed[SUMS].abs().max(axis=1) > TIE)
-        return Tally(summed[kept].reset_index(drop=True), self.edges, mark, clock)
+        return Tally(_summed(cells), self.edges, mark, clock)
 
-    def _of_changes(self, changes: pd.DataFrame, plan: Plan, zone: ZoneInfo) -> dict[str, Array]:
+    def _of_reports(self, reports: pd.DataFrame, after: int, plan: Plan, created: float) -> list[Cells]:
+        """What the reports ``after`` a ``seq`` add: all that their visitors were told, less what was tallied before."""
+        parts, old = self._of_changes(told.changes(reports, plan.zone), plan, created), reports["seq"] <= after
+        if old.any():
+            parts += map(_undone, self._of_changes(told.changes(reports[old], plan.zone), plan, created))
+        return parts
+
+    def _of_changes(self, changes: pd.DataFrame, plan: Plan, created: float) -> list[Cells]:
         """Each change leaves the cell of the visitor's last outcome, and enters its own."""
-        state = self._states(changes, plan)
-        before = state.groupby(changes["visit"].to_numpy()).shift().fillna(_NO_SALE)
-        age = (changes["day"].to_numpy(int) - _watched_from(changes, zone)).clip(min=0)
-        left, entered = (self._rows(changes, plan, age, each) for each in (before, state))
-        return {name: np.concatenate([left[name] * (-1 if name in SUMS else 1), entered[name]]) for name in left}
+        offers, outcomes = _Offers.of(changes, plan), self._outcomes(changes, plan)
+        previous = _previous(changes["visit"].to_numpy())
+        before = _Outcomes(*(np.append(each, none)[previous] for each, none in zip(outcomes, _NO_SALE, strict=True)))
+        age = (changes["day"].to_numpy(int) - _watched_from(changes, plan.zone, created)).clip(min=0)
+        return [_undone(_cells(offers, age, before)), _cells(offers, age, outcomes)]
 
-    def _states(self, changes: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-        """Like `_NO_SALE`, for each change."""
-        value, paid = changes["value"].to_numpy(float), _positions(changes, plan, "paid")
+    def _outcomes(self, changes: pd.DataFrame, plan: Plan) -> _Outcomes:
+        value, worth, units = (changes[name].to_numpy(float) for name in ("value", "worth", "units"))
+        sold, paid = value > 0, _positions(changes, plan, "paid")
         if plan.mechanism.sees_revenue:
             money, bucket = value, sum(np.searchsorted(self.edges * (1 + side * TIE), value) for side in (-1, 1))
         else:
-            money, stated = money_of(changes, plan), changes[["worth", "units"]].notna().any(axis=1).to_numpy()
-            bucket = (value > 0) * np.where(stated, STATED + size_class(money, max(plan.prices[0], TIE)), 1)
+            money, stated = money_of(changes, plan), ~(np.isnan(worth) & np.isnan(units))
+            bucket = sold * np.where(stated, STATED + size_class(money, max(plan.prices[0], TIE)), 1)
         # Only first offers are made at random, so a sale under a later one is no outcome of the test.
-        found = {"money": money * (paid < 0), "bucket": bucket * (paid < 0), "paid": np.where(value > 0, paid, -1)}
-        return pd.DataFrame(found | {"units": (value > 0) * changes["units"].fillna(1).to_numpy()})
+        first = paid < 0
+        return _Outcomes(money * first, bucket * first, np.where(sold, paid, -1), sold * np.nan_to_num(units, nan=1))
 
-    def _rows(self, visits: pd.DataFrame, plan: Plan, age: object, state: Any) -> dict[str, Array]:
-        odds = 1 / visits["probability"].to_numpy(float) - 1
-        outcome, units = (np.asarray(state[name], float) + 0 * odds for name in ("money", "units"))
-        block = visits["visit" if plan.mechanism.sees_revenue else "allocation"]
-        block = _positions(visits, plan, "control") if plan.catalog else block
-        keys = visits["visit_day"], block, _positions(visits, plan), age, state["bucket"], state["paid"]
-        sums = np.ones_like(odds), outcome, outcome**2, odds, odds**2, odds * outcome, units
-        columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]
-        return dict(zip(KEYS + SUMS, [*columns, *sums], strict=True))
+
+def _cells(offers: _Offers, age: Any, outcomes: _Outcomes) -> Cells:
+    """One for each offer."""
+    odds = offers.odds
+    money, units = outcomes.money + 0 * odds, outcomes.units + 0 * odds
+    keys = offers.day, offers.block, offers.price, age, outcomes.bucket, outcomes.paid
+    sums = np.ones_like(odds), money, money**2, odds, odds**2, odds * money, units
+    columns = [np.broadcast_to(np.asarray(each, int), odds.shape) for each in keys]
+    return dict(zip(KEYS + SUMS, [*columns, *sums], strict=True))
+
+
+def _undone(cells: Cells) -> Cells:
+    return cells | {name: -cells[name] for name in SUMS}
+
+
+def _summed(cells: Cells) -> pd.DataFrame:
+    """Those with the same keys as one, in the order of the keys, and without any that hold nothing."""
+    keys = np.stack([cells[name] for name in KEYS])
+    order = np.lexsort(keys[::-1])
+    keys, cell = keys[:, order], np.empty_like(order)
+    begins = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(0))[: len(order)]
+    cell[order] = begins.cumsum()
+    sums = pd.DataFrame(np.stack([cells[name] for name in SUMS], 1)).groupby(cell).sum().to_numpy()
+    kept = np.abs(sums).max(1) > TIE
+    return pd.DataFrame(dict(zip(KEYS + SUMS, [*keys[:, begins][:, kept], *sums[kept].T], strict=True)))
+
+
+def _previous(visit: Positions) -> Positions:
+    """For each row, the nearest earlier one of the same visit, or −1."""
+    order, found = visit.argsort(kind="stable"), np.full(len(visit), -1)
+    same = visit[order[1:]] == visit[order[:-1]]
+    found[order[1:][same]] = order[:-1][same]
+    return found
 
 
 def money_of(outcomes: pd.DataFrame, plan: Plan) -> Array:
     """What each sale at a ``price`` brought: its told ``worth``, or its ``units``, or one, times the margin."""
     margin = np.take(plan.margin, _positions(outcomes, plan))
-    return np.where(outcomes["value"] > 0, outcomes["worth"].fillna(outcomes["units"].fillna(1) * margin), 0)
+    value, worth, units = (outcomes[name].to_numpy(float) for name in ("value", "worth", "units"))
+    return np.where(value > 0, np.where(np.isnan(worth), np.nan_to_num(units, nan=1) * margin, worth), 0)
 
 
 def _edges(connection: sa.Connection, plan: Plan) -> Array:
@@ -153,12 +209,15 @@ def _edges(connection: sa.Connection, plan: Plan) -> Array:
     return np.append(reserves, _ABOVE_TOP * reserves[-1])
 
 
-def _positions(rows: pd.DataFrame, plan: Plan, column: str = "price") -> NDArray[np.intp]:
-    prices = rows[column].astype(float)
+def _positions(rows: pd.DataFrame, plan: Plan, column: str = "price") -> Positions:
+    """Where the prices in a ``column`` stand in the plan, or −1 where there is none."""
+    prices = rows[column].to_numpy(float, na_value=np.nan)
     if not plan.catalog:
         return pd.Index(plan.prices).get_indexer(prices)
     listed = pd.MultiIndex.from_arrays([plan.groups, plan.prices])
-    return listed.get_indexer(pd.MultiIndex.from_arrays([rows["position"].astype(int), prices.fillna(-1)]))
+    return listed.get_indexer(
+        pd.MultiIndex.from_arrays([rows["position"].to_numpy(int), np.nan_to_num(prices, nan=-1)])
+    )
 
 
 def _blocks(starts: Array, end: int) -> Array:
@@ -173,10 +232,13 @@ def _blocks(starts: Array, end: int) -> Array:
     return found
 
 
-def _watched_from(changes: pd.DataFrame, zone: ZoneInfo) -> NDArray[np.intp]:
+def _watched_from(changes: pd.DataFrame, zone: ZoneInfo, created: float) -> Positions:
     """The day from which a report's age counts: that of the visit, unless it came with no time for a backdated one."""
-    days, stored = changes["visit_day"].to_numpy(int).copy(), changes["visit_stored_at"].to_numpy(float)
-    untimed = np.abs(changes["at"].to_numpy(float) - changes["stored_at"].to_numpy(float)) < _UNTIMED
+    days = changes["visit_day"].to_numpy(int).copy()
+    at, told_at, stored = (changes[name].to_numpy(float) for name in ("at", "stored_at", "visit_stored_at"))
+    # Format 1 did not log when a row was stored, but none was before the test was ``created``.
+    told_at, stored = np.where(np.isnan(told_at), at.clip(min=created), told_at), np.nan_to_num(stored, nan=created)
+    untimed = np.abs(at - told_at) < _UNTIMED
     backdated = untimed & (stored - changes["visit_at"].to_numpy(float) > times.AHEAD)
     moments, inverse = np.unique(stored[backdated] // _UNTIMED, return_inverse=True)
     days[backdated] = np.array([times.day_of(each * _UNTIMED, zone) for each in moments], int)[inverse]

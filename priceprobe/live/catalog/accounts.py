@@ -14,6 +14,7 @@ from priceprobe.analysis.earned import MIXING_SALES, Earned, Takings, half_width
 from priceprobe.analysis.lag import Reported
 from priceprobe.core.checks import Array
 from priceprobe.core.stock import UNLIMITED, Stock
+from priceprobe.live.accounts import with_earned
 from priceprobe.live.catalog.days import CatalogDays
 from priceprobe.live.days import SOLD_OUT
 from priceprobe.live.times import day_index
@@ -101,10 +102,7 @@ class CatalogAccounts:
         return gain, variance
 
     def earned(self) -> Earned | None:
-        if self._by_day is None:
-            return None
-        gain, half = (float(each[-1]) for each in self._by_day)
-        return Earned("each group's control", gain, gain - half, gain + half)
+        return self._by_day and Earned.around("each group's control", *(each[-1] for each in self._by_day))
 
     def lost(self) -> float:
         return 0.0 if self._by_day is None else -float(self._by_day[0][-1])
@@ -115,10 +113,7 @@ class CatalogAccounts:
         state = whole.states()
         table = totals[["visitors", "sales"]].round().astype(int).assign(profit=totals["money"] / totals["visitors"])
         table["state"] = [state.get(day, SOLD_OUT) for day in table.index]
-        if self._by_day is not None:
-            gain, half = (pd.Series(each, whole.dates) for each in self._by_day)
-            table = table.assign(earned=gain, low=gain - half, high=gain + half)
-        return table.set_axis(day_index(table.index)).reset_index()
+        return with_earned(table, self._by_day, whole.dates).set_axis(day_index(table.index)).reset_index()
 
     def shares(self) -> pd.DataFrame:
         """The share of each day's visitors in each band of prices, which are percentages of the list price."""

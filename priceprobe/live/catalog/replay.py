@@ -99,7 +99,9 @@ class CatalogReplay:
             every = np.tile(np.arange(batch.size), (len(batch.members), 1))
             earning = Earning(worth, stock=stocks.of(batch.members, self.days.traffic, every) if stocks else None)
             found = rates[:, 0].numpy()
+            # NumPy is slow to reduce over a few prices while it is their values that lie side by side in memory.
+            profit = np.asfortranarray(earning(found))
             prices, sold = batch.of(groups.prices), batch.of(sales).sum(1)
             yield Summary(
-                earning(found), prices, earning.mean_worth, dearest[batch.members], sold, batch.of(self.offered), found
+                profit, prices, earning.mean_worth, dearest[batch.members], sold, batch.of(self.offered), found
             )

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -29,6 +30,15 @@ _ADD_UNLESS_THERE = {
 #: Format 1 did not log it.
 _ALLOCATION = sa.func.coalesce(visits.c.allocation, 0).label("allocation")
 _ADD_REPORT = reports.insert()
+_HELD = sa.and_(moves.c.visit == reports.c.visit, moves.c.move == reports.c.move)
+_REPORTS = sa.select(
+    *reports.c["seq", "visit", "value", "worth", "units", "at", "day", "move", "stored_at"],
+    sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
+    _ALLOCATION,
+    *visits.c["price", "probability", "position", "control"],
+    *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
+    moves.c.price.label("paid"),
+).select_from(reports.join(visits).outerjoin(moves, _HELD))
 
 
 class StoredOffer(NamedTuple):
@@ -111,10 +121,14 @@ def asked_by_group(connection: sa.Connection, day: int) -> dict[int, int]:
     return {row[0]: row[1] for row in connection.execute(query)}
 
 
-def frame(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
+def _frame(connection: sa.Connection, query: sa.Select, floats: Sequence[str] = ()) -> pd.DataFrame:
+    """The columns named in ``floats`` hold numbers even if they are all null."""
     result = connection.execute(query)
     # pandas asks each row for attributes, which SQLAlchemy's rows are slow to refuse.
-    return pd.DataFrame.from_records(list(map(tuple, result.fetchall())), columns=list(result.keys()))
+    found = pd.DataFrame.from_records(list(map(tuple, result.fetchall())), columns=list(result.keys()))
+    for name in floats:
+        found[name] = found[name].to_numpy(float)
+    return found
 
 
 def reports_around(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
@@ -122,20 +136,11 @@ def reports_around(connection: sa.Connection, after: int, through: int) -> pd.Da
 
     Each has its visitor's first offer, and the price ``paid`` if it came under a later one.
     """
-    held = sa.and_(moves.c.visit == reports.c.visit, moves.c.move == reports.c.move)
-    query = sa.select(
-        *reports.c["seq", "visit", "value", "worth", "units", "at", "day", "move", "stored_at"],
-        sa.func.coalesce(reports.c.counts_from, reports.c.at).label("counts_from"),
-        _ALLOCATION,
-        *visits.c["price", "probability", "position", "control"],
-        *(visits.c[name].label(f"visit_{name}") for name in ("day", "at", "stored_at")),
-        moves.c.price.label("paid"),
-    ).select_from(reports.join(visits).outerjoin(moves, held))
     told = sa.select(reports.c.visit).where(reports.c.seq.between(after + 1, through)).correlate(None)
     # The sum keeps a planner from walking the whole log by ``seq``, in place of the index on visits.
     wanted = [reports.c.visit.in_(told), reports.c.seq + 0 <= through] if after else [reports.c.seq <= through]
-    found = frame(connection, query.where(*wanted)).astype({"worth": float, "units": float})
-    return found.sort_values("seq", ignore_index=True)
+    found = _frame(connection, _REPORTS.where(*wanted), floats=("worth", "units", "stored_at", "visit_stored_at"))
+    return found if found["seq"].is_monotonic_increasing else found.sort_values("seq", ignore_index=True)
 
 
 def visits_between(connection: sa.Connection, after: int, through: int) -> pd.DataFrame:
@@ -145,21 +150,21 @@ def visits_between(connection: sa.Connection, after: int, through: int) -> pd.Da
         _ALLOCATION,
         *visits.c["price", "probability", "at", "position", "control"],
     )
-    return frame(connection, query.where(visits.c.seq.between(after + 1, through)))
+    return _frame(connection, query.where(visits.c.seq.between(after + 1, through)))
 
 
 def first_offers(connection: sa.Connection) -> pd.DataFrame:
     query = sa.select(
         visits.c.id, visits.c.position, visits.c.seq.label("visit"), sa.literal(0).label("move"), *visits.c[_OFFER]
     )
-    return frame(connection, query)
+    return _frame(connection, query)
 
 
 def first_auctions(connection: sa.Connection, count: int) -> pd.DataFrame:
     """The ``price`` and the last told ``value`` of about this many of the earliest visits."""
     query = sa.select(visits.c.seq, visits.c.price, reports.c.value).outerjoin(reports).where(visits.c.seq <= count)
-    return frame(connection, query.order_by(reports.c.seq)).drop_duplicates("seq", keep="last").astype(float).fillna(0)
+    return _frame(connection, query.order_by(reports.c.seq)).drop_duplicates("seq", keep="last").astype(float).fillna(0)
 
 
 def later_offers(connection: sa.Connection) -> pd.DataFrame:
-    return frame(connection, sa.select(visits.c.id, visits.c.position, *moves.c["visit", "move", *_OFFER]).join(moves))
+    return _frame(connection, sa.select(visits.c.id, visits.c.position, *moves.c["visit", "move", *_OFFER]).join(moves))
