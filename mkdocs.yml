@@ -21,8 +21,11 @@ theme:
     logo: material/tag-outline
   features: [navigation.sections, navigation.footer, content.code.copy, toc.follow]
 
+extra_css: [style.css]
+
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -40,12 +43,13 @@ plugins:
             show_root_full_path: false
             show_symbol_type_heading: true
             show_source: false
-            show_if_no_docstring: true
+            show_labels: false
+            show_attribute_values: false
             members_order: source
             filters: ["!^_"]
             merge_init_into_class: true
             separate_signature: true
-            line_length: 80
+            line_length: 110
             docstring_section_style: list
 
 nav:
