@@ -54,7 +54,11 @@ def holds_text(column: pd.Series) -> bool:
 def _holds_labels(column: pd.Series) -> bool:
     if pd.api.types.infer_dtype(column) in ("datetime64", "datetime", "date"):
         return True
-    return holds_text(column) and not all(map(is_number, column.dropna().drop_duplicates().head(_SAMPLE)))
+    if not holds_text(column):
+        return False
+    # One word settles it, and saves a search for the distinct cells of a million timestamps.
+    filled = column.dropna()
+    return not (all(map(is_number, filled.head(1))) and all(map(is_number, filled.drop_duplicates().head(_SAMPLE))))
 
 
 class Evidence:

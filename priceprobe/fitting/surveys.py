@@ -110,14 +110,15 @@ def with_implied_answers(rows: Rows) -> Rows:
             continue
         person, (listed, place) = crossed(rows.person[at]), np.unique(rows.price[at], return_inverse=True)
         people, yes = person.max() + 1, rows.sales[at] > 0
-        asked = np.unique(person * len(listed) + place)
-        if people == len(at) or len(asked) == people * len(listed):
+        if people == len(at) or crossed(person, place).max() + 1 == people * len(listed):
             continue
         highest, lowest = np.full(people, -1), np.full(people, len(listed))
         np.maximum.at(highest, person[yes], place[yes])
         np.minimum.at(lowest, person[~yes], place[~yes])
         if (lowest != highest + 1).mean() <= EXCEPTIONS:
-            who, where = np.divmod(np.setdiff1d(np.arange(people * len(listed)), asked), len(listed))
+            unasked = np.ones((people, len(listed)), bool)
+            unasked[person, place] = False
+            who, where = unasked.nonzero()
             would, would_not = where < highest[who], where > lowest[who]
             implied = would != would_not
             source.append(at[np.unique(person, return_index=True)[1]][who[implied]])

@@ -263,3 +263,11 @@ def test_limits_apply_after_decompression(tmp_path, monkeypatch, ending):
 def test_a_group_is_found_by_any_spelling_of_its_label():
     fits = pp.fit(pd.DataFrame({"price": 1, "bought": 1, "sku": [1001, "1001", "Cafe\u0301"]}), by="sku")
     assert (len(fits), fits[1001].visitors, fits["1001"].visitors, fits["Caf\u00e9"].visitors) == (2, 2, 2, 1)
+
+
+@pytest.mark.parametrize("count", [5, 600])
+@pytest.mark.parametrize(("again", "new"), [("x-9", 1), ("3.0", 0), (" 3", 0), ("３", 0), ("ID-1", 0)])
+def test_spellings_of_a_label_are_one_among_few_or_many(count, again, new):
+    labels = [*map(str, range(count)), "id-1"]
+    table = read_table(pd.DataFrame({"price": 1, "who": [*labels, again]}), Columns("price", labels=("who",)))
+    assert read_labels(table, "who")[1] == labels + [again] * new
