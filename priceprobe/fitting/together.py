@@ -27,16 +27,21 @@ from priceprobe.models.catalog.values import fit_values
 
 
 class PooledFit(Fit):
-    """One group of a pooled fit. Its ``model`` holds the group's own counts, and nothing of its relatives."""
+    """One group of a pooled fit. Its ``model`` holds the group's own counts, and nothing of its relatives.
 
-    #: ``(2, prices)`` the visitors and sales that the pooled model was given.
-    effective: Array
-    #: Whether any group had a sale.
-    any_sold: bool
+    Args:
+        effective: ``(2, prices)`` the visitors and sales that the pooled model was given.
+        contradicted: Whether those contradict the curve, which is checked for all groups at once.
+        any_sold: Whether any group had a sale.
+    """
+
+    def __init__(self, effective: Array, contradicted: bool, any_sold: bool, *fit: Any, **options: Any) -> None:
+        super().__init__(*fit, **options)
+        self._effective, self._contradicted, self._any_sold = effective, contradicted, any_sold
 
     @property
     def _sold_elsewhere(self) -> bool:
-        return self.any_sold
+        return self._any_sold
 
     @property
     def _own_counts_bound_it(self) -> bool:
@@ -45,7 +50,10 @@ class PooledFit(Fit):
 
     @cached_property
     def contradictions(self) -> list[str]:
-        found = misfit.contradicted_rates(self.prices, self.effective[0], self.effective[1], self.draws.mean(0)[None])
+        if not self._contradicted:
+            return []
+        visitors, sales = self._effective
+        found = misfit.contradicted_rates(self.prices, visitors, sales, self.draws.mean(0)[None])
         return misfit.in_words(found, self.mechanism.rate_name)
 
     def _draws_between(self, prices: Array) -> Array:
@@ -81,16 +89,25 @@ class AllGroups:
         demand = fit_demand(self.model, groups, catalog_counts(rows))
         effective, counts = np.stack([demand.visitors[0], demand.sales[0]]), rows.counts()
         reach = groups.dearest_within_reach(effective[1])
-        fits: list[Fit] = []
-        any_sold = bool(rows.sales.any())
-        for index, (draws, worth) in enumerate(
-            zip(by_group(groups, demand, size), self._worths(rows, size), strict=True)
-        ):
-            result = PooledFloorFit if separate.result is FloorFit else PooledFit
-            models = partial(_own_model, counts[index])
-            options: dict[str, Any] = {"seed": separate.seed, "sold_before": reach[index] or None, "worth": worth}
-            fits.append(fit := result(counts[index], *separate.margins[index], draws, models, **options))
-            fit.effective, fit.any_sold = effective[:, index, : groups.sizes[index]], any_sold
+        draws, any_sold = by_group(groups, demand, size), bool(rows.sales.any())
+        rates = groups.laid_out(np.concatenate([each.mean(0) for each in draws]))
+        contradicted = misfit.contradicted_groups(effective[0], effective[1], rates)
+        result = PooledFloorFit if separate.result is FloorFit else PooledFit
+        fits: list[Fit] = [
+            result(
+                effective[:, index, : groups.sizes[index]],
+                contradicted[index],
+                any_sold,
+                counts[index],
+                *separate.margins[index],
+                draws[index],
+                partial(_own_model, counts[index]),
+                seed=separate.seed,
+                sold_before=reach[index] or None,
+                worth=worth,
+            )
+            for index, worth in enumerate(self._worths(rows, size))
+        ]
         return fits, getattr(demand.belief, "hierarchy", None)
 
     def _worths(self, rows: Rows, size: int) -> list[Worth]:

@@ -68,3 +68,19 @@ def test_what_the_model_allows_for_is_no_contradiction(live, tmp_path):
         for day, each in table.groupby("day"):
             test.record(f"2026-03-0{day + 1}", list(each["n"]), list(each["bought"]), shares=list(each["n"]))
     assert not contradictions(test.report() if live else pp.fit(table, visitors="n", block="day"))
+
+
+class OneRate(models.CatalogModel):
+    def posterior(self, groups, visitors, sales, earlier=None):
+        return models.Drawn(groups, 0.3 + 0 * visitors[None])
+
+
+def test_only_the_group_that_contradicts_a_pooled_model_is_named():
+    rates = {"level": [0.3, 0.3, 0.3], "short": [0.3, 0.3], "dip": [0.3, 0.2, 0.3]}
+    table = pd.concat(
+        pd.DataFrame({"sku": sku, "price": WIDE[: len(rate)], "n": 10**4, "bought": np.round(10**4 * np.array(rate))})
+        for sku, rate in rates.items()
+    )
+    fits = pp.fit(table, visitors="n", by="sku", model=OneRate)
+    assert [sku for sku, fit in fits.items() if fit.contradictions] == ["dip"]
+    assert "at 10 (20" in fits["dip"].contradictions[0]
