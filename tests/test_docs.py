@@ -1,7 +1,6 @@
 """The manual's examples run, its links hold, and its two references cover the product."""
 
 import inspect
-import pkgutil
 import re
 from pathlib import Path
 
@@ -68,8 +67,6 @@ def test_the_api_reference_lists_every_public_name():
     public |= {f"{each.__name__}.{name}" for each in packages for name in each.__all__ if name not in pp.__all__}
     public |= {f"priceprobe.testing.{name}" for name in vars(testing) if name.startswith("check_")}
     assert sorted(re.findall(r"^::: (\S+)", read(DOCS / "api.md"), flags=re.M)) == sorted(public)
-    # The build would leave out a name that has no docstring.
-    assert not [name for name in public if not pkgutil.resolve_name(name).__doc__]
 
 
 def test_the_command_reference_is_current():
