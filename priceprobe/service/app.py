@@ -9,7 +9,7 @@ from fastapi import APIRouter, FastAPI, Request
 
 from priceprobe import __version__
 from priceprobe.core.errors import InputError
-from priceprobe.service import dashboard, flags, owner, shop
+from priceprobe.service import dashboard, flags, owner, recording, shop
 from priceprobe.service.bodies import Problem
 from priceprobe.service.hosted import Hosted
 from priceprobe.service.keys import Keys
@@ -42,7 +42,8 @@ def create_app(tests: Sequence[Hosted], keys: Keys) -> FastAPI:
     )
     app.state.service = Service(_by_name(tests), keys, Metrics())
     # Routers that are included, and not listed like this, are slower to match.
-    for router in (shop.router, flags.router, owner.router, _anyone, dashboard.entrance, dashboard.router):
+    calls = shop.router, flags.router, recording.router, owner.router, _anyone
+    for router in (*calls, dashboard.entrance, dashboard.router):
         app.router.routes += router.routes
     return app
 

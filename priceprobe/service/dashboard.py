@@ -12,7 +12,7 @@ from priceprobe.core.errors import InputError
 from priceprobe.service import jobs
 from priceprobe.service.hosted import Hosted
 from priceprobe.service.keys import OWNER, SHOP, SIGN_IN_SECONDS
-from priceprobe.service.pages import COOKIE, OpenPage, Page, page
+from priceprobe.service.pages import COOKIE, OpenPage, Page, form_token, page
 from priceprobe.service.refusals import Refusal, as_refusal
 from priceprobe.service.routing import Test, service_of
 
@@ -65,7 +65,10 @@ async def sign_in(request: Request, body: SignIn) -> Response:
 
 
 @router.post("/sign-out")
-async def sign_out(body: Change) -> Response:
+async def sign_out(request: Request, body: Change) -> Response:
+    """It takes a ``body`` so that the form is checked."""
+    if token := form_token(request):
+        service_of(request).keys.sign_out(token)
     response = _to()
     response.delete_cookie(COOKIE)
     return response

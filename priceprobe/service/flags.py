@@ -99,7 +99,7 @@ async def _if_seen(test: Hosted, context: Context) -> Flag | FlagProblem | None:
         return None
 
 
-def _call(test: Hosted, context: Context) -> Any:
+def _call(test: Hosted, context: Context) -> Ask:
     by, attributes, group = test.experiment.by, context.model_extra or {}, None
     if by:
         group = [attributes[name] for name in by] if attributes.keys() >= {*by} else attributes.get("group")

@@ -1,4 +1,4 @@
-"""Work that needs a model. It runs in other processes, so that it holds up no `ask`."""
+"""Work that takes long, as all that needs a model does. It runs in other processes, so that it holds up no `ask`."""
 
 import json
 import traceback
@@ -19,6 +19,7 @@ from priceprobe.service.refusals import Refusal
 Result = TypeVar("Result")
 #: Bad input that is not the caller's.
 _OF_THE_SERVER = NotRegistered, ModelError, FormatError
+_REGISTER = " A server does that if it is started as: priceprobe --register FILE serve"
 _ENDED = "The process that fits the model was stopped, or ran out of memory; try again."
 
 
@@ -27,7 +28,7 @@ class _Failed(Exception):
 
 
 async def run(job: Callable[..., Result], where: str, timeout: float, *arguments: Any) -> Result:
-    """A job of this module, on the test at ``where``."""
+    """Call ``job``, a function at the top of a module, on the test at ``where``."""
     try:
         return await to_process.run_sync(_in_worker, specs.pack(), job, (where, timeout), arguments, cancellable=True)
     except _Failed as failed:
@@ -45,11 +46,9 @@ def _in_worker(registered: dict[str, bytes | str], job: Callable[..., Result], p
         with Experiment.open(*place) as test:
             return job(test, *arguments)
     except Exception as error:
-        if isinstance(error, InputError) and not isinstance(error, _OF_THE_SERVER):
+        if isinstance(error, InputError | Refusal) and not isinstance(error, _OF_THE_SERVER):
             raise
-        mend = " A server does that if it is started as: priceprobe --register FILE serve" * isinstance(
-            error, NotRegistered
-        )
+        mend = _REGISTER if isinstance(error, NotRegistered) else ""
         raise _Failed(f"{type(error).__name__}: {error}{mend}", traceback.format_exc()) from None
 
 

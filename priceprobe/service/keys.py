@@ -31,12 +31,16 @@ class Keys:
             if not _FITS_A_HEADER.fullmatch(key):
                 raise InputError(f"{name} holds a space or a character that is not ASCII; choose a key with neither.")
         self.short = [name for name, key in keys.items() if len(key) < SHORTEST]
-        for name in self.short if exposed else ():
-            raise InputError(f"{name} could be guessed over the network; give it at least {SHORTEST} characters.")
+        if self.short and exposed:
+            raise InputError(
+                f"{self.short[0]} could be guessed over the network; give it at least {SHORTEST} characters."
+            )
         if keys[SHOP] == keys[OWNER]:
             raise InputError(f"{SHOP} and {OWNER} are the same, so the shop could change a test; make them differ.")
         self._keys = {name: key.encode() for name, key in keys.items()}
         self._signer = itsdangerous.TimestampSigner(keys[OWNER], salt="priceprobe sign-in")
+        #: For each sign-in that was ended here, the time by which it would have run out anyway.
+        self._signed_out: dict[str, int] = {}
 
     def matches(self, name: str, key: str) -> bool:
         return secrets.compare_digest(key.strip().encode(), self._keys[name])
@@ -58,9 +62,16 @@ class Keys:
         """A cookie that any server with the same owner's key accepts."""
         return self._signer.sign(secrets.token_urlsafe()).decode()
 
+    def sign_out(self, token: str) -> None:
+        """Refuse every copy of the cookie with this `form_token`. Only this server knows, and only until it stops."""
+        now = self._signer.get_timestamp()
+        self._signed_out = {each: until for each, until in self._signed_out.items() if until >= now}
+        self._signed_out[token] = now + SIGN_IN_SECONDS
+
     def form_token(self, cookie: str) -> str | None:
-        """What the forms of that sign-in must carry, if it is a true and recent one."""
+        """What the forms of that sign-in must carry, if it is a true and recent one that has not been ended."""
         try:
-            return self._signer.unsign(cookie, SIGN_IN_SECONDS).decode()
+            token = self._signer.unsign(cookie, SIGN_IN_SECONDS).decode()
         except itsdangerous.BadData:
             return None
+        return None if token in self._signed_out else token

@@ -1,19 +1,15 @@
 """The calls that read a test or change it."""
 
-from http import HTTPStatus
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
-import pandas as pd
 import prometheus_client
 from fastapi import Query, Request, Response
 
-from priceprobe.data.groups import group_key
 from priceprobe.live.experiment import Experiment
 from priceprobe.live.status import Status
 from priceprobe.live.weights import as_weights
 from priceprobe.service import jobs
-from priceprobe.service.bodies import Allocation, Day, Pause, Prices, Record, Resume, Stored, Weights
-from priceprobe.service.refusals import Refusal
+from priceprobe.service.bodies import Allocation, Day, Pause, Prices, Resume, Weights
 from priceprobe.service.routing import JSON, OwnerRoute, Test, service_of
 
 router = OwnerRoute.router("Owner")
@@ -31,13 +27,6 @@ async def tests(request: Request) -> dict[str, Status | None]:
 async def status(test: Test) -> Status:
     """Whether the test is paused, and how its refits are going."""
     return await test.call(test.experiment.status)
-
-
-@router.post(f"{_TEST}/record", response_model=Stored)
-async def record(test: Test, body: Record) -> dict[str, Any]:
-    """Store a day's counts, or revise them. A price that is left out of its group had no visitors."""
-    await test.call(_record, test.experiment, body)
-    return {"stored": len(body.rows)}
 
 
 @router.get(f"{_TEST}/allocation", response_model=Allocation)
@@ -96,25 +85,3 @@ def _allocation(test: Experiment, total: int) -> dict[str, Any]:
     rows |= {"weight": as_weights(shares, total).tolist()}
     listed = [dict(zip(rows, each, strict=True)) for each in zip(*rows.values(), strict=True)]
     return {"allocation": listed, "pending": now.pending, "refitted": now.refitted}
-
-
-def _record(test: Experiment, body: Record) -> None:
-    """Each column goes in as a Series that is indexed like the allocation."""
-    places = [(*(() if row.group is None else group_key(row.group)), row.price) for row in body.rows]
-    first: dict[tuple[Any, ...], int] = {}
-    for index, place in enumerate(places):
-        if len(place) != len(test.by) + 1:
-            mend = f"give a label for each of {list(test.by)}" if test.by else "this test has one product, so drop it"
-            _refuse(f"rows[{index}].group", f"is {body.rows[index].group!r}; {mend}.")
-        if (body.rows[index].share is None) != (body.rows[0].share is None):
-            _refuse(f"rows[{index}].share", "is given in only one of this row and the first; give it in all or none.")
-        if first.setdefault(place, index) != index:
-            _refuse(f"rows[{index}].price", f"is a duplicate of rows[{first[place]}]; add up their counts.")
-    table = pd.DataFrame(map(vars, body.rows)).drop(columns=["group", "price"]).rename(columns={"share": "shares"})
-    table.index = pd.MultiIndex.from_tuples(places) if test.by else pd.Index([price for (price,) in places])
-    columns: dict[Any, Any] = {name: each.dropna() for name, each in table.items() if each.notna().any()}
-    test.record(body.day, as_of=body.as_of, replace=body.replace, **columns)
-
-
-def _refuse(field: str, problem: str) -> NoReturn:
-    raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"{field} {problem}", field)

@@ -4,12 +4,15 @@ import functools
 import reprlib
 from http import HTTPStatus
 from itertools import takewhile
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from priceprobe.core.checks import unknown
 from priceprobe.service.refusals import Refusal
+
+Model = TypeVar("Model", bound=BaseModel)
 
 MIB = 2**20
 
@@ -29,7 +32,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     return body
 
 
-def checked(model: type[BaseModel], given: bytes | dict[str, str]) -> BaseModel:
+def checked(model: type[Model], given: bytes | dict[str, str]) -> Model:
     """From JSON, whatever the content type says, or from the fields of a form or a query."""
     try:
         return model.model_validate(given) if isinstance(given, dict) else model.model_validate_json(given or b"{}")

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from http import HTTPStatus
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 
@@ -46,6 +47,10 @@ class Refusal(Exception):
         super().__init__(detail)
         self.status, self.detail, self.field, self.kind = status, detail, field, kind
         self.headers = _HEADERS.get(status, {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A job's process may send one."""
+        return Refusal, (self.status, self.detail, self.field, self.kind)
 
 
 EXPECTED: tuple[type[BaseException], ...] = (Refusal, *(kind for kind, *_ in _KNOWN))

@@ -16,7 +16,7 @@ def made(folder):
     )
     skus = pd.DataFrame(itertools.product(["A", "B"], [9.0, 12.0]), columns=["sku", "price"])
     product = {"prices": [19, 29, 39], "cost": 8, "limits": pp.Limits(control=29), "matures": 0}
-    settings = dict.fromkeys(["spring", "summer", "daily", "shown", "fuzzed", "<b>new #1"], product)
+    settings = dict.fromkeys(["spring", "summer", "daily", "bulk", "shown", "fuzzed", "<b>new #1"], product)
     catalog = {"catalog": segments, "by": ["country", "tier"]}
     settings |= dict.fromkeys(["segments", "listed", "fuzzed-catalog"], catalog)
     settings |= {"ads": {"reserves": [1, 2], "auction": "second-price"}}

@@ -76,6 +76,19 @@ def test_a_day_is_recorded_refitted_and_reported(server, tests):
         assert "libtorch" not in loaded.read()
 
 
+def test_a_record_too_large_to_parse_in_the_server_is_stored_or_refused_like_any_other(server, tests):
+    def send(*rows):
+        body = json.dumps({"day": "2026-03-01", "rows": rows}).ljust(2**20 + 1)
+        return server.owner.post("/v1/tests/bulk/record", content=body)
+
+    row = {"price": 29, "visitors": 40, "sales": 3}
+    for fault, field in [({"sales": -1}, "rows[1].sales"), ({}, "rows[1].price"), ({"price": 19, "sales": 41}, None)]:
+        reply = send(row, row | fault)
+        assert (reply.status_code, reply.json()["field"]) == (422, field)
+    assert tests["bulk"].records().empty
+    assert ok(send(row)) == {"stored": 1} and tests["bulk"].counts()["sales"].tolist() == [0, 3, 0]
+
+
 def test_a_catalogs_record_and_pause(server, tests):
     rows = [{"group": ["DE", 1], "price": 12, "visitors": 10, "sales": 2, "value": 7.5}]
     ok(server.owner.post("/v1/tests/segments/record", json={"day": "2026-03-01", "rows": rows}))

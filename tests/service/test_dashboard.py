@@ -120,6 +120,16 @@ def test_only_the_dashboards_own_forms_change_a_test(server, tests):
         assert "HttpOnly" in cookie and "Secure" in cookie and "SameSite=lax" in cookie
 
 
+def test_signing_out_ends_every_copy_of_that_sign_in_and_no_other(server):
+    with server.client() as client, server.client() as copy, server.client() as other:
+        for each in (client, other):
+            each.post("/sign-in", data={"key": OWNER})
+        copy.cookies = client.cookies
+        token = re.search(r'name="token" value="(.*?)"', copy.get("/").text)[1]
+        assert client.post("/sign-out", data={"token": token}).status_code == 303
+        assert [each.get("/").status_code for each in (client, copy, other)] == [401, 401, 200]
+
+
 def test_a_sign_in_ends_with_time_or_with_a_new_key(monkeypatch):
     keys, twin, changed = (Keys({"PRICEPROBE_ADMIN_TOKEN": each}) for each in ("one", "one", "two"))
     cookie = keys.sign_in()
