@@ -4,7 +4,9 @@ import numpy as np
 
 from priceprobe.core.checks import Array
 
+_ENDS = 0.05, 0.95
+
 
 def band(draws: Array) -> Array:
     """The ends of the 90% interval, over the first dimension."""
-    return np.quantile(draws, [0.05, 0.95], axis=0)
+    return np.quantile(draws, _ENDS, axis=0)

@@ -15,7 +15,10 @@ from priceprobe.analysis.deciding import NEAR_TIE, NEAR_TIE_ODDS, when_read_dail
 from priceprobe.core.checks import TIE, Array, Mask, Positions
 from priceprobe.core.stopping import Stopping
 
+#: The futures that are simulated, and the most prices that each follows.
 _FUTURES, _CONTENDERS = 400, 10
+#: This share of the largest variance is added to each, and none is taken to be under the second figure.
+_JITTER, _LEAST_VARIANCE = 1e-9, 1e-30
 #: Among many prices, the contenders are at these quantiles of where the best one lies, which reach well into its tails.
 _PLACES = special.ndtr(np.linspace(-2.5, 2.5, _CONTENDERS))
 #: The days on which a future is looked at. Beyond the last, a test is said never to stop.
@@ -69,7 +72,7 @@ def days_left(profit: Array, pace: Pace, stopping: Stopping) -> DaysLeft:
     rng, window, kept = np.random.default_rng(0), len(pace.so_far) - 1, _contenders(profit)
     draws = profit[:, kept]
     mean, covariance = draws.mean(0), np.atleast_2d(np.cov(draws.T))
-    covariance += (1e-9 * covariance.diagonal().max() + 1e-30) * np.eye(len(kept))
+    covariance += (_JITTER * covariance.diagonal().max() + _LEAST_VARIANCE) * np.eye(len(kept))
     past = np.flip([_is_sure(*each, stopping) for each in _pasts(mean, covariance, pace, rng)], 0)
     future = [_is_sure(*each, stopping) for each in _futures(draws, covariance, pace, kept, stopping, rng)]
     sure, day = np.concatenate([past, future]), np.concatenate([np.arange(-window, 1), _LOOKS])
@@ -125,7 +128,7 @@ def _futures(
         wanted = identity[means.argmax(1)] * (1 - _CHALLENGED)
         wanted += _CHALLENGED * threats / threats.sum(1, keepdims=True).clip(min=1e-300)
         shares = pace.shares[kept] + max(1 - pace.shares.sum(), 0) * wanted
-        root = np.sqrt(days * pace.daily * shares / pace.noise[kept].clip(min=1e-30))
+        root = np.sqrt(days * pace.daily * shares / pace.noise[kept].clip(min=_LEAST_VARIANCE))
         scaled = root[..., None] * covariances
         gain = np.linalg.solve(identity + scaled * root[:, None], scaled).swapaxes(1, 2)
         surprise = root * (truth - means) + rng.standard_normal(means.shape)

@@ -37,7 +37,11 @@ def money(earned: Earned | None, sold: bool) -> KeyFigure:
 
 def no_forecast(paused: bool, blocked: bool, sales: float) -> str | None:
     """Why the days left would mean nothing, if so."""
-    return "the test is paused" if paused else "see the warnings" if blocked else None if sales else "no sales yet"
+    if paused:
+        return "the test is paused"
+    if blocked:
+        return "see the warnings"
+    return None if sales else "no sales yet"
 
 
 def days_left(days: DaysLeft | str) -> KeyFigure:

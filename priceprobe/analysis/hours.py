@@ -10,6 +10,8 @@ from priceprobe.core.checks import Array, Positions
 
 #: A stretch's level has a gamma prior about its day's, with this shape: an sd of about 0.7.
 _SHAPE = 2.0
+#: This many sales keep a price that has not sold in the comparison.
+_PRIOR_SALES = 0.5
 _MOST_STEPS, _TOLERANCE = 500, 1e-4
 
 
@@ -36,8 +38,7 @@ def evened_out(starts: Positions, visitors: Array, sales: Array) -> tuple[Array,
         if moved < _TOLERANCE:
             break
     met = by_day(visitors * level[:, None])
-    # Half a sale keeps a price that has not sold in the comparison.
-    expected = visitors * level[:, None] * ((sold + 0.5) / met.clip(min=1e-300))[day]
+    expected = visitors * level[:, None] * ((sold + _PRIOR_SALES) / met.clip(min=1e-300))[day]
     apart, pooled = (each * (1 - each / (each.sum(1, keepdims=True) + _SHAPE)) for each in (expected, by_day(expected)))
     shown = by_day(visitors)
     weight = np.divide(by_day(apart), pooled, out=np.ones_like(pooled), where=shown > 0).clip(max=1)

@@ -31,7 +31,7 @@ class LagSettings:
 
 LAG = LagSettings()
 #: Half a sale keeps a ratio finite where nothing sold.
-_HALF = 0.5
+_HALF_SALE = 0.5
 #: One revised block is likelier a correction, and two a lag.
 _EVEN_ODDS = 1.5
 _ALL_AGES = 2
@@ -73,9 +73,9 @@ class Reported:
 class Lag:
     """For each age, run and ascending price: the sales known just before and just after, in blocks seen at both."""
 
-    def __init__(self, runs: int, prices: int, looser: float = 1.0) -> None:
-        """Prices may differ in their steps ``looser`` times as much as they do in late sales."""
-        self._looser = looser
+    def __init__(self, runs: int, prices: int, price_sd_scale: float = 1.0) -> None:
+        """``price_sd_scale`` multiplies `LagSettings.price_sd`, which is tuned for late sales."""
+        self._price_sd_scale = price_sd_scale
         self._known = np.zeros((2, 1, runs, prices))
         #: ``(ages, runs)`` how many blocks changed on reaching each age.
         self._revised = np.zeros((1, runs))
@@ -94,7 +94,7 @@ class Lag:
 
     def repeated(self, runs: int) -> Self:
         """A copy for each of ``runs``."""
-        copies = type(self)(runs, self._known.shape[-1], self._looser)
+        copies = type(self)(runs, self._known.shape[-1], self._price_sd_scale)
         copies._grow(len(self._revised))
         copies._known += self._known
         copies._revised += self._revised
@@ -133,7 +133,7 @@ class Lag:
         if self._learned is None:
             before, after = self._known[:, : self.longest + 1]
             repeated = np.where(self._repeated()[: len(before), :, None], after, before)
-            price_sd = LAG.price_sd * self._looser
+            price_sd = LAG.price_sd * self._price_sd_scale
             every = np.array(_growth_to_come(before, after, price_sd))
             some = every if np.array_equal(repeated, after) else _growth_to_come(before, repeated, price_sd)
             self._learned = np.stack([np.zeros_like(every), some, every])
@@ -177,8 +177,8 @@ def _comparable(earlier: Array, later: Array) -> tuple[Array, Array]:
 
 def _misfit(exposure: Array, sales: Array) -> Array:
     """``(runs,)`` minus the log likelihood of each block's total sales, with a rate per price and a level per block."""
-    expected = (exposure * sales.sum(0) / exposure.sum(0).clip(min=1e-300)).sum(-1) + _HALF
-    seen, shape = sales.sum(-1) + _HALF, LAG.level_sd**-2
+    expected = (exposure * sales.sum(0) / exposure.sum(0).clip(min=1e-300)).sum(-1) + _HALF_SALE
+    seen, shape = sales.sum(-1) + _HALF_SALE, LAG.level_sd**-2
     return (seen * np.log(seen / expected) - (seen + shape) * np.log((seen + shape) / (expected + shape))).sum(0)
 
 
@@ -188,12 +188,12 @@ def _growth_to_come(before: Array, after: Array, price_sd: float) -> tuple[Array
     A price's step is the common one plus its size times two effects: one of the price at all ages, which may trend
     along the list, and one of that age alone.
     """
-    old, new = (each.sum(-1, keepdims=True) + _HALF for each in (before, after))
+    old, new = (each.sum(-1, keepdims=True) + _HALF_SALE for each in (before, after))
     common, moved = new / old, np.abs(after - before)
     churn = moved.sum(-1, keepdims=True) / new
     size = np.maximum(np.abs(np.log(common)), np.minimum(churn, 1))
     larger = np.maximum(common, 1)
-    departure = np.log((after + _HALF * larger) / (common * before + _HALF * larger))
+    departure = np.log((after + _HALF_SALE * larger) / (common * before + _HALF_SALE * larger))
     # Each sale that came or went is one binomial draw, among the sales that this price had before.
     basis = (before + after) * old / (old + new)
     precision = basis / np.maximum(churn, moved / (after + 1)).clip(min=1e-12)

@@ -19,9 +19,11 @@ CAVEAT = (
     "These figures hold only if prices were assigned at random. If who saw which price depended on the customer, "
     "the place or the day, the curve mixes the effect of price with the effect of those."
 )
+#: A panel fits a phone's width, and is sharp on its screen.
+_PANEL_INCHES, _DPI = (4.6, 3.3), 170
 
 
-class Findings(Protocol):
+class ProductFindings(Protocol):
     """The words, the table and the plots of one product."""
 
     @property
@@ -45,7 +47,7 @@ class History(Protocol):
     def key_figures(self) -> list[KeyFigure]: ...
 
 
-def of_product(fit: Any, findings: Findings, history: History | None = None) -> Markup:
+def of_product(fit: Any, findings: ProductFindings, history: History | None = None) -> Markup:
     """One `Fit` and its findings."""
     images = _images(findings.plot, 2)
     return render("product.html", history, fit=fit, findings=findings, table=findings.table(), images=images)
@@ -64,11 +66,11 @@ def write(findings: Markup, path: str | os.PathLike[str], title: str) -> None:
 
 def _images(plot: Callable[[Any], Any], count: int) -> list[str]:
     """Each panel as its own PNG, so that they stack on a phone."""
-    canvases = [Figure(figsize=(4.6, 3.3), layout="constrained") for _ in range(count)]
+    canvases = [Figure(figsize=_PANEL_INCHES, layout="constrained") for _ in range(count)]
     plot([each.subplots() for each in canvases])
     images = []
     for canvas in canvases:
         buffer = io.BytesIO()
-        canvas.savefig(buffer, format="png", dpi=170)
+        canvas.savefig(buffer, format="png", dpi=_DPI)
         images.append(base64.b64encode(buffer.getvalue()).decode())
     return images

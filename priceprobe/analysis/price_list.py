@@ -23,6 +23,8 @@ from priceprobe.core.groups import Batch, Groups
 
 #: One price for all is chosen from at most this many.
 _MOST_COMMON = 40
+#: Groups that a sentence names.
+_NAMED = 3
 #: The mean and the sd of the share of a doubtful gain that proves not to be there, as found on synthetic catalogs.
 _DISCOUNT, _DISCOUNT_SD = 0.8, 1.1
 
@@ -93,8 +95,8 @@ class PriceList:
         (at_base, gained, at_best, discount, at_most), for_all = np.split(np.asarray(sums), [5])
         self.columns, self.totals = dict(self.columns), np.stack([at_best, at_most])
         self.gain = Total.between(at_base + gained, at_base, visitors[self.compared].sum())
-        self.one_price = float(common[for_all.mean(1).argmax()])
-        single = for_all[for_all.mean(1).argmax()]
+        choice = for_all.mean(1).argmax()
+        self.one_price, single = float(common[choice]), for_all[choice]
         # Where separate prices gain less than the list prices' discount, all that they gain is doubtful.
         discount *= min(max((at_best - single).mean(), 0) * _DISCOUNT / max(discount.mean(), 1e-300), 1)
         self.over_one_price = Total.between(at_best - discount, single, visitors.sum())
@@ -177,8 +179,8 @@ class PriceList:
 
 def named(groups: Groups, some: Mask) -> str:
     """Such as "12 groups ('A', 'B', 'C' and others)"."""
-    count, first = int(some.sum()), ", ".join(repr(groups.name(each)) for each in np.flatnonzero(some)[:3])
-    return f"group {first}" if count == 1 else f"{count:,} groups ({first}{' and others' * (count > 3)})"
+    count, first = int(some.sum()), ", ".join(repr(groups.name(each)) for each in np.flatnonzero(some)[:_NAMED])
+    return f"group {first}" if count == 1 else f"{count:,} groups ({first}{' and others' * (count > _NAMED)})"
 
 
 def _discount(gain: Array, forgone: Array) -> Array:
@@ -193,7 +195,8 @@ def _common_prices(groups: Groups) -> Array:
     steps = steps if len(steps) <= _MOST_COMMON else groups.band_prices
     # A group that lacks a price takes its nearest, so one that few groups reach would only be a name for the edge.
     low, high = np.median(groups.relative[:, [0, -1]], 0)
-    return steps[np.abs(steps - steps.clip(low, high)) <= np.abs(steps - steps.clip(low, high)).min()]
+    outside = np.abs(steps - steps.clip(low, high))
+    return steps[outside <= outside.min()]
 
 
 def profit_at(summary: Summary, price: Array) -> Array:

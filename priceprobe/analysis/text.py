@@ -5,6 +5,8 @@ import math
 
 import pandas as pd
 
+_MOST_DECIMALS, _NOTEBOOK_ROWS = 6, 60
+
 
 def amount(value: float) -> str:
     """A price as people write it."""
@@ -13,7 +15,7 @@ def amount(value: float) -> str:
 
 def figure(value: float) -> str:
     """An estimate to three digits, or to the unit, with no exponent."""
-    digits = min(max(2 - math.floor(math.log10(abs(value))), 0), 6) if value else 0
+    digits = min(max(2 - math.floor(math.log10(abs(value))), 0), _MOST_DECIMALS) if value else 0
     return f"{value:z,.{digits}f}"
 
 
@@ -37,4 +39,4 @@ def as_text(curve: pd.DataFrame) -> pd.DataFrame:
 def in_notebook(words: str, warnings: list[str], table: pd.DataFrame) -> str:
     answer, *details = map(html.escape, words.splitlines())
     notes = "".join(f"<p>{each}</p>" for each in [*details, *(f"Warning: {html.escape(each)}" for each in warnings)])
-    return f"<p><b>{answer}</b></p>{notes}{table.to_html(index=False, max_rows=60)}"
+    return f"<p><b>{answer}</b></p>{notes}{table.to_html(index=False, max_rows=_NOTEBOOK_ROWS)}"

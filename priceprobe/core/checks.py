@@ -1,4 +1,4 @@
-"""Checks on what users pass in. Each error names the value and the mend. Nothing here needs torch."""
+"""Checks on what users pass in. Each error names the value and the mend."""
 
 import difflib
 import math
@@ -18,6 +18,8 @@ Mask = NDArray[np.bool_]
 #: Amounts of money within this relative distance are equal, so that 0.1 + 0.2 meets 0.3.
 TIE = 1e-9
 MAX_PRICES = 2000
+#: How alike, by difflib's ratio, a known name must be to an unknown one to be suggested.
+_ALIKE = 0.5
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -139,7 +141,7 @@ def as_count(value: Any, name: str, low: int = 1) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
-def positions(wanted: Any, prices: Array, name: str = "price") -> NDArray[np.intp]:
+def positions(wanted: Any, prices: Array, name: str = "price") -> Positions:
     """Where each wanted price stands in ``prices``."""
     values = as_array(wanted, name)
     order = prices.argsort()
@@ -160,7 +162,7 @@ def require_known(kind: str, names: Iterable[Any], known: Collection[Any]) -> No
 def unknown(kind: str, name: Any, known: Iterable[Any], shown: int | None = None) -> UnknownName:
     """The error for a name that does not exist, with the nearest one that does."""
     names = [str(each) for each in known]
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=_ALIKE)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     more = f" and {len(names) - shown:,} more" if shown and len(names) > shown else ""
     return UnknownName(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names[:shown])}{more}.")

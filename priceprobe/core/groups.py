@@ -1,4 +1,4 @@
-"""The groups of a catalog: products or segments, each with its own prices. Nothing here needs torch."""
+"""The groups of a catalog: products or segments, each with its own prices."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ MAX_CELLS = 2_000_000
 MAX_LEVELS, MAX_CROSSED = 500, 1_000_000
 #: Relative prices fall into at most this many bands, and those within this share of each other into the same one.
 _BANDS, _SAME_STEP = 10, 0.02
+#: Groups draw on one list of prices if the average group has at least this share of all the prices that there are.
+_SHARED_LIST = 0.5
 #: Groups are worked on together up to this many prices in all.
 _BATCH_PRICES = 4000
 
@@ -164,7 +166,7 @@ class Groups:
 def _middle_price(prices: Array, sizes: Positions) -> Array:
     """What stands in for a list price: the middle of the one list that all groups draw on, or else of each one's."""
     distinct = np.unique(prices)
-    if len(distinct) <= 2 * sizes.max() and sizes.mean() >= len(distinct) / 2:
+    if sizes.mean() >= _SHARED_LIST * len(distinct):
         return np.full(len(sizes), distinct[(len(distinct) - 1) // 2])
     return prices[np.arange(len(sizes)), (sizes - 1) // 2]
 

@@ -1,4 +1,4 @@
-"""Guardrails on shares of traffic, the same in a simulation and in a live test. Nothing here needs torch."""
+"""Guardrails on shares of traffic, the same in a simulation and in a live test."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -45,13 +45,12 @@ FIRST_PRICE = Mechanism("first-price", False, "revenue", "logit-gp", "floor", "a
 #: What a model of a sale's value is for. No market has this kind.
 VALUE = Mechanism("value", False, "value", "value-gp", "price", "sale", "value of a sale", POSTED.matures)
 _BY_KIND = {each.kind: each for each in (POSTED, SECOND_PRICE, FIRST_PRICE)}
+_AUCTIONS = {"secondprice": SECOND_PRICE, "firstprice": FIRST_PRICE}
 
 
 def auction_of(name: str | None) -> Mechanism:
     """The auction that a user named."""
-    found = {"secondprice": SECOND_PRICE, "firstprice": FIRST_PRICE}.get(
-        "".join(filter(str.isalnum, str(name).lower()))
-    )
+    found = _AUCTIONS.get("".join(filter(str.isalnum, str(name).lower())))
     if found is None:
         raise InputError(
             f"auction={name!r}: state the auction's type, 'second-price' or 'first-price'. Bidders answer a reserve "

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+
+from priceprobe.core.checks import Positions
 
 
-def in_order(subject: Any, seconds: Any, midnight: Any) -> NDArray[np.intp]:
+def in_order(subject: Any, seconds: Any, midnight: Any) -> Positions:
     """The positions that sort statements, given in the order they were made, so that each subject's last stands.
 
     They go by time, and then in the order made. One whose time is its day's ``midnight`` came with a bare date, and

@@ -70,10 +70,11 @@ def find(name: str, what: str, built_in: Iterable[str]) -> Any:
 
 def name_of(code: Any) -> str:
     """A name as it is, or the one that ``code`` was registered under."""
-    for name in (
-        [name_key(code)] if isinstance(code, str) else [name for name, each in _registered.items() if each is code]
-    ):
-        return name
+    if isinstance(code, str):
+        return name_key(code)
+    for name, each in _registered.items():
+        if each is code:
+            return name
     raise NotRegistered(
         f"Only a name can be stored, and {code!r} has none; call pp.register('a-name', ...) on it first."
     )

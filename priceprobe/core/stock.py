@@ -1,4 +1,4 @@
-"""Limited stock. Nothing here needs torch."""
+"""Limited stock."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,7 +12,7 @@ from priceprobe.core.errors import InputError
 #: The stock of a group that has no limit, among others that have one.
 UNLIMITED = 1e12
 #: A price's units per sale lean on those of all prices by this many sales.
-_LEANING = 10
+_PRIOR_SALES = 10
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,4 @@ def as_stock(stock: Any, horizon: Any) -> Stock | None:
 def units_per_sale(units: Array, sales: Array) -> Array:
     """``(prices,)`` from the totals at each."""
     overall = units.sum() / sales.sum() if units.sum() > 0 and sales.sum() > 0 else 1.0
-    return (units + _LEANING * overall) / (sales + _LEANING)
+    return (units + _PRIOR_SALES * overall) / (sales + _PRIOR_SALES)

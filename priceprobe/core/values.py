@@ -1,4 +1,4 @@
-"""What sales were worth: single orders and totals in one form. Nothing here needs torch."""
+"""What sales were worth: single orders and totals in one form."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -14,7 +14,7 @@ from priceprobe.live.log import Day, is_running
 from priceprobe.live.plan import Plan
 
 #: Sales that lean a running day's level toward that of the days before.
-_DOUBT = 0.5
+_PRIOR_SALES = 0.5
 
 
 class _Steps(NamedTuple):
@@ -55,8 +55,8 @@ class Ageing:
     evident: Reported
 
     @classmethod
-    def of(cls, days: list[Day], clock: float, plan: Plan, looser: float = 1.0) -> Self:
-        """``looser`` is as for `Lag`."""
+    def of(cls, days: list[Day], clock: float, plan: Plan, price_sd_scale: float = 1.0) -> Self:
+        """``price_sd_scale`` is as for `Lag`."""
         size = len(plan.prices)
         counts, steps = np.array([each.counts[-1] for each in days]).reshape(-1, 2, size), _Steps.of(days, size)
         dates, last = (np.array(each, int) for each in ([d.day for d in days], [d.ages[-1] for d in days]))
@@ -72,7 +72,7 @@ class Ageing:
         today = running[steps.owner] & (steps.ages[:, 1] == last[steps.owner])
         running &= last <= steps.ages[~today].max(initial=0)
         teaching = ~(today & running[steps.owner]) & (steps.ages[:, 1] <= window)
-        lag = Lag(1, size, looser)
+        lag = Lag(1, size, price_sd_scale)
         lag.revise(steps.ages[teaching], steps.before[teaching], steps.after[teaching], made_on[teaching])
         # A day that matured unrevised did not change.
         unrevised = matured & (last < window)
@@ -109,6 +109,6 @@ def _shown(
     start, end = lag.reported(settled_ages, trust), lag.reported(ages, trust)
     exposure, hour = visitors * start.share, np.array([each.progress for each in days])[:, None, None]
     due = (exposure * sales[~today].sum(0) / exposure[~today].sum(0).clip(min=1e-300)).sum((1, 2))
-    level = np.where(today & (due > 0), (sales.sum((1, 2)) + _DOUBT) / (due + _DOUBT), 1)
+    level = np.where(today & (due > 0), (sales.sum((1, 2)) + _PRIOR_SALES) / (due + _PRIOR_SALES), 1)
     reported = Reported(start.share + hour * (end.share - start.share), end.variance)
     return reported, settled, cut, Reported(start.share * level[:, None, None], start.variance)

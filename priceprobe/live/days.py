@@ -153,8 +153,8 @@ class Days:
 
     def _broken(self, days: list[Day], ageing: Ageing) -> dict[int, str]:
         visitors, sales = ageing.settled.swapaxes(0, 1)
-        if self.log.appeal and days:
-            visitors = visitors * [self.log.appeal[each.day] for each in days]
+        if self.log.relative_rate and days:
+            visitors = visitors * [self.log.relative_rate[each.day] for each in days]
         vouched = np.isin([each.day for each in days], [*self.plan.restored, *self.ran_out])
         found = broken.broken_days(visitors, visitors * ageing.evident.share[:, 0], sales, vouched)
         return {days[position].day: reason for position, reason in found.items()}

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from priceprobe.analysis.values.huge import huge
-from priceprobe.core.checks import Array, Positions
+from priceprobe.core.checks import TIE, Array, Positions
 from priceprobe.core.values import Values
 from priceprobe.live.ageing import Ageing
 from priceprobe.live.log import Day
@@ -21,7 +21,7 @@ _LOW, _LEAST = 0.05, 0.25
 #: averaged with. Its error is widened by this for both.
 _UNDERSTATED = 1.5
 #: Churn and basket size differ between prices this many times more than the lag of a sale does.
-_LOOSER = 3.0
+_PRICE_SD_SCALE = 3.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Development:
         for row, sold, (ages, mean) in zip(rows, sales, means, strict=True):
             value = sold * (mean + shift).clip(min=0) / unit
             alike.append(replace(days[row], ages=ages, counts=np.stack([sold + 0 * value, value], 1)))
-        ageing = Ageing.of(alike, clock, plan, _LOOSER)
+        ageing = Ageing.of(alike, clock, plan, _PRICE_SD_SCALE)
         # What has come today is an unknown part of today's growth, so the final value rests on yesterday's.
         now, settled = ageing.counts[:, 1], ageing.settled[:, 1]
         today = np.divide(now, settled, out=np.ones_like(now), where=(now > 0) & (settled > 0))
@@ -83,7 +83,7 @@ def _mean_by_age(day: Day) -> tuple[Positions, Array]:
     for age in reversed(range(len(mean) - 1)):
         mean[age] = np.where(sales[age] > 0, mean[age], mean[age + 1])
     # Sums of money keep a trace of rounding from the values that moved between cells.
-    return day.ages[known], np.where(np.isclose(mean, mean[-1], rtol=1e-9, atol=0), mean[-1], mean)
+    return day.ages[known], np.where(np.isclose(mean, mean[-1], rtol=TIE, atol=0), mean[-1], mean)
 
 
 def _without_huge(sales: Array, largest: Array, margin: Array) -> Array:

@@ -69,8 +69,8 @@ class Log:
     replaced: dict[int, int]
     #: Visits and reports that the stored tally lacks.
     untallied: int
-    #: By day, how many usual visitors each of a price's visitors was worth, if that is not one.
-    appeal: dict[int, Array] = field(default_factory=dict)
+    #: By day, the rate at which each price's visitors usually buy, over that of all visitors, if that is not one.
+    relative_rate: dict[int, Array] = field(default_factory=dict)
 
     @classmethod
     def read(cls, connection: sa.Connection, mark: Mark | None = None) -> Self:

@@ -13,7 +13,9 @@ PRIOR_VALUES_UNUSED = (
     "The prior has values, but this test's sales were told with none, so each is taken to be worth its margin. "
     "Give value= or units=."
 )
-_RUNS_NAMED = 5
+#: Runs of days that a notice names, and the longest run whose days it lists one by one.
+_RUNS_NAMED, _LONGEST_LISTED = 5, 3
+#: The tally is said to be behind once it has missed this many upkeeps.
 _UPKEEPS_MISSED = 5
 
 
@@ -121,13 +123,14 @@ def _about_sales(days: Days) -> list[str]:
 
 
 def listed(days: list[int]) -> str:
-    """Ascending days by name. Over three in a row are a range, and only the last few of many are named."""
+    """Ascending days by name. A long run of them is a range, and only the last few runs are named."""
     runs: list[list[int]] = []
     for day in days:
-        runs += [] if runs and runs[-1][-1] == day - 1 else [[]]
+        if not runs or runs[-1][-1] != day - 1:
+            runs.append([])
         runs[-1].append(day)
     named = [
-        f"{day_name(run[0])} to {day_name(run[-1])}" if len(run) > 3 else ", ".join(map(day_name, run))
+        f"{day_name(run[0])} to {day_name(run[-1])}" if len(run) > _LONGEST_LISTED else ", ".join(map(day_name, run))
         for run in runs[-_RUNS_NAMED:]
     ]
     earlier = sum(map(len, runs[:-_RUNS_NAMED]))

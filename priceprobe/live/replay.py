@@ -26,7 +26,7 @@ from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days
 from priceprobe.live.plan import Plan
 from priceprobe.live.store import events
-from priceprobe.live.store.database import Transactions
+from priceprobe.live.store.transactions import Transactions
 from priceprobe.models import AuctionModel, PriceModel, loading, saving
 from priceprobe.models.registry import ModelSource, build, value_model_of
 from priceprobe.outcomes import Outcomes

@@ -17,7 +17,7 @@ from priceprobe.live.times import day_of, midnight
 
 Parts = list[dict[str, Any]]
 
-#: Any price may get this share unbidden, from staff and from visitors whom the flag tool remembers.
+#: Whatever its allocation, any price may get this share, from staff and from visitors whom the flag tool remembers.
 STRAY = 0.005
 #: How much higher another allocation's log likelihood must be for it to count as the one that served.
 _DECISIVE = 7.0

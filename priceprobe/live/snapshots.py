@@ -16,8 +16,8 @@ from priceprobe.live.days import Days
 from priceprobe.live.log import Log
 from priceprobe.live.plan import Plan, changing
 from priceprobe.live.store import events
-from priceprobe.live.store.database import Transactions
 from priceprobe.live.store.tallies import Mark
+from priceprobe.live.store.transactions import Transactions
 from priceprobe.live.tally import FEWEST_ROWS, MOST_ROWS
 
 #: A share for each price, or ``None`` for one that is retired.

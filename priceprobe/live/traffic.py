@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, Positions
 from priceprobe.live.served import STRAY, padded, shares_of
 
 #: The chance that sound traffic is ever found not to match, however long the test runs.
@@ -54,7 +53,7 @@ def mismatch(records: list[dict[str, Any]], size: int) -> Mismatch | None:
     return Mismatch([records[row]["day"] for row in rows], worst, found[worst], wanted[worst])
 
 
-def _runs(days: int) -> tuple[NDArray[np.intp], NDArray[np.intp], Array]:
+def _runs(days: int) -> tuple[Positions, Positions, Array]:
     """Where each run starts and stops, and its part of `FALSE_ALARM`.
 
     The parts sum to less than the whole and do not depend on later days, so a mismatch never clears by itself.

@@ -29,6 +29,13 @@ def test_the_time_zone_says_which_day_a_visit_belongs_to(tmp_path, zone, left):
     assert test.counts()["visitors"].sum() == left and str(test.history()["asked_at"].dt.tz) == zone
 
 
+@pytest.mark.parametrize("setting", [{"timezone": ""}, {"timezone": "Europe/"}, {"options": {"lookahead": np.inf}}])
+def test_a_zone_or_an_option_that_cannot_be_stored_is_refused_with_its_mend(tmp_path, setting):
+    with pytest.raises(pp.InputError, match="give a zone like 'Europe/Paris', and options as plain values"):
+        pp.Experiment.create(tmp_path / "test.db", [19, 29], **setting)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(("sales", "stop"), [(99, False), (100, True)])
 def test_a_decision_needs_100_sales_in_the_test_itself_live_and_rehearsed(tmp_path, sales, stop):
     prior = models.LogitGP([19, 29]).update([5000, 5000], [4900, 0])

@@ -81,8 +81,8 @@ def weigh(values: Values, runs: int, prices: Array, margin: Array) -> Evidence:
     overall_freedom = (freedom.sum(1) - spent).clip(min=0)
     prior = DISPERSION.reports * DISPERSION.prior
     overall = ((scatter.sum(1) + prior) / (overall_freedom + DISPERSION.reports))[:, None]
-    leaning = DISPERSION.pooling * (1 + overall) ** 2
-    dispersion = (scatter + leaning * overall) / (freedom + leaning)
+    prior_reports = DISPERSION.pooling * (1 + overall) ** 2
+    dispersion = (scatter + prior_reports * overall) / (freedom + prior_reports)
     dispersion = np.maximum(dispersion, DISPERSION.own * scatter / (freedom + DISPERSION.pooling))
     error = relative_error * mean[..., None]
     if values.error is not None:
@@ -101,9 +101,8 @@ def near_zero_of(values: Values, runs: int, margin: Array) -> Array:
     sold, size, told, losses = (np.bincount(values.keys[0], each, runs) for each in sums)
     usual, guess = size / sold.clip(min=1e-300), np.abs(margin).mean() or 1.0
     usual = np.where(usual > TIE * guess, usual, guess)
-    return np.hypot(DISPERSION.near_zero * usual, DISPERSION.losses * np.sqrt(losses.clip(min=0) / told.clip(min=1)))[
-        :, None
-    ]
+    typical_loss = np.sqrt(losses.clip(min=0) / told.clip(min=1))
+    return np.hypot(DISPERSION.near_zero * usual, DISPERSION.losses * typical_loss)[:, None]
 
 
 def _levelled(values: Values, runs: int, prices: Array, near_zero: Array) -> tuple[Values, Array, Array]:

@@ -15,9 +15,9 @@ _ABSURD, _FEW = 300, 3
 #: A total that holds one has a mean of this many times the usual, and of that at its block's other prices.
 _LIFT = 4
 #: Totals of fewer sales do not show their block's level.
-_TELLING = 5
+_LEAST_PEER_SALES = 5
 #: A price's usual value leans on the other prices' by this many sales.
-_LEANING = 2
+_PRIOR_SALES = 2
 
 
 def huge(values: Values, runs: int, margin: Array) -> tuple[Mask, Mask]:
@@ -27,7 +27,12 @@ def huge(values: Values, runs: int, margin: Array) -> tuple[Mask, Mask]:
     excess, lift = (np.abs(total) - sales * usual) / usual / reports, np.abs(values.mean) / usual
     suspect = (excess > _LARGE) & (lift > _LIFT)
     for each in np.flatnonzero(suspect & (sales > reports)):
-        peers = (run == run[each]) & (block == block[each]) & (price != price[each]) & (sales >= _TELLING * reports)
+        peers = (
+            (run == run[each])
+            & (block == block[each])
+            & (price != price[each])
+            & (sales >= _LEAST_PEER_SALES * reports)
+        )
         suspect[each] = lift[each] > _LIFT * lift[peers & (lift < _LARGE)].max(initial=0)
     absurd = excess > _ABSURD
     suspect &= absurd | (np.bincount(run, reports * (suspect & ~absurd), runs)[run] < 2)
@@ -54,4 +59,4 @@ def _usual(values: Values, runs: int, margin: Array) -> Array:
     logs = Values.of(price, values.sums[0] * (np.log(size.clip(min=1e-300)) - shape[price]), values.sums[0], run)
     sales, total = logs.where(size > TIE * guess).by_price(runs, len(margin))[:2]
     overall = total.sum(1, keepdims=True) / sales.sum(1, keepdims=True).clip(min=1e-300)
-    return np.exp(shape + (total + _LEANING * overall) / (sales + _LEANING))
+    return np.exp(shape + (total + _PRIOR_SALES * overall) / (sales + _PRIOR_SALES))

@@ -22,7 +22,7 @@ from priceprobe.live.times import day_index
 #: A day counts once it shows this share of its sales.
 _SHOWN = 0.2
 #: A baseline leans on the group's other prices by this many visitors.
-_LEANING = 20
+_PRIOR_VISITORS = 20
 #: With this many visitors, the bias from taking a day as its own baseline is negligible.
 _BUSY = 200
 
@@ -51,13 +51,12 @@ class CatalogAccounts:
         (factor, shift), due = days.developed(cells), 1 / days.shown(cells)
         final = (cells["money"] * factor + cells["sales"] * shift) * due
         weighted = cells["weighted"] + (final - cells["money"]) * cells["odds"] / cells["visitors"]
-        visitors, money, squares = (
-            summed(cells["visitors"]),
-            summed(final),
-            summed(cells["squares"] * (factor * due) ** 2),
-        )
+        visitors, money = summed(cells["visitors"]), summed(final)
+        squares = summed(cells["squares"] * (factor * due) ** 2)
         seen, took = (each.cumsum(1) - each for each in (visitors, money))
-        baseline = (took[1] + _LEANING * took.sum(0) / (seen.sum(0) + _LEANING)) / (seen[1] + _LEANING)
+        baseline = (took[1] + _PRIOR_VISITORS * took.sum(0) / (seen.sum(0) + _PRIOR_VISITORS)) / (
+            seen[1] + _PRIOR_VISITORS
+        )
         first, one_price = ~seen.any(0), days.log.shelf.one_price
         # A group's first day has no earlier one. A busy day can stand in for it, unless it had only one price.
         baseline = np.where(first & (visitors.sum(0) >= _BUSY), money.sum(0) / visitors.sum(0).clip(min=1), baseline)
@@ -72,13 +71,8 @@ class CatalogAccounts:
         mixing = MIXING_SALES * sale * max(np.average(leverage, weights=visitors[1]), 1)
         if np.isfinite(days.left).any():
             units = summed(cells["units"] * due)
-            gain, variance = self._with_stock(
-                gain,
-                variance,
-                mixing,
-                Takings.at_fixed_shares(*(np.moveaxis(each, 0, -1) for each in (visitors, money, squares))),
-                units,
-            )
+            takings = Takings.at_fixed_shares(*(np.moveaxis(each, 0, -1) for each in (visitors, money, squares)))
+            gain, variance = self._with_stock(gain, variance, mixing, takings, units)
 
         doubt = np.sqrt(whole.reported.variance[:, 0] + whole.development.variance)
         signed = np.zeros_like(doubt)

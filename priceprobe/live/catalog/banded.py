@@ -17,7 +17,7 @@ from priceprobe.live.store.events import Event
 from priceprobe.live.tally import KEYS
 
 #: A group's rate of sales leans on the catalog's by this many sales.
-_LEANING = 0.5
+_PRIOR_SALES = 0.5
 
 
 def banded(log: CatalogLog, among: Mask | None = None) -> Log:
@@ -31,13 +31,11 @@ def banded(log: CatalogLog, among: Mask | None = None) -> Log:
     asked = asked.assign(block=0, paid=asked["paid"].clip(upper=0)).groupby(KEYS, as_index=False).sum()
     beside = dict(iter(asked[asked["day"].isin(list(log.recorded))].groupby("day")))
     records = [_record(log, each, wanted, beside.get(day)) for day, own in log.recorded.items() for each in own]
-    prices, margin = (
-        (100 * log.groups.band_prices).round(1),
-        np.bincount(log.band, log.margin / log.size) / np.bincount(log.band),
-    )
+    prices = (100 * log.groups.band_prices).round(1)
+    margin = np.bincount(log.band, log.margin / log.size) / np.bincount(log.band)
     plan = replace(log.plan, prices=prices.tolist(), margin=margin.tolist(), limits=Limits(), stock=None)
     found = Log.of(plan, replace(log.tally, cells=asked), records, 0)
-    return replace(found, replaced=log.replaced, appeal=_appeal(log, log.cells[wanted[log.cells["row"]]]))
+    return replace(found, replaced=log.replaced, relative_rate=_relative_rate(log, log.cells[wanted[log.cells["row"]]]))
 
 
 def _record(log: CatalogLog, revision: Revision, wanted: Mask, asked: pd.DataFrame | None) -> Event:
@@ -58,10 +56,12 @@ def _record(log: CatalogLog, revision: Revision, wanted: Mask, asked: pd.DataFra
     return found | ({"value": money} if table["told"].any() else {})
 
 
-def _appeal(log: CatalogLog, cells: pd.DataFrame) -> dict[int, Array]:
-    """`Log.appeal`. Groups come and go, and one that sells little must not make its days look broken."""
+def _relative_rate(log: CatalogLog, cells: pd.DataFrame) -> dict[int, Array]:
+    """`Log.relative_rate`. Groups come and go, and one that sells little must not make its days look broken."""
     group, usual = log.group[cells["row"]], max(cells["sales"].sum(), 1) / max(cells["visitors"].sum(), 1)
-    own = (np.bincount(group, cells["sales"]) + _LEANING) / (usual * np.bincount(group, cells["visitors"]) + _LEANING)
+    own = (np.bincount(group, cells["sales"]) + _PRIOR_SALES) / (
+        usual * np.bincount(group, cells["visitors"]) + _PRIOR_SALES
+    )
     (days, day), bands = np.unique(cells["day"], return_inverse=True), len(log.groups.band_prices)
     place = day * bands + log.band[cells["row"]]
     weighed, plain = (

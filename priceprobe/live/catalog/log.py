@@ -148,10 +148,8 @@ class CatalogLog:
         own = self._standing
         visitors, sales, money, chance = (own[name] * 1.0 for name in ("visitors", "sales", "money", "chance"))
         # A visitor who should not have been at a price stands for no others.
-        odds, square = (
-            np.divide(1, chance, out=np.ones_like(chance), where=chance > 0) - 1,
-            money**2 / sales.clip(min=1),
-        )
+        odds = np.divide(1, chance, out=np.ones_like(chance), where=chance > 0) - 1
+        square = money**2 / sales.clip(min=1)
         hidden = self.valued * DISPERSION.prior * (1 - 1 / sales.clip(min=1))
         sums = {"squares": square * (1 + hidden), "report_squares": square, "reports": (sales > 0) * own["told"]}
         sums |= {"odds": odds * visitors, "odds_squares": odds**2 * visitors, "weighted": odds * money}
@@ -188,10 +186,8 @@ class CatalogLog:
         days, place = np.unique(self.cells["day"], return_inverse=True)
         sold = np.zeros((len(days), len(self.groups)))
         np.add.at(sold, (place, self.group[self.cells["row"]]), self.cells["units"])
-        ended, keys = (
-            sold.cumsum(0) >= self.stock_on(days) * (1 - TIE),
-            days[:, None] * len(self.groups) + np.arange(len(self.groups)),
-        )
+        ended = sold.cumsum(0) >= self.stock_on(days) * (1 - TIE)
+        keys = days[:, None] * len(self.groups) + np.arange(len(self.groups))
         return keys[ended], keys[ended & (sold <= 0)]
 
     def had_stock(self, day: Any, row: Any, throughout: bool = False) -> Mask:

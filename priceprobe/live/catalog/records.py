@@ -21,9 +21,9 @@ _CANDIDATES = 8
 #: Steps of expectation–maximisation that find the blend, and the decimals to which its shares are stored.
 _BLENDING_STEPS, _SHARE_DECIMALS = 200, 6
 #: The share that a price is taken to get when an allocation gives it none.
-_UNBIDDEN = 1e-4
-#: Counts contradict shares at this many standard errors, where any price may have about this many visitors unbidden.
-_PLAINLY, _STRAY_VISITORS = 6.0, 0.25
+_STRAY_SHARE = 1e-4
+#: Counts contradict shares at this many standard errors, where any price may have about this many stray visitors.
+_CONTRADICTING_ERRORS, _STRAY_VISITORS = 6.0, 0.25
 
 
 def add(connection: sa.Connection, plan: Plan, shelf: Shelf, counted: Counted, replace: bool) -> None:
@@ -78,24 +78,21 @@ def _contradicts(visitors: Array, due: Array) -> bool:
     """Whether the split was plainly another, such as that of an earlier test."""
     misfit = (visitors - due) ** 2 / (due + _STRAY_VISITORS)
     cells = np.count_nonzero(due + visitors)
-    return bool(misfit.sum() > cells + _PLAINLY * np.sqrt(2 * cells))
+    return bool(misfit.sum() > cells + _CONTRADICTING_ERRORS * np.sqrt(2 * cells))
 
 
 def _served(
     connection: sa.Connection, plan: Plan, shelf: Shelf, day: int, earlier: list[Event], rows: Positions, shown: Array
 ) -> Array:
     """The likeliest blend of the allocations that could have served a day: none that came after its first record."""
-    zone, first = (
-        plan.zone,
-        next((each["seq"] for each in earlier if np.isin(each["rows"], rows).any()), np.inf),
-    )
-    known = [(seq, times.day_of(at, zone)) for seq, at in events.times_of(connection, "allocation") if seq < first]
+    first = next((each["seq"] for each in earlier if np.isin(each["rows"], rows).any()), np.inf)
+    known = [(seq, times.day_of(at, plan.zone)) for seq, at in events.times_of(connection, "allocation") if seq < first]
     by_then = [seq for seq, date in known if date <= day] or [seq for seq, _ in known]
     on_the_day = [seq for seq, date in known if date == day]
     chosen = {*[seq for seq, date in known if date < day][-_CANDIDATES:], *by_then[-_CANDIDATES:]}
     chosen |= {*on_the_day[:: len(on_the_day) // _CANDIDATES + 1]}
     shares = np.array([padded(each["shares"], len(shelf.price))[rows] for each in events.numbered(connection, chosen)])
-    likelihood, draws = shares[:, shown > 0] + _UNBIDDEN, 1.0 if shelf.one_price else shown[shown > 0]
+    likelihood, draws = shares[:, shown > 0] + _STRAY_SHARE, 1.0 if shelf.one_price else shown[shown > 0]
     weights = np.full(len(shares), 1 / len(shares))
     for _ in range(_BLENDING_STEPS * bool(shown.any())):
         weights *= likelihood @ (draws / (weights @ likelihood))
@@ -112,10 +109,8 @@ def _served(
 def table(connection: sa.Connection) -> pd.DataFrame:
     """`Experiment.records`."""
     records, plan, shelf = events.every(connection, "record"), Plan.read(connection), Shelf.read(connection)
-    sizes, rows = (
-        [len(each["rows"]) for each in records],
-        np.array([row for each in records for row in each["rows"]], int),
-    )
+    sizes = [len(each["rows"]) for each in records]
+    rows = np.array([row for each in records for row in each["rows"]], int)
     days = np.array([times.day_name(each["day"]) for each in records], str)
     as_of = (
         pd.to_datetime([each["as_of"] for each in records], unit="s", utc=True).round("us").tz_convert(plan.timezone)

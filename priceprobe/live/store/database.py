@@ -5,7 +5,7 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,11 +14,10 @@ from priceprobe.core.errors import FormatError, InputError, StorageError
 from priceprobe.core.patience import TIMEOUT
 from priceprobe.live.store import events, migration, postgres, sqlite
 from priceprobe.live.store.schema import FORMAT, head, tables
-
-Transactions = Callable[[], AbstractContextManager[sa.Connection]]
+from priceprobe.live.store.transactions import Transactions
 
 #: Seconds between tries for the refit lock.
-_PATIENCE = 0.1
+_BETWEEN_TRIES = 0.1
 
 
 class _NotADatabase(StorageError):
@@ -30,15 +29,11 @@ class Store:
 
     def __init__(self, where: str | os.PathLike[str], timeout: float = TIMEOUT) -> None:
         text = os.fspath(where)
-        self.backend: sqlite.File | postgres.Server = (
-            postgres.Server(text, timeout) if postgres.is_address(text) else sqlite.File(Path(text).resolve(), timeout)
-        )
+        self.backend: sqlite.File | postgres.Server
+        self.backend = postgres.Server(text, timeout) if postgres.is_address(text) else sqlite.File(Path(text), timeout)
         #: ``name`` can be shown, while ``where`` may hold a password.
-        self.path, self.name = self.backend.path, self.backend.name
-        #: A symbolic link's own name counts, and not that of the file that it leads to.
-        self.short_name = self.backend.short_name if isinstance(self.backend, postgres.Server) else Path(text).stem
-        self.timeout = timeout
-        self.where = self.name if self.path else text
+        self.path, self.name, self.short_name = self.backend.path, self.backend.name, self.backend.short_name
+        self.where, self.timeout = self.name if self.path else text, timeout
         weakref.finalize(self, self.backend.close)
 
     def close(self) -> None:
@@ -76,24 +71,15 @@ class Store:
         needs one connection and cannot outlive its lock.
         """
         while True:
-            with self._try_refit_lock() as transactions:
+            with self.backend.try_refit_lock(self.transaction) as transactions:
                 if transactions:
                     yield transactions
                     return
-            time.sleep(_PATIENCE)
+            time.sleep(_BETWEEN_TRIES)
 
     def is_refitting(self) -> bool:
-        with self._try_refit_lock() as transactions:
+        with self.backend.try_refit_lock(self.transaction) as transactions:
             return transactions is None
-
-    @contextmanager
-    def _try_refit_lock(self) -> Iterator[Transactions | None]:
-        if isinstance(self.backend, sqlite.File):
-            with self.backend.try_refit_lock() as mine:
-                yield self.transaction if mine else None
-        else:
-            with self.transaction() as connection:
-                yield (lambda: nullcontext(connection)) if postgres.try_refit_lock(connection) else None
 
     def create(self, write: Callable[[sa.Connection], None]) -> None:
         """Make the tables and ``write`` the first events, unless anything is there already."""
@@ -137,7 +123,7 @@ class Store:
         if version > FORMAT:
             self.close()
             raise FormatError(f"{self.name} has format {version} and this release reads {FORMAT}; upgrade priceprobe.")
-        if isinstance(self.backend, sqlite.File) and self.backend.lacks_its_log():
+        if self.backend.lacks_its_log():
             with self.transaction() as connection:
                 connection.exec_driver_sql(sqlite.WITH_LOG)
             self.close()

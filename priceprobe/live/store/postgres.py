@@ -8,12 +8,13 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import sqlalchemy as sa
 
 from priceprobe.core.errors import InputError
 from priceprobe.live.store.schema import head
+from priceprobe.live.store.transactions import Transactions
 
 #: An address in keyword form, or one that was meant as a URL. Neither may be shown, or taken for a file's name.
 _KEYWORDS = re.compile(r"(?i)\b(password|pwd|dbname|service)\s*=|^\s*\w+\s*=\S*\s+\w+\s*=")
@@ -41,11 +42,6 @@ _LONGEST_MS = 2**31 - 1
 
 def is_address(text: str) -> bool:
     return bool(_URL.search(text) or _KEYWORDS.search(text))
-
-
-def try_refit_lock(connection: sa.Connection) -> bool:
-    """Whether this transaction now holds the lock."""
-    return bool(connection.scalar(_REFIT_LOCK))
 
 
 class Server:
@@ -85,6 +81,16 @@ class Server:
         with self.engine.connect() as connection:
             connection.execute(_SETTINGS, self._settings)
             yield connection
+
+    @contextmanager
+    def try_refit_lock(self, transaction: Transactions) -> Iterator[Transactions | None]:
+        """The one transaction that holds the lock, to be used again and again; or ``None`` if another has it."""
+        with transaction() as connection:
+            yield (lambda: nullcontext(connection)) if connection.scalar(_REFIT_LOCK) else None
+
+    def lacks_its_log(self) -> bool:
+        """A server always has a write-ahead log."""
+        return False
 
     def close(self) -> None:
         self._leave_parents_connections()

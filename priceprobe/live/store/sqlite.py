@@ -21,6 +21,8 @@ from pathlib import Path
 import filelock
 import sqlalchemy as sa
 
+from priceprobe.live.store.transactions import Transactions
+
 #: With a write-ahead log, no reader holds up a writer.
 WITH_LOG = "PRAGMA journal_mode = WAL"
 
@@ -33,7 +35,9 @@ class File:
     """One store's connections to a file. ``timeout`` is how many seconds to wait for a lock."""
 
     def __init__(self, path: Path, timeout: float) -> None:
-        self.path, self.name, self._timeout = path, str(path), timeout
+        self.path, self._timeout = path.resolve(), timeout
+        # A symbolic link's own name counts for the short one, and not that of the file that it leads to.
+        self.name, self.short_name = str(self.path), path.stem
         self.engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.QueuePool, max_overflow=-1)
         self._guard: sqlite3.Connection | None = None
         self._log: int | None = None
@@ -46,15 +50,16 @@ class File:
                 raise LogLost("this process lost its lock on the file, as it does when it copies or reads it itself")
 
     @contextmanager
-    def try_refit_lock(self) -> Iterator[bool]:
+    def try_refit_lock(self, transaction: Transactions) -> Iterator[Transactions | None]:
+        """The transactions to use while the lock is held, or ``None`` if another has it."""
         lock = filelock.FileLock(f"{self.path}-refit")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            yield False
+            yield None
             return
         try:
-            yield True
+            yield transaction
         finally:
             lock.release()
 

@@ -7,7 +7,9 @@ import sqlalchemy as sa
 from priceprobe.live.store.schema import reports, tally, upkeep, visits
 
 #: Milliseconds to wait for the writes under way. New ones queue behind that wait, so it is short.
-_PATIENCE = "200"
+_LOCK_TIMEOUT = "200"
+#: PostgreSQL's code for that wait running out.
+_LOCK_NOT_AVAILABLE = "55P03"
 _LAST = [sa.select(sa.func.coalesce(sa.func.max(each.c.seq), 0)).scalar_subquery() for each in (visits, reports)]
 _ARRIVALS = _LAST[0] + _LAST[1]
 _IS_DUE = sa.select(upkeep.c.due <= _ARRIVALS)
@@ -38,11 +40,11 @@ def settled(connection: sa.Connection) -> Mark | None:
         return latest(connection)
     with connection.begin_nested() as briefly:
         try:
-            connection.execute(sa.select(sa.func.set_config("lock_timeout", _PATIENCE, True)))
+            connection.execute(sa.select(sa.func.set_config("lock_timeout", _LOCK_TIMEOUT, True)))
             connection.exec_driver_sql(f"LOCK TABLE {reports.name}, {visits.name} IN SHARE MODE")
             return latest(connection)
         except sa.exc.OperationalError as error:
-            if getattr(error.orig, "sqlstate", None) != "55P03":
+            if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
                 raise
             return None
         finally:
