@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from priceprobe.core.checks import Array
 from priceprobe.envs.posted import PostedPrice
@@ -51,7 +51,7 @@ def _curve(shape: str, z: Array, rng: np.random.Generator) -> Array:
     if shape == "logistic":
         return special.expit((1 - z) * rng.uniform(2, 10))
     if shape == "lognormal":
-        return stats.lognorm.sf(z, rng.uniform(0.2, 1))
+        return special.ndtr(-np.log(z) / rng.uniform(0.2, 1))
     if shape == "exponential":
         return np.exp(-z)
     if shape == "elastic":
@@ -60,4 +60,4 @@ def _curve(shape: str, z: Array, rng: np.random.Generator) -> Array:
     centres, sizes = np.exp(rng.uniform(-1.2, 0.6, (groups, 1))), rng.dirichlet(np.ones(groups))
     if shape == "stepped":
         return sizes @ (z <= centres) + 0.01
-    return sizes @ stats.norm.sf(z, centres, centres * rng.uniform(0.04, 0.2, (groups, 1)))
+    return sizes @ special.ndtr((centres - z) / (centres * rng.uniform(0.04, 0.2, (groups, 1))))

@@ -6,16 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from priceprobe.core.checks import TIE, Array, as_amounts, as_array, as_number
 from priceprobe.core.errors import InputError
 
 # Shares of customers at which a continuous distribution is tabulated, finer in the upper tail.
 _SHARES = np.concatenate([np.geomspace(1e-9, 0.01, 3000, endpoint=False), np.linspace(0.01, 1 - 1e-9, 8000)])
-
-# SciPy's Normal comes back from a pickle as a standard normal, so a study's workers would meet other customers.
-copyreg.pickle(stats.Normal, lambda normal: (object.__new__, (stats.Normal,), vars(normal)))
 
 
 class Valuations(ABC):
@@ -79,6 +76,8 @@ class Parametric(Valuations):
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
+        # SciPy's Normal comes back from a pickle as a standard normal, so a study's workers would meet other customers.
+        copyreg.pickle(scipy.stats.Normal, lambda normal: (object.__new__, (type(normal),), vars(normal)))
         classic = hasattr(distribution, "sf")
         self._above, self._inverse = ("sf", "isf") if classic else ("ccdf", "iccdf")
         try:
@@ -87,6 +86,9 @@ class Parametric(Valuations):
             raise InputError(f"The distribution lacks parameters ({error}); write e.g. stats.beta(2, 9).") from None
         if middle.shape != (1,) or not np.isfinite(middle).all():
             raise InputError(f"The distribution's median is {middle}; give it one valid value per parameter.")
+
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        return type(self), (self.distribution,)
 
     def demand(self, prices: Array) -> Array:
         # Just below the price, so that a discrete valuation equal to it buys.

@@ -54,6 +54,8 @@ class Modelled:
         """What the posterior says of each of the market's prices."""
         model, setting = self.model, self.setting
         draws = self._belief().sample((_SUMMARY_DRAWS,)).clamp(*self.objective.limits)
+        # NumPy keeps this layout, in which it takes each draw's best price several times as fast.
+        draws = draws.permute(1, 2, 0).contiguous().permute(2, 0, 1)
         arrays = draws, self.objective.margin, setting.prices, setting.margin, model.prices, model.sales
         values, worth, prices, margin, listed, sales = (each.cpu().numpy() for each in arrays)
         earning = Earning(worth) if self.net is None else self.net.earning(_SUMMARY_DRAWS)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import Array, Positions
-from priceprobe.models.inference.noise import position_at
+from priceprobe.models.inference.noise import positions_at
 from priceprobe.policies.base import require_shape, require_sums
 
 
@@ -39,7 +39,7 @@ def by_shares(
     bounds = shares.cumsum(-1, dtype=torch.float64)
     require_sums(shares.min().item(), bounds.narrow(1, -1, 1), label)
     # One customer after another, so that the draws do not depend on where a batch is cut.
-    return lambda n: _place(bounds, ranks.random((n, shape[0])))
+    return lambda n: positions_at(bounds, ranks.random((n, shape[0])))
 
 
 @on_tensors
@@ -55,14 +55,3 @@ def _sole_arms(shares: Array) -> tuple[Positions, bool]:
             return arms, False
         arms[run, 0] = arm
     return arms, True
-
-
-@on_tensors
-def _place(bounds: Array, ranks: Array) -> Positions:
-    """``(runs, n)`` arms, from running sums of shares and ``(n, runs)`` uniform ranks."""
-    n, runs = ranks.shape
-    arms = np.zeros((runs, n), np.int64)
-    for run in range(runs):
-        for customer in range(n):
-            arms[run, customer] = position_at(bounds[run], ranks[customer, run])
-    return arms

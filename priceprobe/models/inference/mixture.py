@@ -12,7 +12,7 @@ from priceprobe.compiled import compiled, on_tensors
 from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.models.beliefs import MOMENT_DRAWS
 from priceprobe.models.inference.algebra import add_rows
-from priceprobe.models.inference.noise import next_seed, normal_noise, position_at, start_from, uniform
+from priceprobe.models.inference.noise import normal_noise, positions_at, uniform_noise
 from priceprobe.models.inference.steps import StepPosterior
 from priceprobe.seeding import seeded
 
@@ -61,7 +61,7 @@ class LogitMixture:
     def logits(self, n: int) -> Tensor:
         """``(n, runs, prices)`` joint draws, at ascending prices."""
         _, gps, prices, rank = self.root.shape
-        chosen = _components(self.weights.cumsum(1), n, next_seed())
+        chosen = positions_at(self.weights.cumsum(1), uniform_noise(n, len(self.root)))
         run, draw = (chosen == gps).nonzero(as_tuple=True)
         stepped = self.center.new_empty(0, prices)
         # A Gaussian fitted to a falling curve still rises here and there.
@@ -78,17 +78,6 @@ class LogitMixture:
         return _draws(self.center, self.root, self.strict, self.ceiling, variance, chosen, noise, stepped).transpose(
             0, 1
         )
-
-
-@on_tensors
-def _components(running: Array, n: int, seed: int) -> Positions:
-    """``(runs, n)`` the component of each draw, from running sums of their weights."""
-    start_from(seed)
-    chosen = np.empty((len(running), n), np.int64)
-    for run in range(len(running)):
-        for draw in range(n):
-            chosen[run, draw] = position_at(running[run], uniform())
-    return chosen
 
 
 @on_tensors

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.compiled import compiled, on_tensors
-from priceprobe.core.checks import Array
+from priceprobe.core.checks import Array, Positions
 
 #: The rows of scratch space that `fill_betas` needs.
 GAMMA_ROWS = 4
@@ -27,9 +27,8 @@ def start_from(seed: int) -> None:
     np.random.seed(seed)
 
 
-@compiled
-def uniform() -> float:
-    return np.random.random()
+def uniform_noise(*shape: int) -> Array:
+    return np.random.default_rng(next_seed()).random(shape)
 
 
 def normal_noise(*shape: int) -> Tensor:
@@ -50,6 +49,17 @@ def position_at(running: Array, share: float) -> int:
     for index in range(len(running) - 1):
         passed += running[index] <= point
     return passed
+
+
+@on_tensors
+def positions_at(running: Array, shares: Array) -> Positions:
+    """``(runs, n)`` each `position_at` ``(n, runs)`` shares, for ``(runs, choices)`` running sums."""
+    n, runs = shares.shape
+    found = np.empty((runs, n), np.int64)
+    for run in range(runs):
+        for draw in range(n):
+            found[run, draw] = position_at(running[run], shares[draw, run])
+    return found
 
 
 @on_tensors
@@ -93,7 +103,7 @@ def fill_betas(draws: Array, shapes: Array, noise: Array, scratch: Array) -> Non
                     gamma[each] = np.random.standard_gamma(base[each] + 1 / 3)
                 credit = np.random.exponential(1.0)
             if shapes[each] < 1:
-                gamma[each] = max(gamma[each] * uniform() ** (1 / shapes[each]), 1e-300)
+                gamma[each] = max(gamma[each] * np.random.random() ** (1 / shapes[each]), 1e-300)
         for each in range(count):
             draws[draw, each] = gamma[each] / (gamma[each] + gamma[count + each])
 

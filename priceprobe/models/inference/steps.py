@@ -18,7 +18,7 @@ from torch.nn.functional import pad, softplus
 from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import Array, Positions
 from priceprobe.models.inference.algebra import dot
-from priceprobe.models.inference.noise import next_seed, position_at, start_from, uniform
+from priceprobe.models.inference.noise import position_at, uniform_noise
 
 #: The grid has about one cell per standard error within this many of each price's log odds.
 _WINDOW = 3.5
@@ -90,9 +90,9 @@ class StepPosterior:
     def logits(self, runs: Tensor) -> Tensor:
         """``(draws, prices)`` a joint draw for each of these runs."""
         filtered = self._states, self._arrived, self._stays, self._lasts
-        return self._trend.expand(len(self._edges), -1)[runs] - _depths(
-            runs, *filtered, self._apart, self._own, self._edges, next_seed()
-        )
+        uniform = uniform_noise(len(runs), self._own.shape[1], 3)
+        depths = _depths(runs, *filtered, self._apart, self._own.cumsum(-1), self._edges, uniform)
+        return self._trend.expand(len(self._edges), -1).index_select(0, runs) - depths
 
 
 @on_tensors
@@ -158,27 +158,33 @@ def _depths(
     apart: Array,
     own: Array,
     edges: Array,
-    seed: int,
+    uniform: Array,
 ) -> Array:
-    """Draws that are made from the dearest price down."""
-    start_from(seed)
+    """Draws that are made from the dearest price down, from ``(draws, prices, 3)`` ``uniform`` ones.
+
+    Those choose the cell at the price before, its kind, and whether a price is ``apart``. ``own`` is a running sum.
+    """
     _, prices, kinds, cells = states.shape
     depths, earlier, last = np.empty((len(runs), prices)), np.empty(kinds), np.empty(kinds * cells)
     for draw, run in enumerate(runs):
         if not draw or run != runs[draw - 1]:
-            last = states[run, -1].cumsum()
-        kind, cell = divmod(position_at(last, uniform()), cells)
-        within = uniform()
+            total = 0.0
+            for index in range(kinds * cells):
+                total += states[run, -1, index // cells, index % cells]
+                last[index] = total
+        # The cheapest price has none before it, so its two spare draws start the path.
+        kind, cell = divmod(position_at(last, uniform[draw, 0, 0]), cells)
         for price in range(prices - 1, -1, -1):
-            shown = cell
-            if apart[run, price, cell] and uniform() < apart[run, price, cell]:
-                shown = position_at(own[run, price].cumsum(), uniform())
-            depths[draw, price] = edges[run, shown] + within * (edges[run, shown + 1] - edges[run, shown])
+            shown, chance = cell, apart[run, price, cell]
+            if uniform[draw, price, 2] < chance:
+                shown = position_at(own[run, price], uniform[draw, price, 2] / chance)
+            width = edges[run, shown + 1] - edges[run, shown]
+            depths[draw, price] = edges[run, shown] + uniform[draw, 0, 1] * width
             if not price:
                 break
-            rank, stay = uniform(), stays[run, price, kind, cell]
-            if rank >= stay:
-                point = (rank - stay) / (1 - stay) * arrived[run, price, kind, cell]
+            stay = stays[run, price, kind, cell]
+            if uniform[draw, price, 0] >= stay:
+                point = (uniform[draw, price, 0] - stay) / (1 - stay) * arrived[run, price, kind, cell]
                 while cell and arrived[run, price, kind, cell] > point:
                     cell -= 1
             total = 0.0
@@ -186,7 +192,7 @@ def _depths(
                 goes_on = lasts[run, price - 1, each]
                 total += states[run, price - 1, each, cell] * ((1 - goes_on) / kinds + goes_on * (each == kind))
                 earlier[each] = total
-            kind = position_at(earlier, uniform())
+            kind = position_at(earlier, uniform[draw, price, 1])
     return depths
 
 
