@@ -1,9 +1,13 @@
 """Wall time against the usual alternatives, side by side on one thread. Run it on an idle machine."""
 
+import itertools
+import os
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import markets
 import numpy as np
@@ -52,11 +56,20 @@ def posted(options):
     market = markets.posted()["b22-10"].market
     botorch_loop(market, 20), study(market, "gp-ts-m", 20, 10, 1)()
     loop = np.mean([seconds(lambda seed=seed: botorch_loop(market, seed=seed)) for seed in range(2)])
-    rows = {"plain BoTorch loop": (loop, 1)}
-    for name, runs, target in [("gp-ts-m", 250, 300), ("auto", 250, 200), ("gp-ts-m", 1, 10)]:
-        rows[f"{name}, {runs} run(s)"] = seconds(study(market, name, 2500, 10, runs), 2) / runs, target
-    table = pd.DataFrame(rows, ["seconds per run", "target"]).T
+    rows = {"plain BoTorch loop": loop}
+    for name, runs in itertools.product(["gp-ts-m", "auto"], [250, 1]):
+        rows[f"{name}, {runs} run(s)"] = seconds(study(market, name, 2500, 10, runs), 2) / runs
+    table = pd.Series(rows).to_frame("seconds per run")
     show(table.assign(**{"times faster": loop / table["seconds per run"]}))
+
+
+def generated(options):
+    cases = [pp.envs.random_market(markets.REPORTING_SEED, index) for index in range(60)]
+    study(cases[0].market, "gp-ts-m", 20, 10, 1)()
+    took = pd.Series([seconds(study(c.market, "gp-ts-m", c.horizon, c.batch_size, options.runs or 50)) for c in cases])
+    slowest = cases[took.idxmax()]
+    show(pd.Series({"median": took.median(), "slowest": took.max()}).to_frame("seconds"))
+    print(f"The slowest has {len(slowest.market.prices)} prices and {slowest.horizon:,} customers.")
 
 
 def auction(options):
@@ -73,19 +86,33 @@ def auction(options):
             arm = policy.pull(arms)
             policy.update(arm, max(arm / 29, low) * (high >= arm / 29))
 
-    rows = {"river UCB": (1e6 * seconds(river, 3) / rounds, 1)}
-    for name, target in [("ucb1", 50), ("bmab-spar", 20)]:
-        rows[name] = 1e6 * seconds(study(market, name, rounds, 1, 200), 3) / (200 * rounds), target
-    table = pd.DataFrame(rows, ["µs per decision and update", "target"]).T
+    def microseconds(name: str, rounds: int, runs: int) -> float:
+        return 1e6 * seconds(study(market, name, rounds, 1, runs), 3) / rounds
+
+    rows = {"river UCB": 1e6 * seconds(river, 3) / rounds}
+    for name in ("auto", "kl-ucb", "bmab-spar-alt2", "ucb1", "bmab-spar"):
+        rows[f"{name}, per decision of 200 runs"] = microseconds(name, 4000, 200) / 200
+    for name, runs in itertools.product(["bmab-spar", "auto"], [20, 1]):
+        rows[f"{name}, per round of {runs} run(s)"] = microseconds(name, rounds, runs)
+    table = pd.Series(rows).to_frame("µs")
     show(table.assign(**{"times faster": table.iloc[0, 0] / table.iloc[:, 0]}))
 
 
 def start_up(options):
-    commands = {"priceprobe --help": ["-m", "priceprobe", "--help"], "import torch": ["-c", "import torch"]}
-    rows = {
-        name: seconds(lambda words=words: subprocess.run([sys.executable, *words], check=True, capture_output=True), 3)
-        for name, words in commands.items()
-    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test.csv").write_text("price,visitors,sales\n10,100,30\n20,100,20\n30,100,5\n")
+        fit = ["-m", "priceprobe", "fit", "test.csv", "--visitors", "visitors", "--sales", "sales"]
+
+        def command(words: list[str], repeats: int = 3) -> float:
+            settings = {"cwd": folder, "env": os.environ | {"NUMBA_CACHE_DIR": folder}, "capture_output": True}
+            return seconds(lambda: subprocess.run([sys.executable, *words], check=True, **settings), repeats)
+
+        rows = {
+            "priceprobe --help": command(["-m", "priceprobe", "--help"]),
+            "import torch": command(["-c", "import torch"]),
+            "priceprobe fit, first after installing": command(fit, 1),
+            "priceprobe fit": command(fit),
+        }
     show(pd.Series(rows).to_frame("seconds"))
 
 
@@ -128,4 +155,4 @@ def workers(options):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(__doc__, {each.__name__: each for each in (posted, auction, start_up, customers, prices, workers)})
+    main(__doc__, {each.__name__: each for each in (posted, generated, auction, start_up, customers, prices, workers)})

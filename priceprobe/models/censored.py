@@ -21,6 +21,7 @@ from torch import Tensor
 
 from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import TIE, Array, as_number, positions
+from priceprobe.models import format_1
 from priceprobe.models.auction import AuctionDraws, AuctionModel
 from priceprobe.models.bid_prior import (
     BIDS,
@@ -130,6 +131,9 @@ class CensoredBids(TimedModel, AuctionModel):
     def slots(self) -> list[Slot]:
         self._digest()
         return super().slots()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state | {"history": format_1.with_statistics(state["history"], _AT_NEXT + 1)})
 
     def observe_revisions(self, revisions: list[Outcomes]) -> None:
         super().observe_revisions(revisions)

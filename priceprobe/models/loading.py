@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from priceprobe.core.checks import as_prices
 from priceprobe.core.errors import FormatError, InputError
 from priceprobe.models import registry
@@ -14,9 +12,6 @@ from priceprobe.models.base import PriceModel
 from priceprobe.models.prior import Component
 from priceprobe.models.saving import FORMAT, decode, encode, restore
 from priceprobe.models.settings import on_scale
-
-#: Format 1 did not count the blocks that taught its lag. This many leaves the counts to confirm it, as they did then.
-_BLOCKS_REVISED = 2.0
 
 
 def load(path: str | os.PathLike[str], prices: Any = None, counts: bool = True) -> PriceModel:
@@ -56,24 +51,8 @@ def rebuild(record: dict[str, Any], prices: Any = None, counts: bool = True) -> 
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """It had built-in classes only, did not mark a prior's components, and did not count second bids at a reserve.
-
-    It knew one lag for all prices, which each now gets in proportion to its sales.
-    """
+    """It had built-in classes only, and did not mark a prior's components. Each model upgrades its own state."""
     options = dict(record["options"])
     if "prior" in options:
         options["prior"] = encode([Component(**each) for each in options["prior"]])
-    data = record["data"]
-    if data and record["class"] == "CensoredBids":
-        slots = [
-            slot | {"counts": np.pad(slot["counts"], ((0, 1), (0, 0), (0, 0))).tolist()} for slot in data["history"]
-        ]
-        data = data | {"history": slots}
-    if data and record["class"] == "LogitGP":
-        *known, longest = data["lag"]
-        sales = np.take(data["sales"], np.argsort(record["prices"]), -1) + 1.0
-        before, after = pooled = np.swapaxes(known, 1, 2)
-        changed = (before != after) & (np.arange(len(before)) <= longest)[:, None]
-        by_price = pooled[..., None] * sales / sales.sum(-1, keepdims=True)
-        data = data | {"lag": {"known": by_price.tolist(), "revised": (_BLOCKS_REVISED * changed).tolist()}}
-    return record | {"options": options, "scale": None, "data": data}
+    return record | {"options": options, "scale": None}

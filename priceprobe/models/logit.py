@@ -13,6 +13,7 @@ from torch import Tensor
 from priceprobe.analysis.lag import Lag
 from priceprobe.core.checks import TIE, as_count
 from priceprobe.core.errors import InputError
+from priceprobe.models import format_1
 from priceprobe.models.base import PriceModel
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
@@ -89,7 +90,11 @@ class LogitGP(TimedModel):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
-        self.lag.restore(state["lag"])
+        lag = state["lag"]
+        if isinstance(lag, list):
+            lag = format_1.lag_by_price(lag, self.sales[:, self.order].cpu().numpy())
+            self.features = price_features(self.x[None, self.order])
+        self.lag.restore(lag)
 
     def observe(self, outcomes: Outcomes) -> None:
         earlier = self._ledger.open.get(outcomes.block)

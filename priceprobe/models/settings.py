@@ -69,6 +69,12 @@ def _fixed_names(kind: type) -> frozenset[str]:
 
 
 class _Recording(ABCMeta):
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """The constructor's, for ``help`` and editors, which would otherwise show that of `__call__`."""
+        own = inspect.signature(cls.__init__)  # type: ignore[misc]
+        return own.replace(parameters=list(own.parameters.values())[1:])
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         model = super().__call__(*args, **kwargs)
         if type(model) is cls:

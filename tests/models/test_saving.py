@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -84,3 +85,15 @@ def test_a_model_saved_by_the_first_release_opens_whole(name, expected):
     draws = model.sample(4000, seed=0).numpy()
     assert (np.abs(draws.mean(0) - expected["mean"]) <= np.maximum(0.03 * draws.mean(0), 1.5 * draws.std(0))).all()
     assert feed(model, [9]).visitors.sum() > np.sum(expected["visitors"])
+
+
+@pytest.mark.parametrize("name", ["LogitGP", "CensoredBids"])
+def test_a_state_dict_of_the_first_release_gives_the_model_that_it_saved(name):
+    saved = models.load(HERE / "format-1" / f"{name}.json")
+    model = saved.like()
+    model.load_state_dict(torch.load(HERE / "format-1" / f"{name}.pt"))
+    assert torch.equal(model.sample(20, seed=0), saved.sample(20, seed=0))
+
+
+def test_a_model_class_shows_its_own_arguments():
+    assert list(inspect.signature(models.BetaBernoulli).parameters) == ["prices", "a", "b"]

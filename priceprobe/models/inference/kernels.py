@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any
 
+import gpytorch
 import torch
 from gpytorch.kernels import Kernel, Matern52KernelGrad, MaternKernel, RBFKernel, RBFKernelGrad, ScaleKernel
 from torch import Tensor
@@ -98,7 +99,9 @@ def has_output_scale(kernel: Kernel) -> bool:
 
 def covariance(kernel: Kernel, x1: Tensor, x2: Tensor) -> Tensor:
     """``(..., n, m)`` dense covariance between ``(..., n)`` and ``(..., m)`` scaled prices."""
-    return kernel(x1[..., None], x2[..., None]).to_dense()
+    # The lazy route checks shapes with a part of torch that takes 0.3 s to import.
+    with gpytorch.settings.lazily_evaluate_kernels(False):
+        return kernel(x1[..., None], x2[..., None]).to_dense()
 
 
 def require_differentiable(kernel: Kernel) -> None:
