@@ -114,7 +114,7 @@ def simulate_command(table: inputs.Table, columns: str, prices: np.ndarray, hori
 
 POSTED = simulated("posted price, auto", shop)
 AUCTION = simulated("second-price, auto", second_price, horizon=ROUNDS, batch=1)
-PLAN = Row("plan", planned, Yardstick("NumPy rehearses a Bayesian A/B test", rehearse_ab_test, True), 2, 10, "runs")
+PLAN = Row("plan", planned, Yardstick("NumPy rehearses a Bayesian A/B test", rehearse_ab_test, True), 2, 5, "runs")
 VALUES = [stats.lognorm(0.7, scale=price - COST) for price in PRICES]
 ROWS = [
     POSTED,
