@@ -114,7 +114,8 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     bids = partial(models.CensoredBids, prior=changed(censored.BIDS).prior())
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
     model = "beta" if suite == "dear" else bids if suite in AUCTIONS else demand
-    shared = [(acquisitions, "OUTLOOK"), (auto, "REFITS"), (censored, "BIDS"), (bid_prior, "BIDS"), (lag, "LAG")]
+    shared = [(acquisitions, "OUTLOOK"), (censored, "BIDS"), (bid_prior, "BIDS"), (lag, "LAG")]
+    shared += [(auto, "REFITS"), (auto, "AUCTION_REFITS")]
     with ExitStack() as stack:
         for module, name in shared + [(each, "TIMING") for each in (drift, levels)]:
             stack.enter_context(mock.patch.object(module, name, changed(getattr(module, name))))

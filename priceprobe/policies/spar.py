@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from priceprobe.core.checks import TIE, as_count, as_number, unknown
 from priceprobe.core.errors import InputError
@@ -20,7 +19,7 @@ from priceprobe.models.registry import ModelSource, build
 from priceprobe.models.settings import is_built_in
 from priceprobe.outcomes import Outcomes
 from priceprobe.policies.base import SPLIT_DRAWS, STRETCH, Setting, StretchPolicy, pick, winners
-from priceprobe.policies.spar_rounds import NOISE, Terms, evidence_of, play_rounds, score
+from priceprobe.policies.spar_rounds import NOISE, Terms, evidence_of, play_rounds, score, untried_score
 
 
 class SPAR(StretchPolicy):
@@ -65,7 +64,7 @@ class SPAR(StretchPolicy):
             ):
                 raise InputError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
-        self._starting = True
+        self._untried = untried_score(setting.prices / setting.scale)
         self._floors = (setting.prices * (1 - TIE)).cpu().numpy()
 
     def scores(self, draws: int = 1) -> Tensor:
@@ -76,17 +75,8 @@ class SPAR(StretchPolicy):
         return score(chance, revenue, doubt, self.selected.clamp(min=1), self.setting.unsold / self.setting.scale)
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        if len(untried := self._untried()):
-            return self.setting.only(untried[0])
-        return winners(self.scores(min(batch, SPLIT_DRAWS) if self.split else 1))
-
-    def _untried(self) -> Tensor:
-        """The reserves that some run has yet to play, lowest first. Each is played once before the rule applies."""
-        if not self._starting:
-            return self.setting.ascending[:0]
-        untried = self.setting.ascending[(self.selected[:, self.setting.ascending] == 0).any(0)]
-        self._starting = bool(len(untried))
-        return untried
+        scores = self.scores(min(batch, SPLIT_DRAWS) if self.split else 1)
+        return winners(torch.where(self.selected == 0, self._untried, scores))
 
     def observe(self, outcomes: Outcomes) -> None:
         arms, paid = outcomes.rounds()
@@ -110,8 +100,7 @@ class SPAR(StretchPolicy):
 
     def _forced(self) -> Tensor:
         """``(runs, STRETCH)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
-        untried = self._untried()[:STRETCH]
-        return pad(untried, (0, STRETCH - len(untried)), value=-1).expand(self.setting.runs, -1)
+        return torch.full((self.setting.runs, STRETCH), -1)
 
     def _totals(self) -> Tensor:
         return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
@@ -154,12 +143,11 @@ class NonStationarySPAR(SPAR):
         self._last_mean: Tensor | None = None
 
     def stretch(self) -> int:
-        # While reserves are untried, one that was explored by chance changes which comes next.
-        return 0 if len(self._untried()) else min(super().stretch(), self.block - self._rounds)
+        return min(super().stretch(), self.block - self._rounds)
 
     def _forced(self) -> Tensor:
         forced = super()._forced()
-        exploring = torch.rand(forced.shape, device=forced.device) < self.explore
+        exploring = torch.rand(forced.shape) < self.explore
         return torch.where(exploring, torch.randint_like(forced, len(self.setting.prices)), forced)
 
     def shares(self, seen: int, batch: int) -> Tensor:

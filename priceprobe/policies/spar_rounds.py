@@ -31,6 +31,12 @@ def score(chance: Any, revenue: Any, doubt: Any, selected: Any, unsold: float) -
     return chance * (revenue + doubt / selected**0.5 - unsold)
 
 
+@formula
+def untried_score(reserve: Any) -> Any:
+    """Above any `score`, so that each scaled reserve is played once, from the lowest up, before the rule applies."""
+    return 1e300 * (2 - reserve)
+
+
 @compiled
 def _learn(evidence: Array, arm: int, paid: float, count: float, floors: Array, scale: float) -> None:
     """Add ``count`` rounds to ``(4, reserves)`` evidence. ``floors`` are the least bids that meet the reserves."""
@@ -94,6 +100,8 @@ def play_rounds(
             for each in range(count):
                 revenue = shrunk_mean(held[_TOTAL, each], held[_REVENUES, each], reserves[each], terms.prior_count)
                 values[each] = score(chance[0, each], revenue, doubt[each], max(selected[run, each], 1.0), terms.unsold)
+                if not selected[run, each]:
+                    values[each] = untried_score(reserves[each])
             if arms[run, now] < 0:
                 arms[run, now] = values.argmax()
             arm = arms[run, now]
