@@ -1,6 +1,7 @@
 import inspect
 import io
 import json
+import subprocess
 import sys
 
 import goods
@@ -31,6 +32,14 @@ def test_fit_prints_a_table_and_saves_a_figure(run, tmp_path):
     printed = run("fit test.csv --price price --sales bought --cost 20").out
     assert "Best price: 40." in printed
     assert (tmp_path / printed.split("Saved ")[1].strip()).stat().st_size > 10_000
+
+
+def test_fit_loads_only_what_it_needs(run):
+    command = [sys.executable, "-X", "importtime", "-m", "priceprobe", "fit", "test.csv", "--json"]
+    times = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in times.splitlines()}
+    assert "torch" in loaded
+    assert not loaded & {"matplotlib", "jinja2", "scipy.stats._stats_py", "openpyxl", "sqlalchemy", "priceprobe.papers"}
 
 
 def test_blocks_people_and_ignored_columns(run, visitors):
