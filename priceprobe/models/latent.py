@@ -2,21 +2,20 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from priceprobe.compiled import on_tensors
+from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.models.inference.covariance import covariance_root
 from priceprobe.models.inference.mixture import LogitMixture, Sites
-from priceprobe.models.inference.propagation import (
-    Approximation,
-    Moments,
-    binomial_moments,
-    positive_moments,
-    propagate,
-)
+from priceprobe.models.inference.propagation import Approximation, propagate
 from priceprobe.models.inference.steps import StepPosterior
+from priceprobe.models.inference.tilts import NODES, binomial, positive
 from priceprobe.models.prior import Prior, Steps, smooth_parts
 from priceprobe.models.time.levels import Levels
 
@@ -153,25 +152,26 @@ class LatentGP:
             error = levels.error.new_zeros(len(levels.error), offset.shape[1], levels.error.shape[-1])
             error[:, :prices] = levels.error
             design = torch.cat([per_component(self._design), error.repeat_interleave(components, 0)], -1)
-        trials, successes = (each.repeat_interleave(components, 0) for each in (trials, successes))
-        strict = self._strict.repeat(runs)
-
-        def tilt(active: Tensor, mean: Tensor, variance: Tensor, start: Tensor) -> Moments:
-            moments = torch.zeros_like(mean), mean.clone(), variance.clone()
-            shown = trials[active]
-            at = shown.nonzero(as_tuple=True)
-            parts: list[tuple[Any, Moments]] = []
-            if len(at[0]):
-                parts.append(
-                    (at, binomial_moments(mean[at], variance[at], start[at], shown[at], successes[active][at]))
-                )
-            if mean.shape[1] > prices:
-                drops = strict[active].nonzero()[:, 0], slice(prices, None)
-                parts.append((drops, positive_moments(mean[drops], variance[drops])))
-            for where, values in parts:
-                for whole, part in zip(moments, values, strict=True):
-                    whole[where] = part
-            return moments
-
         start = sites or (per_component(self._no_sites[0]), per_component(self._no_sites[1]))
-        return propagate(design, offset, tilt, start, tolerance)
+        return propagate(design, offset, partial(_tilt, trials, successes, self._strict), start, tolerance)
+
+
+@on_tensors
+def _tilt(
+    trials: Array, successes: Array, strict: Mask, rows: Positions, mean: Array, variance: Array, start: Array
+) -> tuple[Array, Array, Array]:
+    """A row is one GP of one run. Its factors are the counts at each price, and then if it is strict its drops."""
+    log_z, new_mean, new_variance, scratch = np.zeros(mean.shape), mean.copy(), variance.copy(), np.empty(NODES)
+    prices = trials.shape[1]
+    for row in range(len(rows)):
+        run, gp = divmod(rows[row], len(strict))
+        for at in range(mean.shape[1] if strict[gp] else prices):
+            if at >= prices:
+                moments = positive(mean[row, at], variance[row, at])
+            elif trials[run, at]:
+                counts = trials[run, at], successes[run, at]
+                moments = binomial(mean[row, at], variance[row, at], start[row, at], counts[0], counts[1], scratch)
+            else:
+                continue
+            log_z[row, at], new_mean[row, at], new_variance[row, at] = moments
+    return log_z, new_mean, new_variance

@@ -15,7 +15,7 @@ from priceprobe.policies.settling import SETTLING
 #: Refits follow the growth of the data, but never lie so far apart that a change in demand would cost much.
 REFITS = Schedule(growth=0.04, most=500)
 #: Every auction informs every reserve, so a plan for many rounds earns as much as one for a few.
-AUCTION_REFITS = Schedule(growth=0.25, fewest=10, most=500)
+AUCTION_REFITS = Schedule(growth=0.25, fewest=3, most=500)
 
 
 class Auto(Policy):

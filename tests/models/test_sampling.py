@@ -9,7 +9,8 @@ import priceprobe as pp
 from priceprobe import models
 from priceprobe.models.inference.mixture import make_falling
 from priceprobe.models.inference.noise import beta_draws
-from priceprobe.models.inference.propagation import binomial_moments, positive_moments, propagate
+from priceprobe.models.inference.propagation import propagate
+from priceprobe.models.inference.tilts import binomial_moments, positive_moments
 from priceprobe.models.inference.truncated import TruncatedGaussian
 
 SHELF = np.arange(19.0, 100, 10)

@@ -18,7 +18,8 @@ from priceprobe.core.groups import Batch, Groups
 from priceprobe.models.catalog.basis import TERMS, basis
 from priceprobe.models.catalog.effects import EffectDraws, Effects, inverse_root, times
 from priceprobe.models.catalog.sharing import Sharing
-from priceprobe.models.inference.propagation import Moments, propagate
+from priceprobe.models.inference.propagation import propagate
+from priceprobe.models.inference.tilts import Moments
 
 #: Takes the index of some ``(runs, groups, prices)`` cells, and a normal's mean and variance there, and a first guess
 #: at the mode. Gives the moments of that normal times the cells' likelihood.

@@ -15,7 +15,7 @@ from priceprobe.models.catalog.effects import EffectDraws
 from priceprobe.models.catalog.hierarchy import ALONE, FULL_FIT, LOOSE, ROUGH_FIT, Hierarchy
 from priceprobe.models.catalog.sharing import Sharing
 from priceprobe.models.inference.mixture import make_falling
-from priceprobe.models.inference.propagation import Moments, binomial_moments
+from priceprobe.models.inference.tilts import Moments, binomial_moments
 from priceprobe.models.latent import ceiling
 from priceprobe.models.prior import DEMAND_PRIOR, Prior, smooth_parts
 

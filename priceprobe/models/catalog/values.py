@@ -20,7 +20,7 @@ from priceprobe.core.groups import Groups
 from priceprobe.core.values import Values
 from priceprobe.models.catalog.hierarchy import FULL_FIT, LOOSE, ROUGH_FIT, Hierarchy
 from priceprobe.models.catalog.sharing import Sharing
-from priceprobe.models.inference.propagation import Moments, moments_around
+from priceprobe.models.inference.tilts import Moments, moments_around
 
 VALUE_SHARING = Sharing(0.0, 0.0, (1.0, 0.7), (0.3, 0.3), (0.1, 0.15), (0.8, 0.8), quirk=0.02)
 #: Even values that never vary are allowed this dispersion.

@@ -7,25 +7,20 @@ replaced by a Gaussian site (a fixed-noise pseudo-observation) that matches its 
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import Array, Positions
 from priceprobe.core.errors import NumericalError, NumericalWarning
 from priceprobe.models.inference.algebra import add_rows, dot, factorise, fill_gram, fill_root, solve
+from priceprobe.models.inference.tilts import Moments
 
-#: Log normaliser, mean and variance of (cavity × factor), each ``(rows, factors)``.
-Moments = tuple[Tensor, Tensor, Tensor]
 #: Takes the rows still at work, the cavity's mean and variance, and the current posterior mean.
 Tilt = Callable[[Tensor, Tensor, Tensor, Tensor], Moments]
-
-_NODES, _WEIGHTS = (torch.from_numpy(each) for each in np.polynomial.hermite_e.hermegauss(7))
-_LOG_WEIGHTS = (_WEIGHTS / _WEIGHTS.sum()).log() + _NODES.square() / 2
 
 
 @dataclass(frozen=True)
@@ -67,21 +62,11 @@ def propagate(
     rows, columns = torch.arange(len(offset), device=offset.device), design.mT.contiguous()
     result = None
     for sweep in range(sweeps):
-        center, root, mean, variance, penalty = _posterior(offset, precision, shift, columns, rows)
-        kept = (1 - precision * variance).clamp(min=1e-12)
-        cavity_variance = variance / kept
-        cavity_mean = mean + cavity_variance * (precision * mean - shift)
-        log_z, new_mean, new_variance = tilt(rows, cavity_mean, cavity_variance, mean)
-        # A negative site precision could make the posterior improper, so such a site matches the mean alone.
-        new_variance = torch.minimum(new_variance, cavity_variance)
-        error = ((new_mean - mean).abs() * variance.rsqrt() + (new_variance / variance).log().abs() / 2).amax(-1)
-        evidence = (log_z - kept.log() / 2 + (mean - cavity_mean).square() / (2 * cavity_variance)).sum(-1) - penalty
-        matched = torch.stack(
-            [1 / new_variance - 1 / cavity_variance, new_mean / new_variance - cavity_mean / cavity_variance], 1
-        )
-        current = Approximation(center, root, precision, shift, evidence, error, matched)
+        center, root, mean, variance, cavity, penalty = _posterior(offset, precision, shift, columns, rows)
+        matched, error, evidence = _match(mean, variance, cavity, *tilt(rows, cavity[0], cavity[1], mean))
+        current = Approximation(center, root, precision, shift, evidence - penalty, error, matched)
         if result is None:
-            result = Approximation(center, root, precision.clone(), shift.clone(), evidence, error, matched)
+            result = replace(current, precision=precision.clone(), shift=shift.clone())
         else:
             for field in fields(result):
                 getattr(result, field.name)[rows] = getattr(current, field.name)
@@ -102,10 +87,14 @@ def propagate(
 
 @on_tensors
 def _posterior(offset: Array, precision: Array, shift: Array, columns: Array, rows: Positions) -> tuple[Array, ...]:
-    """The latent's center and root, the factors' means and variances, and log det L + ‖center‖² / 2."""
+    """The latent's center and root, the factors' means and variances, both without their own site, and a penalty.
+
+    That is log det L + ‖center‖² / 2, for the Cholesky factor L of the latent's precision.
+    """
     (count, factors), d = offset.shape, columns.shape[1]
     centers, roots, penalty = np.empty((count, d)), np.empty((count, d, d)), np.empty(count)
     means, variances = offset.copy(), np.full((count, factors), 1e-200)
+    cavity = np.empty((2, count, factors))
     work, gram, factor = np.empty((d, factors)), np.empty((d, d)), np.empty((d, d))
     weights, residual, target, pull = np.empty(factors), np.empty(factors), np.empty(d), np.empty(d)
     for row in range(count):
@@ -132,53 +121,30 @@ def _posterior(offset: Array, precision: Array, shift: Array, columns: Array, ro
                 projected[each] = scale * residual[each]
                 variances[row, each] += projected[each] * projected[each]
         add_rows(means[row], pull, work, d, factors)
+        for each in range(factors):
+            mean, site = means[row, each], precision[row, each]
+            wide = variances[row, each] / max(1 - site * variances[row, each], 1e-12)
+            cavity[0, row, each], cavity[1, row, each] = mean + wide * (site * mean - shift[row, each]), wide
         penalty[row] = log_determinant + dot(centers[row], centers[row], d) / 2
-    return centers, roots, means, variances, penalty
+    return centers, roots, means, variances, cavity, penalty
 
 
-def positive_moments(mean: Tensor, variance: Tensor) -> Moments:
-    """Moments of a normal cut off below 0."""
-    sd = variance.sqrt()
-    z = mean / sd
-    hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
-    # Far in the tail the exact formulas cancel to noise, and the cut normal is nearly exponential.
-    far, tail = z < -100, z.square().reciprocal()
-    gap = torch.where(far, (2 * tail - 1) / z, z + hazard)
-    shrink = torch.where(far, tail * (1 - 6 * tail), 1 - hazard * gap)
-    return torch.special.log_ndtr(z), sd * gap, variance * shrink
-
-
-def binomial_moments(mean: Tensor, variance: Tensor, start: Tensor, trials: Tensor, successes: Tensor) -> Moments:
-    """Moments of a normal logit after binomial data."""
-    # The mode lies between the cavity's mean and the data's own logit. Newton's method is held inside.
-    low = torch.maximum(mean - variance * (trials - successes), mean.clamp(max=-25) - 5)
-    high = torch.minimum(mean + variance * successes, mean.clamp(min=25) + 5)
-    mode = start.clamp(low, high)
-    for _ in range(60):
-        rate = mode.sigmoid()
-        curvature = 1 / variance + trials * rate * (1 - rate)
-        step = (successes - trials * rate - (mode - mean) / variance) / curvature
-        if (step.square() * curvature).max() < 0.01:
-            mode = mode + step
-            break
-        low, high = torch.where(step > 0, mode, low), torch.where(step < 0, mode, high)
-        moved = mode + step
-        mode = torch.where((moved >= low) & (moved <= high) & (step.abs() < 4), moved, (low + high) / 2)
-    return moments_around(mode, curvature, lambda x: successes * x - trials * softplus(x, threshold=40), mean, variance)
-
-
-def moments_around(
-    mode: Tensor, curvature: Tensor, log_likelihood: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor
-) -> Moments:
-    """Those of a normal times a likelihood, whose product has this ``mode``, by Gauss–Hermite quadrature."""
-    sd = curvature.rsqrt()
-    nodes, log_weights = (each.to(mean).reshape(-1, *[1] * mean.ndim) for each in (_NODES, _LOG_WEIGHTS))
-    points = torch.addcmul(mode, sd, nodes)
-    log_density = log_likelihood(points)
-    log_density += log_weights - (points - mean).square() / (2 * variance)
-    top = log_density.amax(0)
-    weight = (log_density - top).exp_()
-    total = weight.sum(0)
-    first = (weight * nodes).sum(0) / total
-    second = ((weight * nodes.square()).sum(0) / total - first.square()).clamp(min=0.05)
-    return top + (total * sd * variance.rsqrt()).log(), mode + sd * first, second / curvature
+@on_tensors
+def _match(
+    mean: Array, variance: Array, cavity: Array, log_z: Array, new_mean: Array, new_variance: Array
+) -> tuple[Array, Array, Array]:
+    """The sites that would give the new moments, each row's largest mismatch, and the factors' log evidence."""
+    count, factors = mean.shape
+    matched, error, evidence = np.empty((count, 2, factors)), np.zeros(count), np.zeros(count)
+    for row in range(count):
+        for each in range(factors):
+            wide_mean, wide = cavity[0, row, each], cavity[1, row, each]
+            # A negative site precision could make the posterior improper, so such a site matches the mean alone.
+            narrow = min(new_variance[row, each], wide)
+            matched[row, 0, each] = 1 / narrow - 1 / wide
+            matched[row, 1, each] = new_mean[row, each] / narrow - wide_mean / wide
+            moved = abs(new_mean[row, each] - mean[row, each]) / math.sqrt(variance[row, each])
+            error[row] = max(error[row], moved + abs(math.log(narrow / variance[row, each])) / 2)
+            widening = math.log(wide / variance[row, each]) + (mean[row, each] - wide_mean) ** 2 / wide
+            evidence[row] += log_z[row, each] + widening / 2
+    return matched, error, evidence

@@ -11,7 +11,8 @@ from priceprobe.core.checks import Array, Mask, Positions
 from priceprobe.core.errors import NumericalError
 from priceprobe.models.inference.algebra import dot
 from priceprobe.models.inference.noise import normal_noise
-from priceprobe.models.inference.propagation import Approximation, Moments, positive_moments, propagate
+from priceprobe.models.inference.propagation import Approximation, propagate
+from priceprobe.models.inference.tilts import Moments, positive_moments
 
 #: A trajectory with more bounces is rejected, which keeps the chain reversible. Real data needs a few thousand at most.
 _BOUNCES = 1_000_000

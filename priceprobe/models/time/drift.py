@@ -6,15 +6,22 @@ and a shift in slope. A promotion moves the level moderately and leaves the slop
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from priceprobe.compiled import compiled, on_tensors
+from priceprobe.core.checks import Array
 from priceprobe.models.time.levels import log_bayes_factor
 from priceprobe.models.time.timing import TIMING
 
 #: Below this shift in log odds, the deviance and the Fisher information agree, and the latter is the steadier.
 _SMALL_SHIFT = 0.3
+_TINY = 1e-12
+
+#: The sales and the refusals at one price after a boundary, and those before it.
+Table = tuple[float, float, float, float]
 
 
 def relevance(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,34 +52,13 @@ def relevance(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) 
 
 def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible: Tensor) -> Tensor:
     """``(runs, slots − 1)`` probability that demand changed right after each slot."""
-    shown, sold = visitors.cumsum(1), sales.cumsum(1)
-    total, bought = shown[:, -1:].clamp(min=1e-9), sold[:, -1:]
-    old, old_sales = shown[:, :-1], sold[:, :-1]
-    new, new_sales = (total - old).clamp(min=0), (bought - old_sales).clamp(min=0)
-    table = torch.stack([new_sales, new - new_sales, old_sales, old - old_sales]).clamp_(min=0)
-
-    # Mantel and Haenszel's common odds ratio, and the table that it fits at each price.
-    rise, fall = (((table[i] * table[j] / total).sum(-1, keepdim=True) + 0.25) for i, j in ((0, 3), (1, 2)))
-    ratio = rise / fall
-    middle, product = total + (new + bought) * (ratio - 1), ratio * new * bought
-    fit = 2 * product / (middle + (middle.square() - 4 * (ratio - 1) * product).clamp(min=0).sqrt() + 1e-300)
-    fitted = torch.stack([fit, new - fit, bought - fit, old - bought + fit]).clamp_(min=1e-12)
-    rate = (bought / total).clamp(1e-12, 1 - 1e-12)
-    pooled = torch.stack([new * rate, new * (1 - rate), old * rate, old * (1 - rate)]).clamp_(min=1e-12)
-    # The deviance stays honest on a handful of sales, where a normal approximation would cry change.
-    deviance = 2 * (table * (fitted / pooled).log_()).sum((0, -1)).clamp(min=0)
-    variance = fitted.reciprocal().sum(0).reciprocal()
-    shift = ratio[..., 0].log()
-    level = torch.where(shift.abs() > _SMALL_SHIFT, deviance / shift.square(), variance.sum(-1))
-    centred = trend - (variance * trend).sum(-1, keepdim=True) / variance.sum(-1, keepdim=True)
-    tilt, slope = ((new_sales - fit) * centred).sum(-1), (variance * centred.square()).sum(-1)
-
+    along = trend.expand(len(visitors), 1, -1)[:, 0]
+    shift, size, level, tilt, slope = _shifts(visitors, sales, along).unbind()
+    boundaries = level.shape[-1]
     promotion_sd = torch.where(shift > 0, shift.new_tensor(TIMING.lift_sd), TIMING.promotion_sd)
     calm, promotion, change = (
-        math.log(chance / level.shape[-1])
-        + log_bayes_factor((deviance * level).sqrt(), level, level_sd)
-        + log_bayes_factor(tilt, slope, slope_sd)
-        for chance, level_sd, slope_sd in (
+        log_bayes_factor(size, level, level_sd) + log_bayes_factor(tilt, slope, slope_sd) + math.log(odds / boundaries)
+        for odds, level_sd, slope_sd in (
             (1, TIMING.calm_sd, TIMING.calm_sd),
             (TIMING.event_odds, promotion_sd, TIMING.calm_sd),
             (TIMING.event_odds, TIMING.change_sd, TIMING.change_sd),
@@ -80,4 +66,65 @@ def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible
     )
     # A boundary with no data on one side, as after an earlier change, cannot be a new one.
     change = change.masked_fill((level < 1e-6) | ~possible, -math.inf)
-    return torch.cat([change, promotion, calm], -1).softmax(-1)[:, : level.shape[-1]]
+    return torch.cat([change, promotion, calm], -1).softmax(-1)[:, :boundaries]
+
+
+@on_tensors
+def _shifts(visitors: Array, sales: Array, trend: Array) -> Array:
+    """``(5, runs, slots − 1)`` the shift in log odds, its score and information, and those of a shift in slope."""
+    runs, slots, prices = visitors.shape
+    found, totals, old = np.empty((5, runs, slots - 1)), np.empty((2, prices)), np.empty((2, prices))
+    variance, surprise = np.empty(prices), np.empty(prices)
+    for run in range(runs):
+        totals.fill(0.0)
+        old.fill(0.0)
+        for slot in range(slots):
+            for price in range(prices):
+                totals[0, price] += visitors[run, slot, price]
+                totals[1, price] += sales[run, slot, price]
+        for slot in range(slots - 1):
+            # Mantel and Haenszel's common odds ratio.
+            rise = fall = 0.25
+            for price in range(prices):
+                old[0, price] += visitors[run, slot, price]
+                old[1, price] += sales[run, slot, price]
+                table, total = _table(totals, old, price), max(totals[0, price], 1e-9)
+                rise, fall = rise + table[0] * table[3] / total, fall + table[1] * table[2] / total
+            ratio, deviance, information, middle = rise / fall, 0.0, 0.0, 0.0
+            for price in range(prices):
+                variance[price], surprise[price], part = _at_odds_ratio(_table(totals, old, price), ratio)
+                deviance, information = deviance + part, information + variance[price]
+                middle += variance[price] * trend[run, price]
+            tilt = slope = 0.0
+            for price in range(prices):
+                centred = trend[run, price] - middle / information
+                tilt, slope = tilt + surprise[price] * centred, slope + variance[price] * centred**2
+            # The deviance stays honest on a handful of sales, where a normal approximation would cry change.
+            shift, deviance = math.log(ratio), max(deviance, 0.0)
+            level = deviance / shift**2 if abs(shift) > _SMALL_SHIFT else information
+            for index, value in enumerate((shift, math.sqrt(deviance * level), level, tilt, slope)):
+                found[index, run, slot] = value
+    return found
+
+
+@compiled
+def _table(totals: Array, old: Array, price: int) -> Table:
+    new, new_sales = max(totals[0, price] - old[0, price], 0.0), max(totals[1, price] - old[1, price], 0.0)
+    return new_sales, max(new - new_sales, 0.0), max(old[1, price], 0.0), max(old[0, price] - old[1, price], 0.0)
+
+
+@compiled
+def _at_odds_ratio(table: Table, ratio: float) -> tuple[float, float, float]:
+    """For the fit with this odds ratio: the new sales' variance and excess, and the deviance from no difference."""
+    new, old, bought = table[0] + table[1], table[2] + table[3], table[0] + table[2]
+    total = max(new + old, 1e-9)
+    middle, product = total + (new + bought) * (ratio - 1), ratio * new * bought
+    fit = 2 * product / (middle + math.sqrt(max(middle**2 - 4 * (ratio - 1) * product, 0.0)) + 1e-300)
+    fitted, rate = (fit, new - fit, bought - fit, old - bought + fit), min(max(bought / total, _TINY), 1 - _TINY)
+    pooled = new * rate, new * (1 - rate), old * rate, old * (1 - rate)
+    deviance = precision = 0.0
+    for cell in range(4):
+        precision += 1 / max(fitted[cell], _TINY)
+        if table[cell]:
+            deviance += 2 * table[cell] * math.log(max(fitted[cell], _TINY) / max(pooled[cell], _TINY))
+    return 1 / precision, table[0] - fit, deviance
