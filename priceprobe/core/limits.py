@@ -27,10 +27,11 @@ class Limits:
     Attributes:
         control: Today's price. It never gets less than ``control_share`` of traffic, and gains are measured from it.
             In a catalog, ``"list_price"`` gives each group its own.
+        control_share: The least share of the control.
         floor: The least share of each price in the test.
-        cap: The most.
-        loss_budget: Money. Once the test has earned this much less than the control would have, everyone
-            gets the control.
+        cap: The greatest share of any price.
+        loss_budget: An amount of money. Once the test has earned this much less than the control would have,
+            every new visitor gets the control.
     """
 
     control: float | Literal["list_price"] | None = None

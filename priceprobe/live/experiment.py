@@ -48,6 +48,8 @@ class Experiment:
     Attributes:
         name: The stem of its file; on PostgreSQL, the schema in its address, or else the database.
         by: The columns that name a catalog's groups. For one product there are none.
+        seed: The seed that was given to `create`, or drawn there.
+        mechanism: How its sales come about: by a posted price, or in a second-price or a first-price auction.
     """
 
     def __init__(self, store: Store) -> None:
@@ -94,16 +96,22 @@ class Experiment:
 
         Args:
             where: A path for SQLite, or a PostgreSQL address: a ``postgresql://`` URL, or ``host=... dbname=...``.
-            prices: The prices to test, with a unit ``cost`` or a ``margin`` for each.
+            prices: The prices to test.
+            cost: The cost of one unit. For a catalog it may name a column.
             seed: With the visitor's id and the allocation, it decides the offer. By default one is drawn and
                 kept as ``test.seed``, so that two tests assign independently.
+            margin: In place of ``cost``, the profit of a sale at each price.
             catalog: In place of ``prices``, a DataFrame or a file with a row for each group and price. Its columns are
-                ``price`` and those of ``by`` and ``features``, as for `fit`. It may have ``cost``, ``list_price``,
-                ``control`` and ``stock``.
+                ``price`` and those of ``by`` and ``features``. It may also have ``cost``, ``list_price``, ``control``
+                and ``stock``.
+            by: The column, or columns, that name each group of the catalog.
+            features: Columns that describe the groups, so that similar ones learn from each other.
             one_price: Whether each group of the catalog shows everyone the same price on any one day.
-            reserves: The reserves to test instead, with ``auction="second-price"`` or ``"first-price"``, and the worth
-                of an ``unsold`` item.
-            policy: A built-in or registered name, with ``options`` as for `policies.make`.
+            reserves: In place of ``prices``, the reserves of an auction.
+            auction: That auction's type, ``"second-price"`` or ``"first-price"``.
+            unsold: What an item that the auction leaves unsold is worth.
+            policy: A built-in or registered name.
+            options: The policy's settings, as for `policies.make`.
             model: The model for ``auto`` and for the report: a built-in or registered name, or one that can be saved.
                 A catalog takes a name.
             prior: A `Fit` or a model to start from, with whatever data it holds.
@@ -130,7 +138,7 @@ class Experiment:
         return cls(Store(where, checks.as_positive(timeout, "timeout")))
 
     def close(self, cancel_refit: bool = False) -> None:
-        """A background refit that this process started runs on, unless it is cancelled."""
+        """Close the connections. A background refit that this process started runs on, unless it is cancelled."""
         if cancel_refit:
             background.cancel(self._store)
         self._store.close()
@@ -239,10 +247,12 @@ class Experiment:
 
         Args:
             day: The day of the visits, to which their sales belong.
-            visitors: A list in the order of `allocation`, or a Series indexed like it. So is ``sales``.
+            visitors: A list in the order of `allocation`, or a Series indexed like it.
+            sales: Their sales so far, in the same form.
             as_of: When the counts were taken; by default now.
-            value: The profit that those sales have brought so far, as a total for each price. Or give their ``units``,
-                or in a first-price auction their ``revenue``.
+            value: The profit that those sales have brought so far, as a total for each price.
+            units: In place of ``value``, the units that they took.
+            revenue: In a first-price auction, what they paid.
             shares: The split that served the day, if it was not an allocation of this test.
             replace: Let the record stand even though `ask` saw over twice as many visitors that day.
         """

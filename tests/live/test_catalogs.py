@@ -411,13 +411,15 @@ def test_labels_stay_text_in_pages_and_exports(create, tmp_path):
     assert pd.read_excel(tmp_path / "out.xlsx")["sku"].iloc[-1] == "=1+1"
 
 
-def test_asking_and_telling_load_no_torch(tmp_path):
+def test_asking_and_telling_load_nothing_heavy(tmp_path):
     program = f"""
 import sys, pandas as pd, priceprobe as pp
 table = pd.DataFrame({{"a": ["x", "x", "y"], "b": 1, "price": [1, 2, 3], "list_price": [1, 1, 3]}})
 limits = pp.Limits(loss_budget=9)
 test = pp.Experiment.create({str(tmp_path / "t.db")!r}, catalog=table, by=["a", "b"], limits=limits, auto_refresh=False)
 test.ask_many(range(200), group=("x", "1")), test.tell(0, True, group=("x", 1))
-assert test.counts()["sales"].sum() == 1 and "torch" not in sys.modules
+assert test.counts()["sales"].sum() == 1
+for name in "torch", "numba", "matplotlib", "jinja2", "scipy.optimize", "scipy.sparse", "scipy.stats":
+    assert name not in sys.modules, name
 """
     subprocess.run([sys.executable, "-c", program], check=True)
