@@ -10,17 +10,14 @@ reserves have unbiased Beta posteriors. A mixture of GPs across reserves gives q
 G implies if bidders are independent, so that where they are, the second bids tell of the top bids too.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from priceprobe.compiled import on_tensors
-from priceprobe.core.checks import TIE, Array, as_number, positions
+from priceprobe.core.checks import TIE, as_number, positions
 from priceprobe.models import format_1
 from priceprobe.models.auction import AuctionDraws, AuctionModel
 from priceprobe.models.bid_prior import (
@@ -34,10 +31,10 @@ from priceprobe.models.bid_prior import (
 )
 from priceprobe.models.caching import WarmStart, until_data_changes, until_prior_changes
 from priceprobe.models.effective import EffectiveCounts
-from priceprobe.models.inference.mixture import LogitMixture, Sites
-from priceprobe.models.inference.noise import beta_draws, normal_noise
+from priceprobe.models.inference.mixture import Sites
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
 from priceprobe.models.prior import Prior, smooth_parts
+from priceprobe.models.revenue_curve import RevenueCurve
 from priceprobe.models.time.history import Slot
 from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
@@ -46,62 +43,6 @@ _KNOTS, _MEMORY = 40, 16
 
 # The statistics kept per reserve. Cell j holds second bids above reserve j, up to and at the next reserve.
 (_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES, _AT_NEXT) = range(10)
-
-
-@dataclass(frozen=True)
-class RevenueCurve:
-    """A `Belief` about expected profit per auction, as a fraction of the top reserve. Inputs are ascending."""
-
-    reserves: Tensor  # (reserves,)
-    hazard: dist.Beta  # (runs, reserves): P(second in cell j | second ≤ the top of cell j)
-    cell: dist.Normal  # (runs, reserves): the mean second bid within each cell
-    wins: LogitMixture  # q
-    unsold: float
-    order: Tensor | slice
-
-    def profit(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> tuple[Tensor, Tensor]:
-        """Expected profit and the chance of a sale, in the order of the results."""
-        parts = (each.reshape(-1, *each.shape[-2:]).transpose(0, 1) for each in (hazard, cell, wins))
-        profit, fill = (
-            each.transpose(0, 1).reshape(hazard.shape) for each in _profit(*parts, self.reserves, self.unsold)
-        )
-        return profit[..., self.order], fill[..., self.order]
-
-    @cached_property
-    def mean(self) -> Tensor:
-        return self.profit(self.hazard.mean, self.cell.mean, self.wins.mean)[0]
-
-    @cached_property
-    def variance(self) -> Tensor:
-        return self.sample((64,)).var(0)
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.draws(sample_shape)[0]
-
-    def draws(self, sample_shape: Any) -> tuple[Tensor, Tensor]:
-        """Joint draws of expected profit and of the chance of a sale."""
-        parts = self.parts(torch.Size(sample_shape).numel())
-        return self.profit(*(each.reshape(*sample_shape, *each.shape[1:]) for each in parts))
-
-    def parts(self, n: int) -> tuple[Tensor, Tensor, Tensor]:
-        """``(n, runs, reserves)`` draws of the hazards, the cells' mean bids, and q."""
-        hazard = beta_draws(self.hazard.concentration1, self.hazard.concentration0, n)
-        cell = normal_noise(*hazard.shape).to(hazard).mul_(self.cell.scale[:, None]).add_(self.cell.loc[:, None])
-        return hazard.transpose(0, 1), cell.transpose(0, 1), self.wins.sample((n,))
-
-
-@on_tensors
-def _profit(hazard: Array, cell: Array, wins: Array, reserves: Array, unsold: float) -> tuple[Array, Array]:
-    profit, fill = np.empty(hazard.shape), np.empty(hazard.shape)
-    for run in range(hazard.shape[0]):
-        for draw in range(hazard.shape[1]):
-            at_most, above = 1.0, 0.0
-            for reserve in range(len(reserves) - 1, -1, -1):
-                inside, win = at_most * hazard[run, draw, reserve], wins[run, draw, reserve]
-                at_most, above = at_most - inside, above + inside * cell[run, draw, reserve]
-                profit[run, draw, reserve] = above + at_most * (win * reserves[reserve] + (1 - win) * unsold)
-                fill[run, draw, reserve] = 1 - at_most * (1 - win)
-    return profit, fill
 
 
 class CensoredBids(TimedModel, AuctionModel):
@@ -166,12 +107,12 @@ class CensoredBids(TimedModel, AuctionModel):
     def joint_draws(self, n: int) -> AuctionDraws:
         return self.draws_from(*self.curve().parts(n))
 
-    def draws_from(self, hazard: Tensor, cell: Tensor, wins: Tensor) -> AuctionDraws:
-        """Given draws of the three parts of a `RevenueCurve`."""
-        curve = replace(self.curve(), unsold=0.0)
-        revenue, fill = curve.profit(hazard, cell, wins)
-        second_bids = (1 - second_at_most(hazard))[..., curve.order], cell[..., curve.order] * self.scale
-        return AuctionDraws(revenue * self.scale, fill, second_bids)
+    def draws_from(self, hazard: Tensor, cell_noise: Tensor, wins: Tensor) -> AuctionDraws:
+        """Given draws of the `RevenueCurve.parts`."""
+        curve, at_most = replace(self.curve(), unsold=0.0), second_at_most(hazard)
+        fill, cell = 1 - at_most * (1 - wins), curve.cell.loc + curve.cell.scale * cell_noise
+        second_bids = (1 - at_most)[..., curve.order], cell[..., curve.order] * self.scale
+        return AuctionDraws(curve.profit(hazard, cell_noise, wins) * self.scale, fill[..., curve.order], second_bids)
 
     def effective_counts(self) -> EffectiveCounts:
         total = self._statistics()
@@ -217,7 +158,7 @@ class CensoredBids(TimedModel, AuctionModel):
         mean = (total[_CELL_SUM] + middle) / count
         scatter = ((total[_CELL_SQUARES] + middle.square()) / count - mean.square()).clamp(min=0)
         cell = dist.Normal(mean, ((scatter + width.square() / 12 / count) / count).sqrt(), validate_args=False)
-        return RevenueCurve(reserves, hazard, cell, wins, self.unsold / self.scale, self._sorting()[1])
+        return RevenueCurve(reserves, hazard, cell, wins, float(self.unsold / self.scale), self._sorting()[1])
 
     def _digest(self) -> None:
         """Turn the waiting rounds into one slot of statistics."""
