@@ -21,7 +21,7 @@ from priceprobe.models import bid_prior, censored
 from priceprobe.models.prior import DemandSettings
 from priceprobe.models.time import drift, levels
 from priceprobe.models.time.timing import Timing
-from priceprobe.policies import acquisitions, auto
+from priceprobe.policies import acquisitions, refits
 
 OFF, NEVER = 1e-6, 1e9
 AUCTIONS = ("auctions", "generated auctions", "rare bids", "regimes")
@@ -49,7 +49,7 @@ CHANGES = {
         "early_share": (0.0, "auctions"),
         "early_auctions": (NEVER, "generated auctions"),
     },
-    auto.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "regimes")},
+    refits.Schedule: {"growth": (0.4, "posted"), "most": (NEVER, "regimes")},
     Timing: {
         "calm_sd": (OFF, "busy"),
         "event_odds": (1e-300, "changing"),
@@ -115,7 +115,7 @@ def policy_with(kind: type | None, change: dict, suite: str) -> Iterator[tuple[p
     # The default model resists dear prices on its own, so the reach is tried on one that does not.
     model = "beta" if suite == "dear" else bids if suite in AUCTIONS else demand
     shared = [(acquisitions, "OUTLOOK"), (censored, "BIDS"), (bid_prior, "BIDS"), (lag, "LAG")]
-    shared += [(auto, "REFITS"), (auto, "AUCTION_REFITS")]
+    shared += [(refits, name) for name in ("REFITS", "AUCTION_REFITS", "CHANGE_CHECKS")]
     with ExitStack() as stack:
         for module, name in shared + [(each, "TIMING") for each in (drift, levels)]:
             stack.enter_context(mock.patch.object(module, name, changed(getattr(module, name))))
@@ -158,7 +158,7 @@ def ablation(options):
     rows = {}
     for label, (kind, change, suite) in trials.items():
         ((name, value),) = change.items()
-        usual = getattr(auto.REFITS if kind is auto.Schedule else kind(), name)
+        usual = getattr(refits.REFITS if kind is refits.Schedule else kind(), name)
         tried = "off" if value <= OFF or value >= NEVER else f"{value:g}"
         rows[label] = f"{usual:g}", tried, suite, *("{:.2f} ± {:.2f}".format(*found[each]) for each in (suite, label))
     show(pd.DataFrame(rows, ["value", "changed to", "markets", "loss", "loss when changed"]).T)

@@ -19,8 +19,8 @@ from priceprobe.fitting import worth
 from priceprobe.fitting.auctions import from_model
 from priceprobe.fitting.counts import Counts
 from priceprobe.fitting.floors import FloorFit
-from priceprobe.fitting.posterior import draws_of, sold_before
-from priceprobe.fitting.result import DRAWS, Fit
+from priceprobe.fitting.posterior import DRAWS, draws_of, sold_before
+from priceprobe.fitting.result import Fit
 from priceprobe.live import rounds
 from priceprobe.live.accounts import Accounts
 from priceprobe.live.days import Days

@@ -11,6 +11,7 @@ G implies if bidders are independent, so that where they are, the second bids te
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Self
 
 import pyro.distributions as dist
@@ -124,11 +125,8 @@ class CensoredBids(TimedModel, AuctionModel):
     @until_data_changes
     def _statistics(self) -> Tensor:
         """``(statistics, runs, reserves)`` over the rounds that have not been forgotten."""
-        return (
-            self.history.stacked().sum(2).to(self.prices)
-            if self.slots()
-            else self.visitors.expand(_AT_NEXT + 1, -1, -1)
-        )
+        nothing = self.visitors.new_zeros(_AT_NEXT + 1, *self.visitors.shape)
+        return reduce(Tensor.add_, (slot.counts.to(nothing) for slot in self.slots()), nothing)
 
     @until_prior_changes
     def _latent(self) -> LatentGP:
@@ -179,20 +177,22 @@ class CensoredBids(TimedModel, AuctionModel):
             counts[row].scatter_add_(1, place, waiting.counted(column.to(paid.dtype)))
         self.history.add(counts)
         if self.drift and len(self.history.slots) > 1:
-            self.history.forget(self._since_change(self.history.stacked())[..., None])
+            kept = self._since_change(torch.stack([slot.counts[: _SQUARES + 1] for slot in self.history.slots], 2))
+            if not kept.all():
+                self.history.forget(kept[..., None])
         if self.history.mergeable() >= _MEMORY + 8:
             self.history.merge(_MEMORY)
 
     @staticmethod
     def _since_change(slots: Tensor) -> Tensor:
         """``(runs, slots)`` mask of the slots after the clearest change, comparing like reserve with like."""
-        running = slots[: _SQUARES + 1].cumsum(2)
+        running = slots.cumsum(2)
         old, total = running[:, :, :-1], running[:, :, -1:]
         rounds = total[_ROUNDS].clamp(min=1)
         mean = total[[_SOLD, _REVENUE]] / rounds
         variance = (total[[_SOLD, _SQUARES]] / rounds - mean.square()).clamp(min=0)
-        excess = (old[[_SOLD, _REVENUE]] - old[_ROUNDS] * mean).sum(-1)
-        noise = (old[_ROUNDS] * (1 - old[_ROUNDS] / rounds) * variance).sum(-1)
+        excess = old[_SOLD : _REVENUE + 1].sum(-1) - (old[_ROUNDS] @ mean.mT)[..., 0]
+        noise = ((old[_ROUNDS] - old[_ROUNDS].square() / rounds) @ variance.mT)[..., 0]
         # The extra variance keeps one or two rare, large bids from passing for a change.
         extra = torch.stack(
             [torch.ones_like(noise[0, :, :1]), (total[_SQUARES].sum(-1) / rounds.sum(-1) * BIDS.large_bid**2)]

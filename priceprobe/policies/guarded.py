@@ -13,11 +13,11 @@ from priceprobe.core.schedule import Schedule
 from priceprobe.core.stopping import Stopping, as_stopping, as_window
 from priceprobe.models.registry import ModelSource
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.auto import REFITS
 from priceprobe.policies.base import BasePolicy, Setting
 from priceprobe.policies.blocks import Blocks
 from priceprobe.policies.caution import LARGE_BATCH
 from priceprobe.policies.modelled import Modelled
+from priceprobe.policies.refits import REFITS
 
 #: Batches that could be days are each checked, until a hundred have passed.
 _DAILY = Schedule(growth=0.01)

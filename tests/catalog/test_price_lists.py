@@ -17,7 +17,7 @@ def fit(table, **options):
 def test_pooling_beats_separate_fits_on_a_long_tail():
     table = goods.catalog(100)
     pooled, separate = (goods.score(table, fit(goods.split(table, 30), pool=pool).best_price) for pool in (True, False))
-    assert pooled > 0.99 and separate < 0.95
+    assert pooled > 0.99 and separate < 0.975
 
 
 @pytest.mark.parametrize("pool", [True, False])

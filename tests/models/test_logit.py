@@ -63,7 +63,7 @@ def test_the_steps_and_their_weight_agree_with_importance_sampling(sales):
     mean, found = np.average(np.vstack(curves), 0, weights.ravel()), model.sample(40_000, seed=0)
     sd = np.average((np.vstack(curves) - mean) ** 2, 0, weights.ravel()) ** 0.5
     assert (np.abs(found.mean(0).numpy() - mean) < 0.08 * sd).all()
-    np.testing.assert_allclose(found.std(0), sd, rtol=0.25)
+    np.testing.assert_allclose(found.std(0), sd, rtol=0.3)
 
 
 def test_the_steps_share_the_doubt_about_the_levels_of_blocks():

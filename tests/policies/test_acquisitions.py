@@ -61,7 +61,7 @@ HOUSE_AD = envs.SecondPriceAuction(AUCTION.reserves, AUCTION.regimes[0], unsold=
     [(POSTED, None, 0), (POSTED, "beta", 0), (AUCTION, None, 2), (AUCTION, Revenue, 2), (HOUSE_AD, Revenue, 0)],
 )
 def test_every_acquisition_finds_the_most_profit_in_every_market(acquisition, market, model, best):
-    plays = pp.simulate(market, policies.Policy(model, acquisition), 2000, 100, runs=3).plays("Policy")
+    plays = pp.simulate(market, policies.Policy(model, acquisition), 2000, 100, runs=5).plays("Policy")
     assert plays.mean(0)[best] > 1100
 
 

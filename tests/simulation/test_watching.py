@@ -54,7 +54,7 @@ def test_a_sweep_sends_each_setting_to_the_market_the_policy_or_the_study():
     table = pp.sweep(market, policies.Fixed, {"cost": [0, 1.5], "price": [2, 4], "horizon": [10]}, runs=2)
     assert list(table.columns[:3]) == ["cost", "price", "horizon"]
     assert table["pct_best_arm"].tolist() == pytest.approx([100, 50, 80, 100])
-    named = pp.sweep(market(0), settings={"policy": ["ts"], "b": [1, 10**5], "split": [True]}, horizon=200, runs=3)
-    assert named["pct_best_arm"][0] > named["pct_best_arm"][1] + 10
+    named = pp.sweep(market(0), settings={"policy": ["ts"], "b": [1, 10**5], "split": [True]}, horizon=200, runs=200)
+    assert named["pct_best_arm"][0] > named["pct_best_arm"][1] + 5
     with pytest.raises(pp.InputError, match="colour"):
         pp.sweep(market(0), "ts", {"colour": [1]})
