@@ -47,7 +47,7 @@ class Gain:
 
     def __str__(self) -> str:
         return (
-            f"{amount(self.price)} earns {figure(self.gain)} more per customer than {amount(self.versus)} "
+            f"{amount(self.price)} earns {figure(self.gain)} more per offer than {amount(self.versus)} "
             f"(90% interval {figure(self.low)} to {figure(self.high)})."
         )
 
@@ -95,6 +95,12 @@ class Summary:
         cheapest = np.where((self.margin > 0) & self.offered, self.prices, np.inf).min(-1)
         return (self.prices <= np.maximum(self.dearest, cheapest)[..., None]) & self.offered
 
+    @cached_property
+    def considered(self) -> Any:
+        """The candidates, or every offered price while nothing has sold: the cheapest is then a guess, not a winner."""
+        unknown = np.asarray((self.dearest == 0) & (self.sales == 0))[..., None]
+        return self.candidates | (unknown & self.offered)
+
     @property
     def _of_candidates(self) -> Array:
         return np.where(self.candidates, self.profit, -np.inf)
@@ -119,8 +125,8 @@ class Summary:
 
     @cached_property
     def p_best(self) -> Array:
-        """The share of draws in which each candidate earns most. Ties are shared."""
-        profit = self._of_candidates
+        """The share of draws in which each price that is `considered` earns most. Ties are shared."""
+        profit = np.where(self.considered, self.profit, -np.inf)
         top = profit == profit.max(-1, keepdims=True)
         return (top / top.sum(-1, keepdims=True)).mean(0)
 

@@ -61,6 +61,7 @@ class Fits(Mapping[Any, Fit]):
 
     @property
     def best_price(self) -> pd.Series:
+        """The price to choose for each group."""
         return pd.Series(
             [fit.best_price for fit in self.values()], as_index(list(self), self._described.by), name="best_price"
         )
@@ -131,6 +132,7 @@ class Fits(Mapping[Any, Fit]):
 
     @property
     def warnings(self) -> list[str]:
+        """Those about the whole catalog, and then each group's."""
         return [*self._findings.warnings, *(f"{label}: {each}" for label, fit in self.items() for each in fit.warnings)]
 
     def prior(self, prices: Any) -> PriceModel:

@@ -113,10 +113,12 @@ class Fit:
 
     @property
     def best_price(self) -> float:
+        """The price to choose."""
         return float(self.prices[self.best])
 
     @cached_property
     def warnings(self) -> list[str]:
+        """What the data cannot support, in words."""
         found = diagnostics.about_counts(self.counts, self.earning.mean_worth, self.best, self._sold_elsewhere)
         found += diagnostics.rising(self.counts, self.draws)
         return [*self.contradictions, *found, *diagnostics.passed_over(self.summary), *self.notes]
@@ -235,7 +237,7 @@ class Fit:
         return (
             f"Best {words.price_name}: {amount(self.best_price)}. It earns {figure(profit.mean())} in {self.earnings} "
             f"per {words.customer} (90% interval {figure(low)} to {figure(high)}). It is the best of the "
-            f"{np.count_nonzero(self.summary.candidates)} considered with probability {chance:.0%}, "
+            f"{np.count_nonzero(self.summary.considered)} considered with probability {chance:.0%}, "
             f"and within {TOLERANCE:.0%} of the best listed with probability {self.summary.confidence:.0%}."
         ) + (f"\n{self.stock}" if self.stock else "")
 

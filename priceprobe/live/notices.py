@@ -65,7 +65,8 @@ def notices(days: Days, failure: str | None, mismatch: Mismatch | None, mislabel
 def window(days: Days) -> str:
     when = "at once" if not days.window else f"after {days.window} day{'s' * (days.window > 1)}"
     young, who = int(days.counts[~days.matured, 0].sum()), days.plan.mechanism.customer
-    return f"Outcomes are taken as final {when}" + (f"; {young:,} {who}s are younger." if young else ".")
+    waiting = f"; {young:,} {who}{' is' if young == 1 else 's are'} younger" if young else ""
+    return f"Outcomes are taken as final {when}{waiting}."
 
 
 def _about_days(days: Days) -> list[str]:

@@ -105,6 +105,8 @@ class Progress:
 
 
 class Acquisition(Protocol):
+    """Any function or object that turns a belief into shares of traffic."""
+
     def __call__(self, posterior: Belief, margin: Tensor, progress: Progress) -> Tensor:
         """``(runs, prices)`` shares, given that the ``(prices,)`` margin times the posterior is profit."""
 

@@ -80,6 +80,7 @@ class Study:
 
     @property
     def policies(self) -> list[str]:
+        """Their labels."""
         return list(self._results)
 
     def raw(self, policy: str) -> dict[str, Array]:
