@@ -98,5 +98,5 @@ def test_a_catalogs_days_left_worked_by_hand(bound, least_sales, expected):
 
 
 def test_no_price_is_sure_to_be_best_before_anything_has_sold(tmp_path):
-    chance = pp.Experiment.create(tmp_path / "new.db", [19, 29, 39], cost=8).report().table()["p_best"]
+    chance = pp.Experiment.create(tmp_path / "new.db", [19, 29, 39], cost=8).report().curve["p_best"]
     assert chance.sum() == pytest.approx(1) and 0.05 < chance.min() < chance.max() < 0.8
