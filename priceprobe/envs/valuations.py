@@ -71,13 +71,20 @@ class Empirical(Valuations):
         return self.values
 
 
+def _mend_pickling() -> None:
+    """SciPy's Normal comes back from a pickle as a standard normal, so a study's workers would meet other customers.
+
+    This waits until a distribution is given, as ``scipy.stats`` is slow to import.
+    """
+    copyreg.pickle(scipy.stats.Normal, lambda normal: (object.__new__, (type(normal),), vars(normal)))
+
+
 class Parametric(Valuations):
     """Valuations from a ``scipy.stats`` distribution, frozen or of the newer kind, continuous or discrete."""
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        # SciPy's Normal comes back from a pickle as a standard normal, so a study's workers would meet other customers.
-        copyreg.pickle(scipy.stats.Normal, lambda normal: (object.__new__, (type(normal),), vars(normal)))
+        _mend_pickling()
         classic = hasattr(distribution, "sf")
         self._above, self._inverse = ("sf", "isf") if classic else ("ccdf", "iccdf")
         try:
@@ -87,8 +94,9 @@ class Parametric(Valuations):
         if middle.shape != (1,) or not np.isfinite(middle).all():
             raise InputError(f"The distribution's median is {middle}; give it one valid value per parameter.")
 
-    def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return type(self), (self.distribution,)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _mend_pickling()
 
     def demand(self, prices: Array) -> Array:
         # Just below the price, so that a discrete valuation equal to it buys.

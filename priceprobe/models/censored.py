@@ -36,11 +36,13 @@ from priceprobe.models.inference.mixture import Sites
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
 from priceprobe.models.prior import Prior, smooth_parts
 from priceprobe.models.revenue_curve import RevenueCurve
-from priceprobe.models.time.history import Slot
+from priceprobe.models.time.history import MERGED_AT_ONCE, Slot
 from priceprobe.models.timed import TimedModel
 from priceprobe.outcomes import Outcomes
 
 _KNOTS, _MEMORY = 40, 16
+#: Batches of rounds that may wait to become a slot.
+_MOST_WAITING = 1000
 
 # The statistics kept per reserve. Cell j holds second bids above reserve j, up to and at the next reserve.
 (_ROUNDS, _SOLD, _REVENUE, _SQUARES, _UNSOLD_OR_AT, _AT, _IN_CELL, _CELL_SUM, _CELL_SQUARES, _AT_NEXT) = range(10)
@@ -88,7 +90,7 @@ class CensoredBids(TimedModel, AuctionModel):
     def absorb(self, increment: Outcomes) -> None:
         super().absorb(increment)
         self._pending.append(increment)
-        if len(self._pending) >= 1000:
+        if len(self._pending) >= _MOST_WAITING:
             self._digest()
 
     @until_data_changes
@@ -180,7 +182,7 @@ class CensoredBids(TimedModel, AuctionModel):
             kept = self._since_change(torch.stack([slot.counts[: _SQUARES + 1] for slot in self.history.slots], 2))
             if not kept.all():
                 self.history.forget(kept[..., None])
-        if self.history.mergeable() >= _MEMORY + 8:
+        if self.history.mergeable() >= _MEMORY + MERGED_AT_ONCE:
             self.history.merge(_MEMORY)
 
     @staticmethod

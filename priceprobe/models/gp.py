@@ -28,7 +28,8 @@ from priceprobe.models.inference.kernels import (
     as_kernel,
     candidates,
     covariance,
-    is_built_in,
+    is_chosen,
+    is_named,
     with_lengthscale,
 )
 from priceprobe.models.protocol import gaussian_posterior
@@ -106,7 +107,7 @@ class DemandGP(PriceModel):
         self.kernel = as_kernel(kernel)
         assign(self.double(), trained or {})
         self._trainable = partial(
-            RatePrior, *copy.deepcopy((self.kernel, self.mean)), is_built_in(kernel), lengthscale, signal_sd
+            RatePrior, *copy.deepcopy((self.kernel, self.mean)), is_named(kernel), lengthscale, signal_sd
         )
         self.lengthscales, self.signal_sds = self._lengthscales(lengthscale), self._signal_sds(signal_sd)
         if isinstance(self.kernel, ScaleKernel):
@@ -121,8 +122,7 @@ class DemandGP(PriceModel):
             return [as_positive(given, "lengthscale")]
         if len(parts) != 1:
             return [float("nan")]
-        # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
-        if parts[0].raw_lengthscale.any() or not parts[0].raw_lengthscale.requires_grad:
+        if is_chosen(parts[0].raw_lengthscale) or not parts[0].raw_lengthscale.requires_grad:
             return [float(parts[0].lengthscale.detach())]
         return candidates(parts[0], "lengthscale", self.search[0])
 
@@ -131,7 +131,7 @@ class DemandGP(PriceModel):
             return [as_positive(given, "signal_sd")]
         if not isinstance(self.kernel, ScaleKernel):
             return self.search[1]
-        if self.kernel.raw_outputscale.any() or not self.kernel.raw_outputscale.requires_grad:
+        if is_chosen(self.kernel.raw_outputscale) or not self.kernel.raw_outputscale.requires_grad:
             return [float(self.kernel.outputscale.detach().sqrt())]
         return np.sqrt(candidates(self.kernel, "outputscale", np.square(self.search[1]).tolist())).tolist()
 
@@ -139,8 +139,8 @@ class DemandGP(PriceModel):
         return self._values(self._fitted().weights)
 
     def curves(self, n: int, prices: Tensor) -> Tensor:
-        if torch.equal(prices, self.prices) and not prices.requires_grad:
-            return self.belief().sample((n,))
+        if type(self).moments is DemandGP.moments and torch.equal(prices, self.prices) and not prices.requires_grad:
+            return self._values(self._fitted().weights).sample((n,))
         mean, matrix = self.moments(prices)
         return Gaussian(mean, covariance_root(matrix)).sample((n,))
 

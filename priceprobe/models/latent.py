@@ -11,11 +11,12 @@ from torch import Tensor
 
 from priceprobe.compiled import on_tensors
 from priceprobe.core.checks import Array, Mask, Positions
+from priceprobe.core.errors import NumericalError
 from priceprobe.models.inference.covariance import covariance_root
 from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.inference.propagation import Approximation, propagate
 from priceprobe.models.inference.steps import StepPosterior
-from priceprobe.models.inference.tilts import NODES, binomial, positive
+from priceprobe.models.inference.tilts import NODE_COUNT, binomial, positive
 from priceprobe.models.prior import Prior, Steps, smooth_parts
 from priceprobe.models.time.levels import Levels
 
@@ -126,6 +127,8 @@ class LatentGP:
         lift = 0 if levels is None else levels.offset - _WALL * levels.error.norm(dim=-1)
         highest = ceiling(trials, successes) - lift
         sites, joint = (fit.precision, fit.shift), evidence + self._log_prior
+        if joint.isnan().any():
+            raise NumericalError("The weights of the mixture are NaN; check the prior and the size of the counts.")
         mixture = LogitMixture(joint, center, root, self._strict, sites, highest, steps, step_error)
         fit.warn_if_unsettled(mixture.weights[:, : shape[1]].flatten())
         return mixture
@@ -161,7 +164,7 @@ def _tilt(
     trials: Array, successes: Array, strict: Mask, rows: Positions, mean: Array, variance: Array, start: Array
 ) -> tuple[Array, Array, Array]:
     """A row is one GP of one run. Its factors are the counts at each price, and then if it is strict its drops."""
-    log_z, new_mean, new_variance, scratch = np.zeros(mean.shape), mean.copy(), variance.copy(), np.empty(NODES)
+    log_z, new_mean, new_variance, scratch = np.zeros(mean.shape), mean.copy(), variance.copy(), np.empty(NODE_COUNT)
     prices = trials.shape[1]
     for row in range(len(rows)):
         run, gp = divmod(rows[row], len(strict))

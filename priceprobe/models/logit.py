@@ -21,7 +21,7 @@ from priceprobe.models.inference.mixture import LogitMixture, Sites
 from priceprobe.models.latent import FINE, QUICK, Accuracy, LatentGP
 from priceprobe.models.prior import DEMAND_PRIOR, Prior, TrainableComponent, price_features, smooth_parts
 from priceprobe.models.time.drift import relevance
-from priceprobe.models.time.history import MAX_LAG
+from priceprobe.models.time.history import MAX_LAG, MERGED_AT_ONCE
 from priceprobe.models.time.levels import block_levels
 from priceprobe.models.timed import TimedModel
 from priceprobe.models.training import Marginal, Method, Training, train
@@ -128,7 +128,7 @@ class LogitGP(TimedModel):
         counts = torch.stack([increment.visitors, increment.sales])[..., self.order]
         self.history.add(counts, increment.block, increment.age, increment.timed)
         waiting = 2 * self.lag.longest + 2
-        if increment.timed and self.history.mergeable(waiting) >= self.memory + 8:
+        if increment.timed and self.history.mergeable(waiting) >= self.memory + MERGED_AT_ONCE:
             self._merge(waiting)
 
     @until_data_changes

@@ -19,8 +19,9 @@ from priceprobe.models.inference.kernels import (
     candidates,
     covariance,
     has_output_scale,
-    is_built_in,
+    is_chosen,
     is_declared,
+    is_named,
     with_lengthscale,
 )
 from priceprobe.models.inference.steps import StepChain
@@ -81,8 +82,7 @@ class Component:
         kernel = as_kernel(self.kernel)
         declared = any(is_declared(part, "lengthscale") for part in with_lengthscale(kernel))
         for part in with_lengthscale(kernel):
-            # GPyTorch starts every raw parameter at 0, so any other value is one that the user chose.
-            if not part.raw_lengthscale.any():
+            if not is_chosen(part.raw_lengthscale):
                 (value,) = candidates(part, "lengthscale", [self.lengthscale]) if declared else [1.0]
                 part.lengthscale = part.lengthscale.new_tensor(value)
         assign(kernel, self.trained)
@@ -156,7 +156,7 @@ class TrainableComponent(TrainablePrior):
 
     def __init__(self, component: Component, groups: int) -> None:
         kernel, lengthscale = component.residual()
-        own = not is_built_in(component.kernel)
+        own = not is_named(component.kernel)
         scaled = has_output_scale(kernel)
         names = ["sd"] * (not scaled) + ["lengthscale"] * (not own)
         # One product cannot show how level and slope vary between products.

@@ -17,8 +17,10 @@ from priceprobe.outcomes import Outcomes, still_takes_groups
 
 #: Draws behind shares that are estimated by sampling.
 SPLIT_DRAWS = 256
-#: The most auctions that a `StretchPolicy` is handed at once.
-STRETCH = 128
+#: Those that scaled money is rounded to.
+SCALED_DECIMALS = 12
+#: The most auctions that a `LoopPolicy` is handed at once.
+LOOP_ROUNDS = 128
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Setting:
 
     def scaled(self, money: Tensor, scale: float | None = None) -> Tensor:
         """Money over the largest price, rounded so that cents and dollars give the very same numbers."""
-        return money.div(scale or self.scale).round_(decimals=12)
+        return money.div(scale or self.scale).round_(decimals=SCALED_DECIMALS)
 
     def zeros(self) -> Tensor:
         """``(runs, prices)``"""
@@ -158,12 +160,12 @@ class OnePricePolicy(BasePolicy):
         return self.setting.only(self.best(seen))
 
 
-class StretchPolicy(BasePolicy):
+class LoopPolicy(BasePolicy):
     """An auction policy that can play many single rounds in one compiled loop, which `simulate` then asks for."""
 
     @abstractmethod
-    def stretch(self) -> int:
-        """How many of the next rounds it can play so, from 0 to `STRETCH`."""
+    def rounds_at_once(self) -> int:
+        """How many of the next rounds it can play so, from 0 to `LOOP_ROUNDS`."""
 
     @abstractmethod
     def choices(self, revenues: Tensor) -> Tensor:

@@ -57,14 +57,13 @@ class LookAhead:
         regret, winner, stake = _regrets(
             values, margin.to(values).expand_as(reach), reach, progress.mechanism.sees_revenue
         )
-        if not math.isfinite(regret.sum()):
-            raise NumericalError("The posterior's draws hold NaN or infinity; check the model.")
+        signal = progress.signal(values).expand_as(values)
+        if not math.isfinite(regret.sum() + signal.sum()):
+            raise NumericalError("The posterior's draws, or their noise, hold NaN or infinity; check the model.")
         size = torch.as_tensor(progress.share * progress.batch / self.portions).to(values).expand(runs, 1)
         hurdle = self.payback * progress.batch / max(progress.after, 1e-9)
-        anchored = blocks_differ(progress, size)
-        counts = _plan(
-            progress.signal(values), regret, winner, stake, size, anchored, hurdle, float(self.urgency), self.portions
-        )
+        anchored = blocks_differ(progress, size).expand_as(size)
+        counts = _plan(signal, regret, winner, stake, size, anchored, hurdle, float(self.urgency), self.portions)
         return linked(counts / self.portions, progress, 1 / self.portions)
 
 

@@ -18,11 +18,11 @@ from priceprobe.models.inference.noise import next_seed, normal_noise
 from priceprobe.models.registry import ModelSource, build
 from priceprobe.models.settings import is_built_in
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import SPLIT_DRAWS, STRETCH, Setting, StretchPolicy, pick, winners
+from priceprobe.policies.base import LOOP_ROUNDS, SPLIT_DRAWS, LoopPolicy, Setting, pick, winners
 from priceprobe.policies.spar_rounds import NOISE, Terms, evidence_of, play_rounds, score, untried_score
 
 
-class SPAR(StretchPolicy):
+class SPAR(LoopPolicy):
     """Plays the reserve with the highest (chance of a sale) × (revenue given a sale).
 
     No sale is a failure for every reserve at or above the one set. A sale for y is a success for every reserve
@@ -86,21 +86,21 @@ class SPAR(StretchPolicy):
         self.sale.observe(Outcomes(trials, sales))
         self.revenue.observe(Outcomes(revenues, total))
 
-    def stretch(self) -> int:
+    def rounds_at_once(self) -> int:
         default_models = (type(self.sale), type(self.revenue)) == (BetaBernoulli, NormalRevenue)
-        return STRETCH if default_models and is_built_in(type(self)) else 0
+        return LOOP_ROUNDS if default_models and is_built_in(type(self)) else 0
 
     def choices(self, revenues: Tensor) -> Tensor:
         sale, revenue, setting = cast(BetaBernoulli, self.sale), cast(NormalRevenue, self.revenue), self.setting
         forced = self._forced()[:, : revenues.shape[1]]
-        noise = normal_noise(STRETCH, setting.runs, NOISE[self.rule] * len(setting.prices))
+        noise = normal_noise(LOOP_ROUNDS, setting.runs, NOISE[self.rule] * len(setting.prices))
         held = self._totals().transpose(0, 1), self.selected
         terms = Terms(sale.a, sale.b, revenue.prior_count, setting.scale, setting.unsold / setting.scale)
         return play_rounds(revenues, forced, noise, next_seed(), *held, revenue.x, self._floors, terms)
 
     def _forced(self) -> Tensor:
-        """``(runs, STRETCH)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
-        return torch.full((self.setting.runs, STRETCH), -1)
+        """``(runs, LOOP_ROUNDS)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
+        return torch.full((self.setting.runs, LOOP_ROUNDS), -1)
 
     def _totals(self) -> Tensor:
         return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
@@ -142,8 +142,8 @@ class NonStationarySPAR(SPAR):
         self._rounds = 0
         self._last_mean: Tensor | None = None
 
-    def stretch(self) -> int:
-        return min(super().stretch(), self.block - self._rounds)
+    def rounds_at_once(self) -> int:
+        return min(super().rounds_at_once(), self.block - self._rounds)
 
     def _forced(self) -> Tensor:
         forced = super()._forced()

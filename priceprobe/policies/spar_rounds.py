@@ -8,6 +8,7 @@ from priceprobe.compiled import compiled, formula, on_tensors
 from priceprobe.core.checks import Array, Positions
 from priceprobe.models.conjugate import beta_variance, shrunk_mean
 from priceprobe.models.inference.noise import GAMMA_ROWS, fill_betas, start_from
+from priceprobe.policies.base import SCALED_DECIMALS
 
 #: The normal draws that each rule takes per round and reserve: two for the chance of a sale, and one for the revenue.
 NOISE = {"index": 0, "alt1": 2, "alt2": 3}
@@ -40,7 +41,7 @@ def untried_score(reserve: Any) -> Any:
 @compiled
 def _learn(evidence: Array, arm: int, paid: float, count: float, floors: Array, scale: float) -> None:
     """Add ``count`` rounds to ``(4, reserves)`` evidence. ``floors`` are the least bids that meet the reserves."""
-    sold, revenue = paid >= floors[arm], np.round(paid / scale, 12)
+    sold, revenue = paid >= floors[arm], np.round(paid / scale, SCALED_DECIMALS)
     for reserve in range(len(floors)):
         above, success = floors[reserve] >= floors[arm], sold & (floors[reserve] <= paid)
         evidence[_TRIALS, reserve] += count * (success | (above & (not sold)))

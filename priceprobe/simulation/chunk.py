@@ -15,7 +15,7 @@ from priceprobe.core.values import Values
 from priceprobe.envs.base import Market, Traffic
 from priceprobe.envs.catalog import Catalog
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import BasePolicy, OnePricePolicy, Setting, StretchPolicy
+from priceprobe.policies.base import BasePolicy, LoopPolicy, OnePricePolicy, Setting
 from priceprobe.seeding import derive, one_thread, seeded
 from priceprobe.simulation import catalog
 from priceprobe.simulation.assigning import by_shares, everyone, in_turn
@@ -63,12 +63,13 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: W
     serve = (
         _Auctions(setting, traffic, score) if setting.mechanism.sees_revenue else _Sales(setting, traffic, score, job)
     )
-    in_stretches, seen = isinstance(policy, StretchPolicy) and job.batch_size == 1, 0
+    looping = policy if isinstance(policy, LoopPolicy) and job.batch_size == 1 else None
+    seen = 0
     while seen < job.customers:
         batch = min(job.batch_size, job.customers - seen)
-        stretch = min(cast(StretchPolicy, policy).stretch(), job.customers - seen) if in_stretches else 0
-        if stretch and (revenues := traffic.respond_to_all(score.ahead(stretch))) is not None:
-            batch, assign = revenues.shape[1], in_turn(cast(StretchPolicy, policy).choices(revenues))
+        chosen = None if looping is None else _looped(looping, traffic, score, job.customers - seen)
+        if chosen is not None:
+            batch, assign = chosen.shape[1], in_turn(chosen)
         elif isinstance(policy, OnePricePolicy):
             assign = everyone(policy.best(seen))
         else:
@@ -76,10 +77,25 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: W
         seen += batch
         told = serve(batch, assign)
         if watch:
-            for step in _single_rounds(setting, told[0]) if batch > job.batch_size else [told]:
+            for step in _single_rounds(setting, told[0]) if chosen is not None else [told]:
                 watch(step)
         for outcomes in told:
             policy.observe(outcomes)
+
+
+def _looped(policy: LoopPolicy, traffic: Traffic, score: Score, left: int) -> Tensor | None:
+    """``(runs, rounds)`` reserves for some of the rounds that are ``left``, if the policy and the market allow it."""
+    rounds = min(policy.rounds_at_once(), left)
+    if not rounds:
+        return None
+    customers = score.ahead(rounds)
+    revenues, shape = traffic.respond_to_all(customers), (*customers.shape[1:], len(policy.setting.prices))
+    if revenues is not None and revenues.shape != shape:
+        raise InputError(
+            f"{type(traffic).__name__}.respond_to_all gave the shape {tuple(revenues.shape)}; it must give "
+            f"(runs, n, prices) = {shape}."
+        )
+    return None if revenues is None else policy.choices(revenues)
 
 
 def _single_rounds(setting: Setting, auctions: Outcomes) -> list[list[Outcomes]]:

@@ -121,8 +121,9 @@ def simulate(
 
 
 def _require_for_catalog(limits: Limits | None, stop: bool | Stopping, device: str) -> None:
-    for name, given in {"stop": stop, "loss_budget": as_limits(limits).loss_budget, "device": device != "cpu"}.items():
-        if given not in (None, False):
+    asked = {"stop": stop, "loss_budget": as_limits(limits).loss_budget is not None, "device": device != "cpu"}
+    for name, given in asked.items():
+        if given:
             raise InputError(f"{name}= is not available in the study of a catalog; drop it.")
 
 

@@ -39,7 +39,8 @@ def fingerprint(job: Job) -> str:
 
 @functools.cache
 def _libraries() -> bytes:
-    versions = [version(name).encode() for name in ("torch", "numpy", "scipy", "gpytorch", "botorch", "pyro-ppl")]
+    names = "torch", "numpy", "scipy", "numba", "gpytorch", "botorch", "pyro-ppl"
+    versions = [version(name).encode() for name in names]
     return b"".join([*versions, *(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))])
 
 

@@ -102,7 +102,7 @@ class Study:
             return totals["revenue"] / np.where(totals["worth"] > 0, totals["worth"], np.inf)
         if name not in METRICS:
             raise unknown("metric", name, METRICS)
-        return percent(totals["expected"], totals["best" if name == "pct_best_arm" else "optimum"])
+        return _as_percent(totals["expected"], totals["best" if name == "pct_best_arm" else "optimum"])
 
     def over_time(self) -> pd.DataFrame:
         """A row per policy and checkpoint: each metric's mean over runs, and its standard error in ``*_se``."""
@@ -128,7 +128,7 @@ class Study:
         frames = {}
         for policy, totals in self._results.items():
             earned, possible = totals["group_expected"].mean(0), totals["group_best"].mean(0)
-            columns = {"pct_best_arm": percent(earned, possible), "regret": possible - earned}
+            columns = {"pct_best_arm": _as_percent(earned, possible), "regret": possible - earned}
             frames[policy] = pd.DataFrame(columns, self._rows.labels)
         return pd.concat(frames, names=["policy"])
 
@@ -192,7 +192,7 @@ class Study:
 
         means = dict(iter(self.over_time().groupby("policy", sort=False)))
         totals = self.raw(self.policies[0])
-        ceiling = percent(totals["best"], totals["optimum" if metric == "pct_optimal" else "best"]).mean(0)
+        ceiling = _as_percent(totals["best"], totals["optimum" if metric == "pct_optimal" else "best"]).mean(0)
         return plot_over_time(means, metric, ceiling, mechanism_of(self.kind), ax)
 
     def plot_plays(self, ax: "Axes | None" = None) -> "Axes":
@@ -260,7 +260,7 @@ class Study:
         return self.summary().round(3).to_html()
 
 
-def percent(earned: Array, possible: Array) -> Array:
+def _as_percent(earned: Array, possible: Array) -> Array:
     """Where no profit was possible, a policy that lost nothing scores 100 and one that did has no percentage."""
     spare = np.where(np.isclose(earned, possible, rtol=1e-9, atol=0), 100.0, np.nan)
     return np.divide(100 * earned, possible, out=spare, where=possible > 0)

@@ -56,7 +56,7 @@ def test_a_rule_with_chance_plays_each_reserve_as_often_either_way(quick, plain)
     assert (np.abs(difference.mean(0)) <= 4 * stats.sem(difference)).all()
 
 
-def test_stretches_do_not_depend_on_the_checkpoints_and_can_be_replayed():
+def test_looped_rounds_do_not_depend_on_the_checkpoints_and_can_be_replayed():
     plain, marked = (pp.simulate(auction(), "bmab-spar-alt2", 300, runs=3, horizons=at) for at in ([], [7, 131]))
     np.testing.assert_array_equal(plain.plays("bmab-spar-alt2"), marked.plays("bmab-spar-alt2"))
     run = plain.replay("bmab-spar-alt2", 1)

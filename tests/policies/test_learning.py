@@ -71,7 +71,7 @@ def test_an_ab_test_splits_evenly_and_then_keeps_the_winner():
 def test_auto_finds_a_second_segment_beyond_a_dip():
     prices = np.arange(1, 21) / 20
     market = envs.PostedPrice(prices, demand=0.6 * (prices < 0.27) + 0.4 * (prices < 0.77))
-    assert (pp.simulate(market, "auto", 1500, 30, runs=60).plays("auto").argmax(1) > 10).mean() >= 0.65
+    assert (pp.simulate(market, "auto", 1500, 30, runs=200).plays("auto").argmax(1) > 10).mean() >= 0.72
 
 
 def test_auto_is_not_drawn_to_a_reserve_far_above_every_bid():

@@ -25,13 +25,13 @@ _NEGLIGIBLE = 0.01
 _OWN_RISE, _SHARED_RISE, _TELLING_DRAWS = 2.5, 2.0, 100
 
 
-def binomial(visitors: Tensor, sales: Tensor, at: tuple[Tensor, ...], *normal: Tensor) -> Moments:
+def _likelihood(visitors: Tensor, sales: Tensor, at: tuple[Tensor, ...], *normal: Tensor) -> Moments:
     return binomial_moments(*normal, visitors[at], sales[at])  # type: ignore[call-arg]
 
 
 def fit_rates(start: Hierarchy, visitors: Tensor, sales: Tensor, alone: Tensor | None, tolerance: float) -> Hierarchy:
     """`Hierarchy.fitted` on log odds."""
-    return start.fitted(visitors > 0, partial(binomial, visitors, sales), alone, tolerance)
+    return start.fitted(visitors > 0, partial(_likelihood, visitors, sales), alone, tolerance)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _stack(matrices: list[Tensor]) -> Tensor:
 def _fit(
     precision: Array, residual: Array, start: Positions, everywhere: bool, features: Array, ranks: Positions, sds: Array
 ) -> tuple[Positions, Array, Array]:
-    """Each run's best cell, with its mean and root. It tries ever the best one's neighbours, or else ``everywhere``."""
+    """Each run's best cell, with its mean and root. It climbs from ``start``, after a look ``everywhere`` if asked."""
     lengths, points, width = features.shape
     cells, means, roots = start.copy(), np.empty((len(start), width)), np.empty((len(start), width, width))
     design, target = np.empty((width, points)), np.empty(points)
@@ -111,7 +111,10 @@ def _fit(
                     log_determinant = factorise(factor, grams[length], sds[sd] ** 2, rank)
                     solve(solved, factor, pulls[length], sds[sd], rank)
                     score = dot(solved, solved, rank) / 2 - log_determinant
-                    if not score <= best + _GAIN:
+                    if not math.isfinite(score):
+                        means.fill(math.nan)
+                        return cells, means, roots
+                    if score > best + _GAIN:
                         best, moved, factor, best_factor = score, True, best_factor, factor
                         cells[run, 0], cells[run, 1] = length, sd
             reach = lengths + len(sds) if everywhere else 1
@@ -119,5 +122,5 @@ def _fit(
         solve(solved, best_factor, pulls[length], sds[sd], ranks[length])
         fill_root(roots[run], best_factor, ranks[length])
         for feature in range(width):
-            means[run, feature] = dot(roots[run, feature], solved, ranks[length]) if math.isfinite(best) else math.nan
+            means[run, feature] = dot(roots[run, feature], solved, ranks[length])
     return cells, means, roots

@@ -46,7 +46,12 @@ def as_kernel(kernel: Any) -> Kernel:
     return as_kernel(made)
 
 
-def is_built_in(kernel: Any) -> bool:
+def is_chosen(raw: Tensor) -> bool:
+    """GPyTorch starts every raw parameter at 0, so any other value is one that the user chose."""
+    return bool(raw.any())
+
+
+def is_named(kernel: Any) -> bool:
     """Whether it is one of the named kernels, which bring no priors or parameters of a user's."""
     return isinstance(kernel, str) and kernel in KERNELS
 

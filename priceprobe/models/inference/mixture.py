@@ -65,8 +65,8 @@ class LogitMixture:
         run, draw = (chosen == gps).nonzero(as_tuple=True)
         stepped = self.center.new_empty(0, prices)
         # A Gaussian fitted to a falling curve still rises here and there.
-        spread = torch.linalg.vector_norm(self.root, dim=-1).square_()
-        variance = (self.log_weights[:, None, :gps].softmax(-1) @ spread)[:, 0]
+        variances = torch.linalg.vector_norm(self.root, dim=-1).square_()
+        variance = (self.log_weights[:, None, :gps].softmax(-1) @ variances)[:, 0]
         if self.steps is not None and len(run):
             stepped = self.steps.logits(run)
             if self.step_error is not None:

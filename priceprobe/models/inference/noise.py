@@ -11,6 +11,7 @@ from torch import Tensor
 
 from priceprobe.compiled import compiled, on_tensors
 from priceprobe.core.checks import Array, Positions
+from priceprobe.core.errors import NumericalError
 
 #: The rows of scratch space that `fill_betas` needs.
 GAMMA_ROWS = 4
@@ -39,7 +40,14 @@ def normal_noise(*shape: int) -> Tensor:
 def beta_draws(successes: Tensor, failures: Tensor, n: int) -> Tensor:
     """``(runs, n, prices)`` exact draws, from ``(runs, prices)`` parameters."""
     runs, prices = successes.shape
-    return _beta(torch.cat([successes, failures], 1), normal_noise(runs, n, 2 * prices), next_seed())
+    shapes = torch.cat([successes, failures], 1)
+    least, most = (each.item() for each in shapes.aminmax())
+    if not 0 < least <= most < math.inf:
+        raise NumericalError(
+            f"A Beta posterior has parameters from {least:g} to {most:g}; check that the sales are numbers from 0 up "
+            "to the visitors."
+        )
+    return _beta(shapes, normal_noise(runs, n, 2 * prices), next_seed())
 
 
 @compiled

@@ -21,6 +21,9 @@ from priceprobe.models.inference.tilts import Moments
 
 #: Takes the rows still at work, the cavity's mean and variance, and the current posterior mean.
 Tilt = Callable[[Tensor, Tensor, Tensor, Tensor], Moments]
+#: Factors that say the same thing overshoot when updated together, so each sweep takes a smaller share of the step,
+#: down to a least one. Rows that still swing after so many sweeps take a smaller one yet.
+_FIRST_STEP, _DECAY, _LEAST_STEP, _PATIENCE, _LAST_STEP = 0.9, 0.85, 0.25, 40, 0.1
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,7 @@ def propagate(
         working = (error > tolerance).nonzero()[:, 0]
         if not len(working):
             break
-        # Factors that say the same thing overshoot when updated together; slow rows get smaller steps.
-        step = max(0.9 * 0.85**sweep, 0.25 if sweep < 40 else 0.1)
+        step = max(_FIRST_STEP * _DECAY**sweep, _LEAST_STEP if sweep < _PATIENCE else _LAST_STEP)
         precision, shift = precision.lerp(matched[:, 0], step), shift.lerp(matched[:, 1], step)
         if len(working) < len(rows):
             rows, offset, precision, shift = (each[working] for each in (rows, offset, precision, shift))

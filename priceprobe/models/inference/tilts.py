@@ -15,13 +15,15 @@ Moments = tuple[Tensor, Tensor, Tensor]
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
 #: The size of the scratch space that `binomial` needs.
-NODES = len(_NODES)
+NODE_COUNT = len(_NODES)
 #: So few nodes can miss a narrow peak. Its variance is taken to be at least this share of what the curvature says.
 _NARROWEST = 0.05
 #: This many sds into the tail, a normal's exact formulas start to cancel, and so many terms of a fraction take over.
 _TAIL, _TERMS = 6.0, 24
 #: Newton's method stops at a step of this many sds, and never takes one of more log odds than that.
 _CLOSE, _LONGEST = 0.1, 4.0
+#: Enough for bisection alone to reach the precision of a double.
+_MOST_STEPS = 60
 #: No count puts the log odds further out than this.
 _EXTREME = 30.0
 
@@ -51,7 +53,7 @@ def binomial(
     low = max(mean - variance * (trials - successes), min(mean - _LONGEST, -_EXTREME))
     high = min(mean + variance * successes, max(mean + _LONGEST, _EXTREME))
     mode, curvature = min(max(start, low), high), 1 / variance
-    for _ in range(60):
+    for _ in range(_MOST_STEPS):
         rate = 1 / (1 + math.exp(-mode))
         curvature = 1 / variance + trials * rate * (1 - rate)
         step = (successes - trials * rate - (mode - mean) / variance) / curvature
@@ -61,7 +63,7 @@ def binomial(
         low, high = (mode, high) if step > 0 else (low, mode)
         mode = mode + step if low <= mode + step <= high and abs(step) < _LONGEST else (low + high) / 2
     sd = 1 / math.sqrt(curvature)
-    for node in range(NODES):
+    for node in range(NODE_COUNT):
         odds = mode + sd * _NODES[node]
         scratch[node] = successes * odds - trials * (max(odds, 0.0) + math.log(1 + math.exp(-abs(odds))))
     return _by_quadrature(scratch, mode, sd, mean, variance)
@@ -71,11 +73,11 @@ def binomial(
 def _by_quadrature(logs: Array, mode: float, sd: float, mean: float, variance: float) -> tuple[float, float, float]:
     """By Gauss–Hermite quadrature, given the log likelihood at ``mode + sd × nodes``, which it overwrites."""
     top = -math.inf
-    for node in range(NODES):
+    for node in range(NODE_COUNT):
         logs[node] += _LOG_WEIGHTS[node] - (mode + sd * _NODES[node] - mean) ** 2 / (2 * variance)
         top = max(top, logs[node])
     total = first = second = 0.0
-    for node in range(NODES):
+    for node in range(NODE_COUNT):
         weight = math.exp(logs[node] - top)
         total, first, second = total + weight, first + weight * _NODES[node], second + weight * _NODES[node] ** 2
     first, second = first / total, second / total
@@ -84,6 +86,7 @@ def _by_quadrature(logs: Array, mode: float, sd: float, mean: float, variance: f
 
 
 def _each(loop: Callable[..., Tensor], *tensors: Tensor) -> Moments:
+    tensors = torch.broadcast_tensors(*tensors)
     return loop(*(each.flatten() for each in tensors)).view(3, *tensors[0].shape).unbind()  # type: ignore[return-value]
 
 
@@ -114,7 +117,7 @@ def _all_positive(mean: Array, variance: Array) -> Array:
 
 @on_tensors
 def _all_binomial(mean: Array, variance: Array, start: Array, trials: Array, successes: Array) -> Array:
-    found, scratch = np.empty((3, len(mean))), np.empty(NODES)
+    found, scratch = np.empty((3, len(mean))), np.empty(NODE_COUNT)
     for at in range(len(mean)):
         moments = binomial(mean[at], variance[at], start[at], trials[at], successes[at], scratch)
         found[0, at], found[1, at], found[2, at] = moments

@@ -18,7 +18,7 @@ from priceprobe.models.time.timing import TIMING
 
 #: Below this shift in log odds, the deviance and the Fisher information agree, and the latter is the steadier.
 _SMALL_SHIFT = 0.3
-_TINY = 1e-12
+_TINY, _NO_INFORMATION = 1e-12, 1e-6
 
 #: The sales and the refusals at one price after a boundary, and those before it.
 Table = tuple[float, float, float, float]
@@ -65,7 +65,7 @@ def _change_probability(visitors: Tensor, sales: Tensor, trend: Tensor, possible
         )
     )
     # A boundary with no data on one side, as after an earlier change, cannot be a new one.
-    change = change.masked_fill((level < 1e-6) | ~possible, -math.inf)
+    change = change.masked_fill((level < _NO_INFORMATION) | ~possible, -math.inf)
     return torch.cat([change, promotion, calm], -1).softmax(-1)[:, :boundaries]
 
 

@@ -11,6 +11,8 @@ from priceprobe.outcomes import REVISABLE
 _RECENT = 8  # latest blocks, never merged
 #: The oldest a block can be and still wait for sales.
 MAX_LAG = 64
+#: Slots are merged only once there are this many too many, which saves time.
+MERGED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from priceprobe.core.checks import as_positive
+from priceprobe.models.inference.noise import beta_draws
 from priceprobe.outcomes import Ledger, Outcomes
 from priceprobe.policies.base import SPLIT_DRAWS, BasePolicy, OnePricePolicy, Setting, winners
 from priceprobe.policies.baselines.rewards import RewardPolicy, Rewards
@@ -129,8 +130,8 @@ class CoinThompson(RewardPolicy):
         self.pulls, self.total = setting.zeros(), setting.zeros()
 
     def shares(self, seen: int, batch: int) -> Tensor:
-        posterior = torch.distributions.Beta(1 + self.total, 1 + self.pulls - self.total, validate_args=False)
-        return winners(posterior.sample((min(batch, SPLIT_DRAWS) if self.split else 1,)))
+        draws = beta_draws(1 + self.total, 1 + self.pulls - self.total, min(batch, SPLIT_DRAWS) if self.split else 1)
+        return winners(draws.transpose(0, 1))
 
     def learn(self, rewards: Rewards) -> None:
         rewards.count_in(self.pulls)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from priceprobe.compiled import compiled, on_tensors
@@ -23,7 +24,8 @@ class KLUCB(IndexPolicy):
     bounded = True
 
     def index(self, mean: Tensor, n: Tensor, t: int) -> Tensor:
-        return _indices(*(each.flatten() for each in _terms(mean, n, t))).view_as(mean)
+        terms = torch.broadcast_tensors(*_terms(mean, n, t))
+        return _indices(*(each.flatten() for each in terms)).view(terms[0].shape)
 
     def best(self, seen: int) -> Tensor:
         if type(self).index is not KLUCB.index:
