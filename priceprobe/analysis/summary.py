@@ -46,9 +46,11 @@ class Gain:
         return cls(price, versus, float(difference.mean()), low, high, float((difference > 0).mean()))
 
     def __str__(self) -> str:
+        sign, word = (-1, "less") if self.gain < 0 else (1, "more")
+        low, high = sorted([sign * self.low, sign * self.high])
         return (
-            f"{amount(self.price)} earns {figure(self.gain)} more per offer than {amount(self.versus)} "
-            f"(90% interval {figure(self.low)} to {figure(self.high)})."
+            f"{amount(self.price)} earns {figure(sign * self.gain)} {word} per offer than {amount(self.versus)} "
+            f"(90% interval {figure(low)} to {figure(high)})."
         )
 
 
@@ -97,9 +99,9 @@ class Summary:
 
     @cached_property
     def considered(self) -> Any:
-        """The candidates, or every offered price while nothing has sold: the cheapest is then a guess, not a winner."""
-        unknown = np.asarray((self.dearest == 0) & (self.sales == 0))[..., None]
-        return self.candidates | (unknown & self.offered)
+        """The candidates, or every offered price if there is only one: it would be the best for want of a rival."""
+        alone = self.candidates.sum(-1, keepdims=True) <= 1
+        return self.candidates | (alone & self.offered)
 
     @property
     def _of_candidates(self) -> Array:

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from priceprobe import __version__
 from priceprobe.cli import experiment, fitting, planning, reproducing, serving, studies
 
 app = typer.Typer(
@@ -29,12 +30,21 @@ app.command()(serving.serve)
 app.add_typer(experiment.app, name="experiment")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
 @app.callback()
 def _before_any_command(
     register: Annotated[
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="First run this Python file, which calls pp.register."),
     ] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
 ) -> None:
     if register:
         sys.path.append(str(register.resolve().parent))

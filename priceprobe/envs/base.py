@@ -14,6 +14,8 @@ from priceprobe.core.mechanisms import Mechanism, mechanism_of
 
 #: Customers drawn at a time. It is fixed, so the customers do not depend on how they are batched or scored.
 TAPE = 1024
+#: Smaller batches are read faster if the customers are stored one after another, and not run by run.
+_WIDE_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Traffic(ABC):
     def __init__(self, runs: int, period: int | None, rng: np.random.Generator, device: torch.device) -> None:
         self.runs, self.period, self.rng, self.device = runs, period, rng, device
         self.served = 0
-        #: The customers that there will be in all.
-        self.horizon = 0
+        #: The customers that there will be in all, and how many are served together.
+        self.horizon, self.batch_size = 0, 1
         self._tape = torch.empty(0, runs, 0)
         self._cursor = 0
         self._scored = 0
@@ -91,8 +93,10 @@ class Traffic(ABC):
                 self._rates[0], self._rates[1] = best, np.maximum(best, truth.optimum)
                 self.profit = self.tensor(truth.profit).expand(self.runs, -1)
             drawn = self.draw(min(TAPE, self.period - into) if self.period else TAPE)
-            # Stored customer by customer, which is how they are read.
-            self._tape = torch.from_numpy(drawn.transpose(2, 0, 1).copy()).to(self.device).permute(1, 2, 0)
+            if self.batch_size < _WIDE_BATCH:
+                self._tape = torch.from_numpy(drawn.transpose(2, 0, 1).copy()).to(self.device).permute(1, 2, 0)
+            else:
+                self._tape = torch.from_numpy(drawn.copy()).to(self.device)
             self._cursor = 0
         return self._tape.shape[-1] - self._cursor
 

@@ -183,7 +183,7 @@ class _Visitors(Traffic):
 
     def value(self, customers: Tensor, arm: Tensor) -> Tensor:
         if self.quantiles is None:
-            return self.margin[arm]
+            return self.margin.expand(len(arm), -1).gather(1, arm)
         return self.quantiles[arm, customers[1].long()] + self.shift.gather(1, arm)
 
     def admit(self, customers: Tensor, arm: Tensor) -> Tensor | None:
@@ -192,7 +192,7 @@ class _Visitors(Traffic):
     def respond(self, customers: Tensor, arm: Tensor) -> Tensor:
         """Whether they bought and kept it. The buyers who value it least are those who return it."""
         demand = self.demand * self.kept if self.market.final_after else self.demand
-        return (customers[0] < demand.gather(1, arm)).to(customers.dtype)
+        return demand.gather(1, arm).gt_(customers[0])
 
     def score(self, customers: Tensor, arm: Tensor) -> Tensor:
         sold, expected = self.respond(customers, arm), self.profit.gather(1, arm)
@@ -200,8 +200,9 @@ class _Visitors(Traffic):
             served = _from_stock(self._left_to_score, sold)
             sold, expected = sold * served, expected * served
         money = sold * self.value(customers, arm)
-        revenue = money if self.market.valued else sold * self.prices[arm]
-        return torch.stack([expected, revenue, self.worth.expand_as(sold), money + (1 - sold) * self.market.unsold])
+        revenue = money if self.market.valued else sold * self.prices.expand(len(arm), -1).gather(1, arm)
+        profit = money + (1 - sold) * self.market.unsold if self.market.unsold else money
+        return torch.stack([expected, revenue, self.worth.expand_as(sold), profit])
 
     def reports(self, customers: Tensor, arm: Tensor) -> list[tuple[Tensor, Tensor]]:
         bought = (customers[0] < self.demand.gather(1, arm)).to(customers.dtype)

@@ -109,7 +109,7 @@ class Report(BaseReport):
     def recommendation(self) -> str:
         """The answer in words: the decision, and then a line for each thing behind it."""
         sentences = [self._decision(), window(self._days), *self._about_stock()]
-        if self.gain and self.fit.sales:
+        if self.gain and self._has_leader:
             same = self.gain.price == self.gain.versus
             sentences.append("The control leads." if same else f"Against the control: {self.gain}")
         if self.earned and self.fit.sales:
@@ -117,6 +117,12 @@ class Report(BaseReport):
         if not self.stop and not self._no_forecast:
             sentences.append(str(self.days_left))
         return "\n".join(sentences)
+
+    @property
+    def _has_leader(self) -> bool:
+        """Not if the best price is that only because no dearer one has sold yet."""
+        summary = self.fit.summary
+        return bool(self.fit.sales and summary.p_best[summary.best] >= summary.p_best[~summary.candidates].sum())
 
     @property
     def _no_forecast(self) -> str | None:
@@ -142,9 +148,10 @@ class Report(BaseReport):
         if not verdict.trusted:
             return f"{CONTRADICTED} Its leader is {best}."
         if verdict.sales < rule.sales_needed:
-            sales = f"{verdict.sales:,} {'matured ' * (verdict.sales != fit.sales)}sales so far"
-            leader = f" The leader is {best}." * (fit.sales > 0)
-            return f"Keep going: there are {sales}, and a decision needs at least {rule.sales_needed:,}.{leader}"
+            verb, noun = ("is", "sale") if verdict.sales == 1 else ("are", "sales")
+            sales = f"{verdict.sales:,} {'matured ' * (verdict.sales != fit.sales)}{noun} so far"
+            leader = f" The leader is {best}." * self._has_leader
+            return f"Keep going: there {verb} {sales}, and a decision needs at least {rule.sales_needed:,}.{leader}"
         return f"Keep going. The leader, {best}, {near}; stopping needs {percent(rule.confidence)}, and now {loss}."
 
     def _about_stock(self) -> list[str]:

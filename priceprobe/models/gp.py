@@ -245,7 +245,7 @@ class DemandGP(PriceModel):
     def _fitted(self) -> _Fitted:
         seen, (seen_then, cells) = float(self.visitors.sum()), self._optimum or (0.0, [])
         starts: list[Tensor | None] = [*cells] if cells and seen <= _STALE * seen_then else [None, None]
-        if not seen and not self.anchor:
+        if not seen:
             cell = [np.abs(np.log(np.divide(*pair))).argmin() for pair in zip(self._axes, _START, strict=True)]
             starts = [torch.tensor(cell, device=self.prices.device).expand(self.runs, 2)] * 2
         variance = self.noise(self.visitors, self.sales) if callable(self.noise) else 0.25

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -155,7 +155,6 @@ class OnePricePolicy(BasePolicy):
     def best(self, seen: int) -> Tensor:
         """``(runs, 1)`` position of each run's next price."""
 
-    @final
     def shares(self, seen: int, batch: int) -> Tensor:
         return self.setting.only(self.best(seen))
 

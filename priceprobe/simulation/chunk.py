@@ -36,7 +36,7 @@ def run(job: Job, tick: Callable[[int], object] | None = None, watch: Watch | No
             return catalog.play(job, job.market, tick)
         rng = np.random.default_rng(derive(job.seed, job.chunk))
         traffic = job.market.open(job.runs, rng, torch.device(job.device))
-        traffic.horizon = job.customers
+        traffic.horizon, traffic.batch_size = job.customers, job.batch_size
         score = Score(job, traffic, tick)
         if job.policy is None:
             hindsight(job, traffic, score)
@@ -70,7 +70,7 @@ def _play(job: Job, policy: BasePolicy, traffic: Traffic, score: Score, watch: W
         chosen = None if looping is None else _looped(looping, traffic, score, job.customers - seen)
         if chosen is not None:
             batch, assign = chosen.shape[1], in_turn(chosen)
-        elif isinstance(policy, OnePricePolicy):
+        elif isinstance(policy, OnePricePolicy) and type(policy).shares is OnePricePolicy.shares:
             assign = everyone(policy.best(seen))
         else:
             assign = by_shares(policy.shares(seen, batch), shape, ranks, job.label)

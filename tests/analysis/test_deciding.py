@@ -97,6 +97,11 @@ def test_a_catalogs_days_left_worked_by_hand(bound, least_sales, expected):
     assert catalog_days_left(forgone, so_far, 100, pp.Stopping(least_sales=least_sales)) == expected
 
 
-def test_no_price_is_sure_to_be_best_before_anything_has_sold(tmp_path):
-    chance = pp.Experiment.create(tmp_path / "new.db", [19, 29, 39], cost=8).report().curve["p_best"]
-    assert chance.sum() == pytest.approx(1) and 0.05 < chance.min() < chance.max() < 0.8
+def test_the_cheapest_price_does_not_win_for_want_of_a_rival(tmp_path):
+    test = pp.Experiment.create(tmp_path / "new.db", [19, 29, 39], cost=8, limits=pp.Limits(control=29))
+    assert 0.05 < test.report().curve["p_best"].min() < test.report().curve["p_best"].max() < 0.8
+    test.record("2026-01-05", [1, 0, 0], [1, 0, 0])
+    report = test.report()
+    assert report.curve["p_best"][0] < 0.5 and "leader" not in report.recommendation()
+    test.record("2026-01-05", [300, 300, 300], [30, 0, 0])
+    assert "The leader is price 19" in test.report().recommendation()

@@ -104,3 +104,9 @@ def test_a_catalog_can_be_swept():
     market = envs.Catalog(goods.catalog(2), "sku")
     found = pp.sweep(market, settings={"policy": ["uniform", policies.Fixed()]}, horizon=100, batch_size=50, runs=2)
     assert found["pct_best_arm"].nunique() == 2
+
+
+@pytest.mark.parametrize("budget", [0, 5])
+def test_a_loss_budget_is_refused_and_not_ignored(budget):
+    with pytest.raises(pp.InputError, match="loss_budget"):
+        pp.simulate(envs.Catalog(goods.catalog(2), "sku"), limits=pp.Limits(loss_budget=budget))

@@ -70,3 +70,11 @@ def test_draws_that_are_not_numbers_are_an_error_and_not_a_choice():
     belief = torch.distributions.Normal(torch.tensor([[0.5, torch.nan]]).double(), 0.1, validate_args=False)
     with pytest.raises(pp.NumericalError, match="NaN"):
         policies.LookAhead()(belief, torch.ones(2).double(), policies.Progress(100, 10))
+
+
+def test_a_subclass_of_an_index_rule_can_give_shares_of_its_own():
+    class Last(policies.KLUCB):
+        def shares(self, seen, batch):
+            return self.setting.only(torch.tensor([5]))
+
+    assert pp.simulate(auction(), Last(), 20, runs=1).plays("Last").tolist() == [[0, 0, 0, 0, 0, 20]]
