@@ -19,8 +19,6 @@ from priceprobe.outcomes import Outcomes, still_takes_groups
 SPLIT_DRAWS = 256
 #: Those that scaled money is rounded to.
 SCALED_DECIMALS = 12
-#: The most auctions that a `LoopPolicy` is handed at once.
-LOOP_ROUNDS = 128
 
 
 @dataclass(frozen=True)
@@ -164,7 +162,7 @@ class LoopPolicy(BasePolicy):
 
     @abstractmethod
     def rounds_at_once(self) -> int:
-        """How many of the next rounds it can play so, from 0 to `LOOP_ROUNDS`."""
+        """How many of the next rounds it can play so, which may be 0."""
 
     @abstractmethod
     def choices(self, revenues: Tensor) -> Tensor:

@@ -18,8 +18,11 @@ from priceprobe.models.inference.noise import next_seed, normal_noise
 from priceprobe.models.registry import ModelSource, build
 from priceprobe.models.settings import is_built_in
 from priceprobe.outcomes import Outcomes
-from priceprobe.policies.base import LOOP_ROUNDS, SPLIT_DRAWS, LoopPolicy, Setting, pick, winners
+from priceprobe.policies.base import SPLIT_DRAWS, LoopPolicy, Setting, pick, winners
 from priceprobe.policies.spar_rounds import NOISE, Terms, evidence_of, play_rounds, score, untried_score
+
+#: The compiled loop plays up to so many rounds at once, and fewer where runs × rounds × reserves would pass the second.
+_MOST_ROUNDS, _MOST_CELLS = 128, 2**20
 
 
 class SPAR(LoopPolicy):
@@ -65,6 +68,7 @@ class SPAR(LoopPolicy):
                 raise InputError(f"The model's reserves {model.prices.tolist()} must be the market's, in order.")
         self.selected = setting.zeros()
         self._untried = untried_score(setting.prices / setting.scale)
+        self._loop_rounds = min(max(_MOST_CELLS // self.selected.numel(), 1), _MOST_ROUNDS)
         self._floors = (setting.prices * (1 - TIE)).cpu().numpy()
 
     def scores(self, draws: int = 1) -> Tensor:
@@ -80,7 +84,7 @@ class SPAR(LoopPolicy):
 
     def observe(self, outcomes: Outcomes) -> None:
         arms, paid = outcomes.rounds()
-        counts = outcomes.counted(torch.ones_like(paid))
+        counts = outcomes.counted(torch.ones_like(paid, dtype=torch.float64))
         self.selected.scatter_add_(1, arms, counts)
         trials, sales, revenues, total = evidence_of(arms, paid, counts, self._floors, self.setting.scale).unbind(1)
         self.sale.observe(Outcomes(trials, sales))
@@ -88,19 +92,19 @@ class SPAR(LoopPolicy):
 
     def rounds_at_once(self) -> int:
         default_models = (type(self.sale), type(self.revenue)) == (BetaBernoulli, NormalRevenue)
-        return LOOP_ROUNDS if default_models and is_built_in(type(self)) else 0
+        return self._loop_rounds if default_models and is_built_in(type(self)) else 0
 
     def choices(self, revenues: Tensor) -> Tensor:
         sale, revenue, setting = cast(BetaBernoulli, self.sale), cast(NormalRevenue, self.revenue), self.setting
         forced = self._forced()[:, : revenues.shape[1]]
-        noise = normal_noise(LOOP_ROUNDS, setting.runs, NOISE[self.rule] * len(setting.prices))
+        noise = normal_noise(self._loop_rounds, setting.runs, NOISE[self.rule] * len(setting.prices))
         held = self._totals().transpose(0, 1), self.selected
         terms = Terms(sale.a, sale.b, revenue.prior_count, setting.scale, setting.unsold / setting.scale)
         return play_rounds(revenues, forced, noise, next_seed(), *held, revenue.x, self._floors, terms)
 
     def _forced(self) -> Tensor:
-        """``(runs, LOOP_ROUNDS)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
-        return torch.full((self.setting.runs, LOOP_ROUNDS), -1)
+        """``(runs, rounds)`` the reserves to play in the next rounds, or −1 where the rule chooses."""
+        return torch.full((self.setting.runs, self._loop_rounds), -1)
 
     def _totals(self) -> Tensor:
         return torch.stack([self.sale.visitors, self.sale.sales, self.revenue.visitors, self.revenue.sales])
