@@ -7,11 +7,9 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
-import torch
 from common import main, scores, show, studies, with_errors
 from markets import Case
 from scipy import stats
-from speed import seconds
 
 import priceprobe as pp
 
@@ -135,38 +133,5 @@ def floors(options):
     show(with_errors(*scores(studies(options, cases, ["auto", "mossa", "rpzb"], 100, seed=SEED)), 2))
 
 
-def speed(options):
-    torch.set_num_threads(1)
-    rng, rows = np.random.default_rng(SEED), {}
-    for size, prices in ((10_000, 5), (1_000_000, 5), (1_000_000, 500)):
-        price = rng.choice(np.linspace(10, 100, prices), size)
-        bought = rng.random(size) < 0.1 - price / 1200
-        table = pd.DataFrame({"price": price, "bought": bought, "net": bought * price * rng.lognormal(0, 0.8, size)})
-        calls = (lambda t=table: pp.fit(t[["price", "bought"]])), (lambda t=table: pp.fit(t, value="net"))
-        rows[f"`fit`, {size:,} rows, {prices} prices"] = [seconds(each, 2) for each in calls]
-    plain = pp.envs.PostedPrice(SHELF, demand=SHOPS["baskets"][0], cost=COST)
-    rows["`simulate`, 100 runs of 60 days"] = [
-        seconds(lambda market=market: pp.simulate(market, "auto", 60_000, DAILY, workers=1, progress=False))
-        for market in (plain, valued(*SHOPS["baskets"]).market)
-    ]
-    for days, daily in ((10, 1000), (50, 10_000)):
-        found = np.transpose([_live_seconds(days, daily, with_values, rng) for with_values in (False, True)])
-        rows |= {
-            f"`{name}`, {days * daily:,} visitors": each
-            for name, each in zip(("refresh", "report"), found, strict=True)
-        }
-    show(pd.DataFrame(rows, ["sales only, s", "with values, s"]).T)
-
-
-def _live_seconds(days, daily, with_values, rng):
-    with scratch(auto_refresh=False) as test:
-        for day in DAYS[:days]:
-            ids = [f"{day.date()}-{each}" for each in range(daily)]
-            test.ask_many(ids, day)
-            buyers = rng.choice(ids, daily // 20, replace=False).tolist()
-            test.tell_many(buyers, True, value=rng.lognormal(4, 0.8, len(buyers)) if with_values else None, at=day)
-        return seconds(test.refresh), seconds(test.report)
-
-
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: each for each in (values, records, coverage, stock, floors, speed)})
+    main(__doc__, {each.__name__: each for each in (values, records, coverage, stock, floors)})

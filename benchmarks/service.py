@@ -9,7 +9,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -144,42 +143,5 @@ def rates(options):
     show(pd.DataFrame(rows, ["per second", "of the empty route", "median ms", "99th percentile ms"]).T)
 
 
-def calls(options):
-    """Seconds for one call, after a first that loads torch."""
-    rows, rng = {}, np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        for groups in (0, 1000, 10_000):
-            with serving(f"{folder}/{groups}.db", groups) as client:
-                listed = client.get("/v1/tests/test/allocation").json()["allocation"]
-                counts = [
-                    {"group": each.get("group"), "price": each["price"], "visitors": 100}
-                    | {"sales": int(rng.binomial(100, 2 / each["price"]))}
-                    for each in listed
-                ]
-                many = [{"id": each} | ({"group": f"S{each % groups}"} if groups else {}) for each in range(10_000)]
-                client.post("/sign-in", data={"key": OWNER})
-                client.post("/v1/tests/test/refresh")
-                own = rows[f"{groups:,} groups" if groups else "one product"] = {}
-                for name, method, path, body in [
-                    ("ask_many, 10,000", "POST", "/v1/tests/test/ask_many", {"calls": many}),
-                    ("tell_many, 10,000", "POST", "/v1/tests/test/tell_many", {"calls": sales(many)}),
-                    ("record", "POST", "/v1/tests/test/record", {"day": "2026-03-01", "rows": counts}),
-                    ("refresh", "POST", "/v1/tests/test/refresh", None),
-                    ("allocation", "GET", "/v1/tests/test/allocation", None),
-                    ("report", "GET", "/v1/tests/test/report", None),
-                    ("the test's page", "GET", "/tests/test", None),
-                    ("pause", "POST", "/v1/tests/test/pause", None),
-                    ("metrics", "GET", "/metrics", None),
-                ]:
-                    start = time.perf_counter()
-                    client.request(method, path, json=body).raise_for_status()
-                    own[name] = time.perf_counter() - start
-    show(pd.DataFrame(rows))
-
-
-def sales(asks: list[dict]) -> list[dict]:
-    return [each | {"bought": each["id"] % 15 == 0} for each in asks]
-
-
 if __name__ == "__main__":
-    main(__doc__, {"rates": rates, "calls": calls})
+    main(__doc__, {"rates": rates})
