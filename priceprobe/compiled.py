@@ -22,6 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning, and 1/0 is infinite.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy", "nogil": True}
+# A call would reach one copy of a function when freshly compiled, and another when read from disk. They round
+# differently, so a seed would not give the same results twice.
+_OPTIONS["forceinline"] = True
 
 
 def _digest() -> str:

@@ -35,6 +35,13 @@ def test_a_loop_is_compiled_again_when_a_function_that_it_calls_changes(tmp_path
     assert b"NUMBA_CACHE_DIR" in subprocess.run(command, capture_output=True, **options).stderr
 
 
+def test_a_seed_gives_the_same_draws_from_fresh_code_as_from_code_kept_on_disk(tmp_path):
+    code = "import priceprobe as pp; print(pp.models.BetaBernoulli(range(1, 22)).sample(20, seed=0).tolist())"
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    fresh, kept = (subprocess.check_output([sys.executable, "-c", code], env=settings) for _ in range(2))
+    assert list(tmp_path.rglob("*.nbc")) and fresh == kept
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 def test_a_fork_can_compile_although_another_thread_was_compiling():
     started = threading.Event()
@@ -72,7 +79,7 @@ def test_a_table_of_revenues_of_the_wrong_shape_is_refused():
 
 
 def test_a_gp_whose_factor_fails_is_an_error_and_not_another_cell_of_the_grid():
-    model = models.DemandGP(range(1, 41), noise=lambda visitors, sales: 1e-18 + 0 * visitors)
+    model = models.DemandGP(range(1, 41), noise=lambda visitors, sales: 1e-305 + 0 * visitors)
     with pytest.raises(pp.NumericalError):
         model.update([1000] * 3 + [0] * 37, [300] * 3 + [0] * 37).belief()
 

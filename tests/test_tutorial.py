@@ -10,6 +10,7 @@ import io
 import re
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,11 @@ def portable(text):
     return EXAMPLE.sub(lambda each: re.sub(r"-?\d[\d,.]*", "…", each[0]) if "pp.plan(" in each[0] else each[0], text)
 
 
+def is_pinned(package):
+    return f"{package}=={version(package).partition('+')[0]}" in (ROOT / "constraints.txt").read_text().split()
+
+
+@pytest.mark.skipif(not all(map(is_pinned, ["torch", "numpy"])), reason="other versions draw other random numbers")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_prints_the_output_that_it_shows(page, tmp_path):
     shown = page.read_text(encoding="utf-8")

@@ -49,8 +49,8 @@ def test_auto_pools_and_any_other_policy_runs_on_each_group():
 def test_a_catalog_of_one_earns_what_one_product_does():
     table = goods.catalog(1, slopes=(-3,), traffic=200)
     product = envs.PostedPrice(table["price"], demand=table["demand"], cost=table["cost"][0])
-    alone = pp.simulate(product, "auto", 2000, 200, 40, progress=False).summary()["pct_best_arm"]
-    assert study(table, "auto", runs=40).summary()["pct_best_arm"].item() == pytest.approx(alone.item(), abs=1.5)
+    alone = pp.simulate(product, "auto", 2000, 200, 250, progress=False).summary()["pct_best_arm"]
+    assert study(table, "auto", runs=250).summary()["pct_best_arm"].item() == pytest.approx(alone.item(), abs=1.5)
 
 
 def test_limits_hold_in_every_group():

@@ -16,10 +16,12 @@ def contents(test):
     """All that a test gives back without fitting a model, as JSON holds it."""
     tables = {"counts": test.counts(), "allocation": test.allocation().reset_index(), "history": test.history()}
     tables |= {"records": test.records(), "allocations": test.allocations()}
-    return {
-        name: {column: json.loads(table[column].to_json(orient="values", date_format="iso")) for column in table}
-        for name, table in tables.items()
-    }
+    return {name: json_columns(table) for name, table in tables.items()}
+
+
+def json_columns(table):
+    rows = json.loads(table.to_json(orient="records", date_format="iso"))
+    return {column: [row[column] for row in rows] for column in table}
 
 
 def findings(report):

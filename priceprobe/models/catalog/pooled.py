@@ -83,7 +83,7 @@ class PooledDemand:
                 logits = falling(curves.minimum(ceiling(batch.of(self.visitors), batch.of(self.sales))), common)
             if (wanted := apart.any(0)).any():
                 own = self.alone.fit(index, self.visitors, self.sales, wanted).logits(n)
-                logits[:, wanted] = own.where(apart[:, wanted, None], logits[:, wanted])
+                logits[:, wanted] = own.where(apart[:, wanted][..., None], logits[:, wanted])
             yield logits.sigmoid_()
 
 
