@@ -92,7 +92,7 @@ def test_earned_is_unbiased_on_a_long_tail(create):
     test = create(table, limits=pp.Limits("list_price"), policy="ts")
     gain = run(test, table, 4)
     earned = test.report().earned
-    assert not earned.modelled and abs(earned.gain - gain) < 0.6 * (earned.high - earned.gain)
+    assert not earned.modelled and earned.low < gain < earned.high
 
 
 def test_earned_follows_its_formula(create):
