@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/priceprobe demo
 
+# The tests start hundreds of processes, which need the bytecode, and they often wait on them.
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q priceprobe
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
