@@ -6,10 +6,10 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/priceprobe demo
 
-# The tests start hundreds of processes, which need the bytecode, and they often wait on them.
+# The tests start hundreds of processes, which need the bytecode and gain nothing from threads.
 test: install
 	$(BIN)/python -m compileall -q priceprobe
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -14,6 +15,11 @@ matplotlib.use("Agg")
 torch.set_num_threads(1)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection a walk through all that has been imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
 """The pooled model, against dense algebra, quadrature and NUTS."""
 
+import json
+from pathlib import Path
+
 import goods
 import numpy as np
 import pandas as pd
@@ -63,14 +66,19 @@ def logits(model, table, **options):
 
 
 def test_fast_inference_agrees_with_nuts_on_the_pyro_model():
-    table = goods.split(goods.catalog(9, slopes=(-1, -2, -3)), 150)
-    with pytest.MonkeyPatch.context() as patch:
-        # So short a chain need not pass its own diagnostics. benchmarks/catalogs.py runs a long one.
-        patch.setattr("priceprobe.models.inference.nuts.Chains.concerns", lambda self: [])
-        slow = logits(models.PyroHierarchy(models.hierarchy, pp.NUTS(1, 120, 150, 5)), table)
-    fast = logits(None, table)
-    assert np.sqrt(np.mean(((fast.mean(0) - slow.mean(0)) / slow.std(0)) ** 2)) < 0.4
-    assert np.mean(fast.std(0) / slow.std(0)) == pytest.approx(1, abs=0.15)
+    """The reference is `logits` of ``PyroHierarchy(models.hierarchy, pp.NUTS(1, 300, 200, 5))`` with seeds 1 and 2.
+
+    Its two chains differ by 0.6 sd, so the bounds are wide. benchmarks/catalogs.py runs longer ones.
+    """
+    slow = json.loads(Path(__file__).with_name("nuts.json").read_text())
+    fast = logits(None, goods.split(goods.catalog(9, slopes=(-1, -2, -3)), 150))
+    assert np.sqrt(np.mean(((fast.mean(0) - slow["mean"]) / slow["sd"]) ** 2)) < 0.4
+    assert np.mean(fast.std(0) / slow["sd"]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_hierarchy_runs_under_nuts_and_says_when_its_chains_are_too_short():
+    with pytest.warns(pp.NumericalWarning):
+        logits(models.PyroHierarchy(models.hierarchy, pp.NUTS(1, 10, 10, 3)), goods.split(goods.catalog(3), 150))
 
 
 def by_category(groups, visitors, sales):
