@@ -11,7 +11,6 @@ G implies if bidders are independent, so that where they are, the second bids te
 """
 
 from dataclasses import replace
-from functools import reduce
 from typing import Any, Self
 
 import pyro.distributions as dist
@@ -127,8 +126,10 @@ class CensoredBids(TimedModel, AuctionModel):
     @until_data_changes
     def _statistics(self) -> Tensor:
         """``(statistics, runs, reserves)`` over the rounds that have not been forgotten."""
-        nothing = self.visitors.new_zeros(_AT_NEXT + 1, *self.visitors.shape)
-        return reduce(Tensor.add_, (slot.counts.to(nothing) for slot in self.slots()), nothing)
+        total = self.visitors.new_zeros(_AT_NEXT + 1, *self.visitors.shape)
+        for slot in self.slots():
+            total += slot.counts.to(total)
+        return total
 
     @until_prior_changes
     def _latent(self) -> LatentGP:

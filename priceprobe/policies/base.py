@@ -13,6 +13,7 @@ from priceprobe.core.errors import InputError, ModelError
 from priceprobe.core.mechanisms import Mechanism, mechanism_of
 from priceprobe.core.stock import Stock
 from priceprobe.core.stopping import Stopping
+from priceprobe.models.inference.noise import positions_at
 from priceprobe.outcomes import Outcomes, still_takes_groups
 
 #: Draws behind shares that are estimated by sampling.
@@ -200,5 +201,4 @@ def require_sums(least: float, sums: Tensor, label: str) -> None:
 
 def pick(shares: Tensor) -> Tensor:
     """``(runs,)`` one price per run, drawn from ``shares``."""
-    total = shares.cumsum(-1)
-    return torch.searchsorted(total, torch.rand_like(total[:, -1:]) * total[:, -1:], right=True)[:, 0]
+    return positions_at(shares.cumsum(-1), torch.rand_like(shares[:, -1:]).T)[:, 0]
